@@ -1,0 +1,54 @@
+// Included by `src/sync.rs` in place of the real primitives.
+
+pub(crate) use loom::sync::atomic::{AtomicU64, fence};
+pub(crate) use loom::sync::{Mutex, MutexGuard};
+use std::sync::atomic::Ordering;
+
+/// loom has no 128-bit atomic, and a mutex in its place would hide weak orderings. This gives each
+/// value a number and keeps that in a loom atomic, so the caller's orderings are the ones checked.
+#[derive(Debug)]
+pub(crate) struct AtomicU128 {
+    number: AtomicU64,
+    /// Invisible to loom, so it orders nothing.
+    values: std::sync::Mutex<Vec<u128>>,
+}
+
+impl AtomicU128 {
+    pub(crate) fn new(value: u128) -> Self {
+        Self {
+            number: AtomicU64::new(0),
+            values: vec![value].into(),
+        }
+    }
+
+    fn number_of(&self, value: u128) -> u64 {
+        let mut values = self.values.lock().unwrap();
+        let known = values.iter().position(|&other| other == value);
+        known.unwrap_or_else(|| {
+            values.push(value);
+            values.len() - 1
+        }) as u64
+    }
+
+    fn value_of(&self, number: u64) -> u128 {
+        self.values.lock().unwrap()[number as usize]
+    }
+
+    pub(crate) fn load(&self, order: Ordering) -> u128 {
+        self.value_of(self.number.load(order))
+    }
+
+    pub(crate) fn compare_exchange_weak(
+        &self,
+        old: u128,
+        new: u128,
+        success: Ordering,
+        failure: Ordering,
+    ) -> Result<u128, u128> {
+        let (old, new) = (self.number_of(old), self.number_of(new));
+        self.number
+            .compare_exchange_weak(old, new, success, failure)
+            .map(|number| self.value_of(number))
+            .map_err(|number| self.value_of(number))
+    }
+}

@@ -1,0 +1,153 @@
+//! The clock and the settings: all of a limiter but its state. Many states can share one engine.
+
+use std::time::Duration;
+
+use crate::account::booking;
+use crate::atomic::{self, LiveTerms, Word};
+use crate::error::{check, check_change};
+use crate::rules::{Rules, Shape, State};
+use crate::sync::{Mutex, MutexGuard, lock};
+use crate::terms::Terms;
+use crate::timeline::Timeline;
+use crate::unit::{BIRTH, Ticks, Unit};
+use crate::{Clock, ConfigError, Denied, Policy};
+
+#[derive(Debug)]
+pub(crate) struct Engine {
+    pub(crate) timeline: Timeline,
+    pub(crate) shape: Shape,
+    terms: LiveTerms,
+    /// Takers never touch this.
+    given: Box<Mutex<Given>>,
+}
+
+/// The settings as the user gave them.
+#[derive(Debug)]
+struct Given {
+    policy: Policy,
+    unit: Unit,
+    /// When the latest pause ends or ended.
+    resume: Ticks,
+}
+
+impl Engine {
+    /// The engine of a valid policy, and the state that it starts in.
+    pub(crate) fn new(policy: Policy, clock: Clock) -> Result<(Self, State), ConfigError> {
+        check(policy)?;
+        let unit = Unit::fitting(policy.rate().interval());
+        let resume = 0;
+        let engine = Self {
+            shape: Shape::new(policy, unit),
+            terms: LiveTerms::new(Terms::new(policy, unit)),
+            given: Box::new(Mutex::new(Given { policy, unit, resume })),
+            timeline: Timeline::starting_now(clock, unit.scale()),
+        };
+        let state = engine.rules_at(BIRTH).starting_state(policy);
+        Ok((engine, state))
+    }
+
+    #[inline(always)]
+    fn rules_at(&self, now: Ticks) -> Rules<'_> {
+        Rules { shape: &self.shape, terms: self.terms.load(), now }
+    }
+
+    /// Applies `decide` to `word` as one atomic step.
+    ///
+    /// The clock is read after the word, on every attempt. The other way round, a thread that was
+    /// preempted in between would judge a new ticket by an old time, and be refused wrongly.
+    #[inline(always)]
+    pub(crate) fn update<T>(&self, word: &impl Word, decide: impl Decide<T>) -> T {
+        atomic::update(
+            word,
+            #[inline(always)]
+            move |state| decide(&self.rules_at(self.timeline.now()), state),
+        )
+    }
+
+    /// The hot path: one attempt at `try_acquire`, small enough to inline into the caller.
+    ///
+    /// `shape` is this engine's as a constant, so that the other policies' code falls away.
+    /// `None` if it raced with another taker or a change of settings.
+    #[inline(always)]
+    pub(crate) fn first_try(
+        &self,
+        shape: &Shape,
+        word: &impl Word,
+        permits: u64,
+    ) -> Option<Result<(), Denied>> {
+        let decide = booking(self, permits, Duration::ZERO);
+        let answer = atomic::attempt(
+            word,
+            #[inline(always)]
+            move |state| {
+                let now = self.timeline.now();
+                let Some(terms) = self.terms.try_load_for(permits) else {
+                    return (state, None);
+                };
+                let (state, booked) = decide(&Rules { shape, terms, now }, state);
+                (state, Some(booked.map(drop)))
+            },
+        );
+        answer.flatten()
+    }
+
+    /// Locks the settings against other changes, but not against takers.
+    pub(crate) fn settings(&self) -> Settings<'_> {
+        Settings { engine: self, given: lock(&self.given) }
+    }
+}
+
+/// A pure function to the next state and an answer.
+pub(crate) trait Decide<T>: Fn(&Rules<'_>, State) -> (State, T) + Copy {}
+
+impl<T, F: Fn(&Rules<'_>, State) -> (State, T) + Copy> Decide<T> for F {}
+
+/// The right to change an engine's settings.
+pub(crate) struct Settings<'a> {
+    engine: &'a Engine,
+    given: MutexGuard<'a, Given>,
+}
+
+impl Settings<'_> {
+    pub(crate) fn policy(&self) -> Policy {
+        self.given.policy
+    }
+
+    /// Moves to `policy` if that is allowed, calling `prepare` just before.
+    pub(crate) fn change(
+        &mut self,
+        policy: Policy,
+        prepare: impl FnOnce(),
+    ) -> Result<(), ConfigError> {
+        check_change(self.given.policy, policy)?;
+        let mut terms = Terms::new(policy, self.given.unit);
+        terms.earliest = if self.engine.timeline.now() < self.given.resume {
+            self.engine.shape.earliest_ticket(self.given.resume, &terms)
+        } else {
+            self.engine.terms.load().earliest
+        };
+        prepare();
+        self.given.policy = policy;
+        self.engine.terms.store(terms);
+        Ok(())
+    }
+
+    /// Returns when the pause began.
+    pub(crate) fn pause_for(&mut self, duration: Duration) -> Ticks {
+        let (now, scale) = (self.engine.timeline.now(), self.engine.timeline.scale);
+        let resume = scale.instant(scale.age(now).saturating_add(duration));
+        self.resume_at(resume.max(self.given.resume));
+        now
+    }
+
+    pub(crate) fn end_pause(&mut self) {
+        self.resume_at(0);
+    }
+
+    fn resume_at(&mut self, resume: Ticks) {
+        self.given.resume = resume;
+        let mut terms = self.engine.terms.load();
+        terms.earliest = self.engine.shape.earliest_ticket(resume, &terms);
+        self.engine.terms.store(terms);
+    }
+}

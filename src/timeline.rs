@@ -1,0 +1,90 @@
+//! A clock as one limiter sees it: in its own ticks, since its own birth.
+
+use std::time::Duration;
+
+use crate::Clock;
+use crate::fixed::Fixed;
+use crate::unit::{BIRTH, LAST, Scale, Ticks};
+
+#[derive(Debug)]
+pub(crate) struct Timeline {
+    counter: Option<Counter>,
+    pub(crate) scale: Scale,
+    clock: Clock,
+    /// What `clock` read at the limiter's birth.
+    origin: Duration,
+}
+
+impl Timeline {
+    pub(crate) fn starting_now(clock: Clock, scale: Scale) -> Self {
+        Self {
+            counter: clock.counter().map(|source| Counter::new(source, scale)),
+            scale,
+            origin: clock.now(),
+            clock,
+        }
+    }
+
+    /// The time, from `BIRTH` to `LAST` whatever the clock says.
+    #[inline(always)]
+    pub(crate) fn now(&self) -> Ticks {
+        match &self.counter {
+            Some(counter) => counter.ticks(counter.source.raw()),
+            None => self.read_clock(),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_clock(&self) -> Ticks {
+        let age = self.clock.now().saturating_sub(self.origin);
+        self.scale.instant(age).min(LAST)
+    }
+
+    /// Sleeps for `wait`, which was worked out at `since`.
+    pub(crate) fn sleep(&self, since: Ticks, wait: Duration) {
+        if !wait.is_zero() {
+            let reading = self.origin.saturating_add(self.scale.age(since));
+            self.clock.sleep(reading, wait);
+        }
+    }
+}
+
+/// Turns the CPU's counter straight into ticks.
+#[derive(Debug)]
+struct Counter {
+    source: &'static quanta::Clock,
+    origin: u64,
+    ticks_per_count: Fixed,
+    /// The counts from `BIRTH` to `LAST`.
+    range: u64,
+}
+
+impl Counter {
+    fn new(source: &'static quanta::Clock, scale: Scale) -> Self {
+        const SAMPLE: u64 = 1 << 48;
+        let ticks = scale.ticks(source.delta(0, SAMPLE));
+        let ticks_per_count = Fixed::new(ticks, 0).over(Fixed::new(SAMPLE, 0));
+        Self {
+            source,
+            origin: source.raw(),
+            ticks_per_count,
+            range: Fixed::new(LAST - BIRTH, 0).over(ticks_per_count).whole(),
+        }
+    }
+
+    #[inline(always)]
+    fn ticks(&self, reading: u64) -> Ticks {
+        let counts = reading.wrapping_sub(self.origin);
+        if counts > self.range {
+            return self.out_of_range(reading);
+        }
+        BIRTH + Fixed(self.ticks_per_count.0 * u128::from(counts)).whole()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn out_of_range(&self, reading: u64) -> Ticks {
+        if reading < self.origin { BIRTH } else { LAST }
+    }
+}
