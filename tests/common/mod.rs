@@ -1,0 +1,49 @@
+//! Shorthand for tests.
+
+#![allow(dead_code, reason = "each test crate uses a part")]
+
+pub mod trace;
+
+use std::time::Duration;
+
+use nextfree::{Bucket, Bursty, Limiter, ManualClock, Policy, Rate, WarmingUp};
+
+pub const YEAR: Duration = secs(365 * 86_400);
+
+pub const fn nanos(count: u64) -> Duration {
+    Duration::from_nanos(count)
+}
+
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub const fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub fn bucket(per_second: u64, capacity: u64) -> Bucket {
+    Bucket::new(Rate::per_second(per_second), capacity)
+}
+
+pub fn on_manual_clock(policy: impl Into<Policy>) -> (Limiter, ManualClock) {
+    let clock = ManualClock::new();
+    (Limiter::with_clock(policy, &clock).unwrap(), clock)
+}
+
+/// One policy of each kind at 10/s, with a burst or warm-up of one second.
+pub fn every_policy() -> [Policy; 4] {
+    let rate = Rate::per_second(10);
+    [
+        Bursty::new(rate).into(),
+        WarmingUp::new(rate, secs(1)).into(),
+        Bucket::new(rate, 10).into(),
+        Bucket::new(rate, 10).stepped().into(),
+    ]
+}
+
+/// Tries single permits until one is refused, and counts them.
+pub fn drain(limiter: &Limiter) -> u64 {
+    let granted = (0..10_000_000).take_while(|_| limiter.try_acquire(1).is_ok());
+    granted.count() as u64
+}
