@@ -26,8 +26,10 @@ pub(crate) struct Engine {
 struct Given {
     policy: Policy,
     unit: Unit,
-    /// When the latest pause ends or ended.
+    /// When the current pause ends, or zero.
     resume: Ticks,
+    /// The earliest ticket that past pauses left, which no longer moves with the rate.
+    settled: Ticks,
 }
 
 impl Engine {
@@ -35,11 +37,10 @@ impl Engine {
     pub(crate) fn new(policy: Policy, clock: Clock) -> Result<(Self, State), ConfigError> {
         check(policy)?;
         let unit = Unit::fitting(policy.rate().interval());
-        let resume = 0;
         let engine = Self {
             shape: Shape::new(policy, unit),
             terms: LiveTerms::new(Terms::new(policy, unit)),
-            given: Box::new(Mutex::new(Given { policy, unit, resume })),
+            given: Box::new(Mutex::new(Given { policy, unit, resume: 0, settled: 0 })),
             timeline: Timeline::starting_now(clock, unit.scale()),
         };
         let state = engine.rules_at(BIRTH).starting_state(policy);
@@ -120,34 +121,39 @@ impl Settings<'_> {
         prepare: impl FnOnce(),
     ) -> Result<(), ConfigError> {
         check_change(self.given.policy, policy)?;
-        let mut terms = Terms::new(policy, self.given.unit);
-        terms.earliest = if self.engine.timeline.now() < self.given.resume {
-            self.engine.shape.earliest_ticket(self.given.resume, &terms)
-        } else {
-            self.engine.terms.load().earliest
-        };
         prepare();
+        self.settle();
         self.given.policy = policy;
-        self.engine.terms.store(terms);
+        self.publish(Terms::new(policy, self.given.unit));
         Ok(())
     }
 
     /// Returns when the pause began.
     pub(crate) fn pause_for(&mut self, duration: Duration) -> Ticks {
-        let (now, scale) = (self.engine.timeline.now(), self.engine.timeline.scale);
+        let (now, scale) = (self.settle(), self.engine.timeline.scale);
         let resume = scale.instant(scale.age(now).saturating_add(duration));
-        self.resume_at(resume.max(self.given.resume));
+        self.given.resume = self.given.resume.max(resume);
+        self.publish(self.engine.terms.load());
         now
     }
 
-    pub(crate) fn end_pause(&mut self) {
-        self.resume_at(0);
+    pub(crate) fn forget_pauses(&mut self) {
+        (self.given.resume, self.given.settled) = (0, 0);
+        self.publish(self.engine.terms.load());
     }
 
-    fn resume_at(&mut self, resume: Ticks) {
-        self.given.resume = resume;
-        let mut terms = self.engine.terms.load();
-        terms.earliest = self.engine.shape.earliest_ticket(resume, &terms);
+    /// Puts a pause that is over in the past, and returns the time.
+    fn settle(&mut self) -> Ticks {
+        let now = self.engine.timeline.now();
+        if now >= self.given.resume {
+            (self.given.resume, self.given.settled) = (0, self.engine.terms.load().earliest);
+        }
+        now
+    }
+
+    fn publish(&self, mut terms: Terms) {
+        let earliest = self.engine.shape.earliest_ticket(self.given.resume, &terms);
+        terms.earliest = earliest.max(self.given.settled);
         self.engine.terms.store(terms);
     }
 }

@@ -56,6 +56,9 @@ pub(crate) fn mul_div(a: u128, b: u128, divisor: u128) -> (u128, u128) {
     let Some(quotient) = a.checked_div(divisor) else {
         return (u128::MAX, 0);
     };
+    if let Some(product) = a.checked_mul(b) {
+        return (product / divisor, product % divisor);
+    }
     let add = |(q1, r1): (u128, u128), (q2, r2): (u128, u128)| {
         let sum = q1.saturating_add(q2);
         match r1.checked_sub(divisor - r2) {

@@ -8,7 +8,7 @@ use crossbeam_utils::CachePadded;
 use crate::account::Account;
 use crate::atomic::{Narrow, Wide, Word};
 use crate::engine::{Decide, Engine};
-use crate::rules::{Rules, Shape};
+use crate::rules::{Rules, Shape, State};
 use crate::{Clock, ConfigError, Denied, Policy, Rate};
 
 /// A rate limiter. Share it by reference, `Arc` or `LazyLock`.
@@ -143,7 +143,7 @@ impl Limiter {
         Account::acquire_within(self, permits, max_wait)
     }
 
-    /// How many single permits can be had now. Below zero in debt or during a pause.
+    /// How many single permits can be had now. Zero or less in debt or during a pause.
     ///
     /// Without a limit it is `i64::MAX`, or 0 while an earlier debt or a pause holds.
     #[doc(alias = "Available")]
@@ -192,10 +192,20 @@ impl Limiter {
     /// A stepped bucket's steps stay where they were.
     pub fn reset(&self) {
         let mut settings = self.engine.settings();
-        // In this order, nobody can book the end of the old pause on the new state.
-        settings.end_pause();
         let policy = settings.policy();
-        self.write(move |rules, _| rules.starting_state(policy));
+        // The word takes over a pause, so that lifting it doesn't uncover the burst from before.
+        let paused = self.update(|rules, state| {
+            let held = State { ticket: state.ticket.max(rules.terms.earliest), ..state };
+            (held, (held != state).then_some(state))
+        });
+        settings.forget_pauses();
+        self.write(move |rules, _| match rules.starting_state(policy) {
+            // A stalled caller may be about to book the end of the pause on that very word.
+            start if Some(start) == paused => {
+                State { ticket: start.ticket.saturating_sub(1), ..start }
+            }
+            start => start,
+        });
     }
 
     /// The current rate.

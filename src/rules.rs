@@ -172,7 +172,7 @@ impl Rules<'_> {
     }
 
     pub(crate) fn refund(&self, state: State, permits: u64) -> State {
-        let refunded = state.ticket.saturating_sub(self.terms.cost(permits));
+        let refunded = state.ticket.saturating_sub(self.terms.worth(permits));
         let ticket = refunded.max(self.fullest(self.refilled()).min(state.ticket));
         State { ticket, ..state }
     }

@@ -85,6 +85,11 @@ impl Terms {
         }
     }
 
+    /// What giving back `permits` returns: rounded up, so that the parts of a charge cover it.
+    pub(crate) fn worth(&self, permits: u64) -> Ticks {
+        self.interval.repeated(permits).plus(Fixed::new(0, u64::MAX)).whole()
+    }
+
     /// The most permits that cost at most `time`.
     pub(crate) fn earned_in(&self, time: Ticks) -> u64 {
         let budget = Fixed::new(time, !self.rounding);

@@ -94,3 +94,15 @@ fn an_endless_pause_saturates() {
         assert!(limiter.wait_time(1) > 30 * YEAR);
     }
 }
+
+#[test]
+fn a_second_pause_does_not_bring_back_what_the_first_gave_up() {
+    let (limiter, clock) = on_manual_clock(bucket(10, 10));
+    limiter.pause_for(secs(1));
+    clock.advance(secs(1));
+    for _ in 0..2 {
+        limiter.set_rate(Rate::per_minute(1)).unwrap();
+        assert_eq!(limiter.wait_time(1), millis(59_900));
+        limiter.pause_for(millis(1));
+    }
+}

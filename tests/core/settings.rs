@@ -140,3 +140,15 @@ fn a_high_new_rate_errs_on_the_slow_side_per_call_not_per_permit() {
     (0..3_000).for_each(|_| _ = limiter.reserve(1));
     assert!((1_000..=1_375).contains(&(limiter.wait_time(1) - secs(1)).as_nanos()));
 }
+
+#[test]
+fn a_charge_refunded_in_parts_comes_back_whole_at_a_new_rate() {
+    for policy in [bucket(10, 6), bucket(10, 6).stepped()] {
+        let (limiter, clock) = on_manual_clock(policy);
+        limiter.set_rate(Rate::per_second(3)).unwrap();
+        clock.advance(secs(5));
+        limiter.try_acquire(6).unwrap();
+        (0..6).for_each(|_| limiter.refund(1));
+        assert_eq!(limiter.available(), 6);
+    }
+}
