@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test crate uses a part")]
 
+pub mod threads;
 pub mod trace;
 
 use std::time::Duration;

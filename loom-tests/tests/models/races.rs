@@ -1,10 +1,11 @@
 //! The plainest races, with their outcomes spelled out.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nextfree_loom::{Bucket, Bursty, Limiter, ManualClock, Policy, Rate, WarmingUp};
+
+use crate::harness::explore;
 
 /// Each policy at one permit a second, with one permit ready.
 fn policies() -> [Policy; 4] {
@@ -19,13 +20,8 @@ fn policies() -> [Policy; 4] {
 
 /// Every value that `scenario` returns in some interleaving.
 fn outcomes<T: Ord + Send + 'static>(policy: Policy, scenario: fn(Arc<Limiter>) -> T) -> Vec<T> {
-    let seen = Arc::new(Mutex::new(BTreeSet::new()));
-    let record = Arc::clone(&seen);
-    loom::model(move || {
-        let outcome = scenario(Arc::new(Limiter::with_clock(policy, ManualClock::new()).unwrap()));
-        record.lock().unwrap().insert(outcome);
-    });
-    std::mem::take(&mut *seen.lock().unwrap()).into_iter().collect()
+    let run = move || scenario(Arc::new(Limiter::with_clock(policy, ManualClock::new()).unwrap()));
+    explore(None, run).0.into_iter().collect()
 }
 
 #[test]

@@ -1,0 +1,7 @@
+//! The library's own source under loom. `--nocapture` prints how many executions were explored.
+
+mod chains;
+mod harness;
+mod limiter;
+mod pairs;
+mod races;
