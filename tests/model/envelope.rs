@@ -1,0 +1,67 @@
+//! Checks the envelope over every run of grants, whatever the clock does. It needs no model.
+
+use std::time::Duration;
+
+use nextfree::{Policy, Rate};
+
+use super::calls::{Answer, Call};
+use super::exact::{Exact, eighths, interval, span, whole};
+use super::referee::{HORIZON, is_forever};
+
+/// Permits are counted as the time that they take to earn.
+#[derive(Debug, Default)]
+pub struct Envelope {
+    /// All that was granted, less refunds and the allowance for rounding.
+    spent: Exact,
+    /// The least that `spent` was ahead of the clock at any grant: the worst start for a span.
+    least_lead: Option<Exact>,
+    latest_due: Exact,
+    may_have_saturated: bool,
+}
+
+impl Envelope {
+    /// Notes a call that began at the age `now`, and panics if it broke the envelope of `policy`.
+    pub fn note(&mut self, policy: Policy, now: Duration, call: Call, answer: Answer) {
+        if policy.rate() == Rate::UNLIMITED {
+            return *self = Self::default();
+        }
+        match (call, call.grant(answer)) {
+            (_, Some((permits, wait))) if !is_forever(wait) => {
+                self.grant(policy, permits, span(now) + span(wait));
+            }
+            (Call::Refund(permits), _) if !self.may_have_saturated => {
+                self.spent -= whole(permits) * interval(policy.rate()) + eighths(1);
+            }
+            (Call::Refund(_) | Call::Reset | Call::SetRate(_) | Call::Reconfigure(_), _)
+                if answer == Answer::Done =>
+            {
+                *self = Self::default();
+            }
+            _ => {}
+        }
+    }
+
+    fn grant(&mut self, policy: Policy, permits: u64, due: Exact) {
+        let interval = interval(policy.rate());
+        let cost = whole(permits) * &interval;
+        // What may be spent at once, and the part of this request that was earned while it waited.
+        let (burst, spread) = match policy {
+            Policy::Bursty(it) => (span(it.get_max_burst()) + &cost, whole(0)),
+            Policy::Bucket(it) => {
+                let step = if it.is_stepped() { it.rate().period() } else { Duration::ZERO };
+                let beyond_capacity = whole(permits.saturating_sub(it.capacity())) * &interval;
+                (whole(it.capacity()) * &interval + span(step), beyond_capacity)
+            }
+            _ => (cost.clone(), whole(0)),
+        };
+        let lead = &self.spent + spread - &due;
+        let least_lead = self.least_lead.take().unwrap_or(lead.clone()).min(lead);
+        self.may_have_saturated |= &due + &cost > span(HORIZON);
+        self.latest_due = due.max(self.latest_due.clone());
+        // Above 100,000/s, rounding errs on the slow side.
+        self.spent += cost - eighths((policy.rate().as_per_second() <= 1e5).into());
+        let excess = &self.spent - &self.latest_due - &least_lead - burst;
+        assert!(excess <= whole(1), "{policy:?} is {} ns over its envelope", excess.ceil());
+        self.least_lead = Some(least_lead);
+    }
+}
