@@ -1,0 +1,30 @@
+//! What the random tests and the fuzzers have found, cut down.
+
+use nextfree::{Bucket, Bursty, Rate};
+
+use crate::common::{nanos, on_manual_clock, secs};
+use crate::model::{Call, Referee, Subject};
+
+/// A burst cut to whole ticks made each ticket late, and waits are rounded up on top of that.
+#[test]
+fn a_burst_that_is_no_whole_number_of_ticks_is_still_within_a_nanosecond() {
+    for burst in (1..=20).map(nanos) {
+        let policy = Bursty::new(Rate::per_second(9_000_011)).max_burst(burst).starting_full();
+        let (mut subject, mut referee) = (Subject::new(policy.into()), Referee::new(policy.into()));
+        for _ in 0..20 {
+            referee.judge(Call::Reserve(1), subject.play(Call::Reserve(1)));
+        }
+    }
+}
+
+/// The clock gains a tick over the years, which put the end of the pause just after the step.
+#[test]
+fn a_pause_that_ends_on_a_step_resumes_there_however_old_the_bucket() {
+    let step = secs(2_922 * 3_600);
+    for age in 0..90 {
+        let (limiter, clock) = on_manual_clock(Bucket::new(Rate::new(9_558, step), 1).stepped());
+        clock.set(age * step);
+        limiter.pause_for(step);
+        assert_eq!(limiter.wait_time(1), step, "after {age} steps");
+    }
+}
