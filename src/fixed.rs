@@ -27,6 +27,10 @@ impl Fixed {
         Self(self.0.saturating_add(other.0))
     }
 
+    pub(crate) fn ceil(self) -> u64 {
+        self.plus(Self::new(0, u64::MAX)).whole()
+    }
+
     #[inline]
     pub(crate) fn minus(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))

@@ -58,7 +58,8 @@ impl Shape {
         match self {
             Self::Bursty | Self::WarmingUp(_) => resume,
             Self::Bucket => resume.saturating_sub(terms.cost(1)),
-            Self::Stepped(step) if resume > BIRTH => step.at_or_before(resume - 1),
+            // The last step before `resume`, which as a clock reading may be two ticks ahead.
+            Self::Stepped(step) if resume > BIRTH => step.at_or_before(resume - 3),
             Self::Stepped(step) => resume.saturating_sub(step.0),
         }
     }

@@ -1,7 +1,5 @@
 //! The settings that can change live, in ticks.
 
-use std::time::Duration;
-
 use crate::fixed::{Fixed, saturate};
 use crate::unit::{Ticks, Unit};
 use crate::{Policy, Rate};
@@ -47,9 +45,8 @@ impl Terms {
             earliest: 0,
         };
         terms.single = terms.rounded_cost(1);
-        let span = |span: Duration| unit.span(span).whole();
         match policy {
-            Policy::Bursty(bursty) => terms.window = span(bursty.get_max_burst()),
+            Policy::Bursty(bursty) => terms.window = unit.span(bursty.get_max_burst()).ceil(),
             Policy::Bucket(bucket) if limited => {
                 terms.window = terms.cost(bucket.capacity());
                 terms.capacity = bucket.capacity();
@@ -87,7 +84,7 @@ impl Terms {
 
     /// What giving back `permits` returns: rounded up, so that the parts of a charge cover it.
     pub(crate) fn worth(&self, permits: u64) -> Ticks {
-        self.interval.repeated(permits).plus(Fixed::new(0, u64::MAX)).whole()
+        self.interval.repeated(permits).ceil()
     }
 
     /// The most permits that cost at most `time`.

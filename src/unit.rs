@@ -29,7 +29,7 @@ pub(crate) const BIRTH: Ticks = (MAX_BURST.as_nanos() * MOST_TICKS_PER_NANO) as 
 pub(crate) const LAST: Ticks = NEVER - 1;
 /// An instant that the clock never reaches.
 pub(crate) const NEVER: Ticks = u64::MAX;
-/// The wait for [`NEVER`], from any instant: 36 years.
+/// The longest wait, and the one for [`NEVER`] from any instant: 36 years.
 const FOREVER: Duration = Duration::from_nanos(NEVER / MOST_TICKS_PER_NANO as u64);
 
 /// The size of a tick, precisely enough to convert settings.
@@ -103,7 +103,7 @@ impl Scale {
             FOREVER
         } else {
             // A CPU counter can stand between two nanoseconds.
-            (self.age(due) - self.age(now)).max(Duration::from_nanos(1))
+            (self.age(due) - self.age(now)).clamp(Duration::from_nanos(1), FOREVER)
         }
     }
 }

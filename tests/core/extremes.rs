@@ -94,3 +94,10 @@ fn a_clock_at_its_own_limit_is_harmless() {
     let limiter = Limiter::with_clock(bucket(1, 1), clock).unwrap();
     assert_eq!([(); 2].map(|()| limiter.acquire(1)), [0, 1].map(secs));
 }
+
+#[test]
+fn saturating_a_long_debt_does_not_shorten_it() {
+    let (limiter, _) = on_manual_clock(bucket(5_400_000_000, 1));
+    let long = limiter.reserve(5_400_000_000 * 40 * YEAR.as_secs());
+    assert!(limiter.reserve(u64::MAX) >= long);
+}
