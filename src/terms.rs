@@ -36,8 +36,11 @@ impl Terms {
         let rate = policy.rate();
         let limited = rate != Rate::UNLIMITED;
         let rounds_up = rate.as_per_second() > ROUND_DOWN_UP_TO;
+        let interval = unit.interval(rate.interval());
+        // Below a tick, enough permits can pass for the last bit to add up. It must not be a gain.
+        let last_bit = Fixed((limited && interval < Fixed::ONE).into());
         let mut terms = Self {
-            interval: unit.interval(rate.interval()).max(Fixed(limited.into())),
+            interval: interval.plus(last_bit),
             rounding: if rounds_up { u64::MAX } else { 0 },
             single: 0,
             capacity: u64::MAX,

@@ -28,3 +28,14 @@ fn a_pause_that_ends_on_a_step_resumes_there_however_old_the_bucket() {
         assert_eq!(limiter.wait_time(1), step, "after {age} steps");
     }
 }
+
+/// The interval was cut at its last bit, which 2^63 permits at a time turned into a gain.
+#[test]
+fn enormous_requests_at_an_enormous_rate_err_on_the_slow_side() {
+    let (permits, period) = (7_623_280_619_239, 18_356_232);
+    let (limiter, _) = on_manual_clock(Bursty::new(Rate::new(permits, nanos(period))));
+    for booked in 0..200u128 {
+        let exact = (booked << 63) * u128::from(period) / u128::from(permits);
+        assert!(limiter.reserve(1 << 63).as_nanos() >= exact, "after {booked} requests");
+    }
+}
