@@ -23,8 +23,8 @@ const MOST_TICKS_PER_NANO: u128 = 16;
 
 /// The longest burst or warm-up: 4 years.
 pub(crate) const MAX_BURST: Duration = Duration::from_secs(1_461 * 86_400);
-/// When the limiter was made.
-pub(crate) const BIRTH: Ticks = (MAX_BURST.as_nanos() * MOST_TICKS_PER_NANO) as u64;
+/// When the limiter was made: after the longest burst, and a nanosecond for its rounding.
+pub(crate) const BIRTH: Ticks = ((MAX_BURST.as_nanos() + 1) * MOST_TICKS_PER_NANO) as u64;
 /// Where the clock stops.
 pub(crate) const LAST: Ticks = NEVER - 1;
 /// An instant that the clock never reaches.

@@ -167,7 +167,8 @@ impl View {
     }
 
     pub fn available(&self, lag: &Exact) -> i128 {
-        self.balance(lag).floor().to_integer().try_into().unwrap()
+        // Only a debt can be too large to fit.
+        self.balance(lag).floor().to_integer().try_into().unwrap_or(i128::MIN)
     }
 
     fn balance(&self, lag: &Exact) -> Exact {

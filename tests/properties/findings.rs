@@ -39,3 +39,11 @@ fn enormous_requests_at_an_enormous_rate_err_on_the_slow_side() {
         assert!(limiter.reserve(1 << 63).as_nanos() >= exact, "after {booked} requests");
     }
 }
+
+/// Rounded up, a burst of exactly 4 years reached back to before the start of time.
+#[test]
+fn the_longest_burst_fits_at_a_rate_that_is_rounded() {
+    let capacity = 1 << 63;
+    let policy = Bucket::new(Rate::new(capacity, secs(1_461 * 86_400)), capacity);
+    assert_eq!(on_manual_clock(policy).0.try_acquire_up_to(u64::MAX), capacity);
+}
