@@ -167,8 +167,8 @@ impl View {
     }
 
     pub fn available(&self, lag: &Exact) -> i128 {
-        // Only a debt can be too large to fit.
-        self.balance(lag).floor().to_integer().try_into().unwrap_or(i128::MIN)
+        let count = self.balance(lag).floor().to_integer();
+        count.clamp(i128::MIN.into(), i128::MAX.into()).try_into().unwrap()
     }
 
     fn balance(&self, lag: &Exact) -> Exact {
