@@ -3,23 +3,21 @@
 use std::array;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crossbeam_utils::Backoff;
-
 use crate::rules::State;
 use crate::sync::{AtomicU64, AtomicU128, fence};
 use crate::terms::Terms;
 
-/// A [`State`] in one atomic word.
-///
-/// `load` acquires and `replace` releases, so whoever sees a state then reads a clock and terms at
-/// least as new as those that it was computed from. Otherwise a caller could be refused on an old
-/// time for a ticket that another thread has just brought up to date.
-pub(crate) trait Word {
-    fn new(state: State) -> Self;
-    fn load(&self) -> State;
+/// A `Copy` value in one atomic word.
+pub(crate) trait Word<V = State> {
+    fn new(value: V) -> Self;
+    fn load(&self) -> V;
     /// Swaps `old` for `new`, unless the word has changed. May fail spuriously.
-    fn replace(&self, old: State, new: State) -> bool;
+    fn replace(&self, old: V, new: V) -> bool;
 }
+
+// For a `State`, `load` acquires and `replace` releases, so whoever sees a state then reads a clock
+// and terms at least as new as those that it was computed from. Otherwise a caller could be refused
+// on an old time for a ticket that another thread has just brought up to date.
 
 /// The ticket alone.
 #[derive(Debug)]
@@ -72,32 +70,48 @@ impl Word for Wide {
     }
 }
 
-/// Moves `word` to the state that `decide` returns, and returns its answer.
+/// Moves `word` to the value that `decide` returns, and returns its answer.
 ///
 /// `decide` runs after the word is loaded and again after each lost race, so it must have no side
-/// effects. If it returns the state that it was given, nothing is written.
+/// effects. If it returns the value that it was given, nothing is written.
 #[inline(always)]
-pub(crate) fn update<T>(word: &impl Word, decide: impl Fn(State) -> (State, T) + Copy) -> T {
+pub(crate) fn update<V: Copy + Eq, T>(
+    word: &impl Word<V>,
+    decide: impl Fn(V) -> (V, T) + Copy,
+) -> T {
     match attempt(word, decide) {
         Some(answer) => answer,
         None => retry(word, decide),
     }
 }
 
+/// One round of [`update`]: `None` if it lost a race.
 #[inline(always)]
-pub(crate) fn attempt<T>(word: &impl Word, decide: impl Fn(State) -> (State, T)) -> Option<T> {
+pub(crate) fn attempt<V: Copy + Eq, T>(
+    word: &impl Word<V>,
+    decide: impl Fn(V) -> (V, T),
+) -> Option<T> {
     let old = word.load();
     let (new, answer) = decide(old);
     (new == old || word.replace(old, new)).then_some(answer)
 }
 
+/// [`update`] for a caller that has just lost a race.
+///
+/// It stands back, so that the winner gets a run of calls out of its own cache. Then it tries twice
+/// in a row, because even a lost CAS brings the cache line here. So busy threads take turns, where
+/// a backoff that grows with each loss would starve the loser.
 #[cold]
 #[inline(never)]
-fn retry<T>(word: &impl Word, decide: impl Fn(State) -> (State, T) + Copy) -> T {
-    let backoff = Backoff::new();
+pub(crate) fn retry<V: Copy + Eq, T>(
+    word: &impl Word<V>,
+    decide: impl Fn(V) -> (V, T) + Copy,
+) -> T {
+    /// About 400 ns. Each further pause buys less throughput, and adds to the tail latency.
+    const PAUSES: u32 = 20;
     loop {
-        backoff.spin();
-        if let Some(answer) = attempt(word, decide) {
+        (0..PAUSES).for_each(|_| std::hint::spin_loop());
+        if let Some(answer) = (0..2).find_map(|_| attempt(word, decide)) {
             return answer;
         }
     }

@@ -53,29 +53,29 @@ impl Engine {
     }
 
     /// Applies `decide` to `word` as one atomic step.
-    ///
+    #[inline(always)]
+    pub(crate) fn update<T>(&self, word: &impl Word, decide: impl Decide<T>) -> T {
+        atomic::update(word, self.with_rules(decide))
+    }
+
     /// The clock is read after the word, on every attempt. The other way round, a thread that was
     /// preempted in between would judge a new ticket by an old time, and be refused wrongly.
     #[inline(always)]
-    pub(crate) fn update<T>(&self, word: &impl Word, decide: impl Decide<T>) -> T {
-        atomic::update(
-            word,
-            #[inline(always)]
-            move |state| decide(&self.rules_at(self.timeline.now()), state),
-        )
+    fn with_rules<T>(&self, decide: impl Decide<T>) -> impl Fn(State) -> (State, T) + Copy {
+        #[inline(always)]
+        move |state| decide(&self.rules_at(self.timeline.now()), state)
     }
 
-    /// The hot path: one attempt at `try_acquire`, small enough to inline into the caller.
+    /// The hot path: tries for `permits`, with a first attempt small enough to inline.
     ///
     /// `shape` is this engine's as a constant, so that the other policies' code falls away.
-    /// `None` if it raced with another taker or a change of settings.
     #[inline(always)]
-    pub(crate) fn first_try(
+    pub(crate) fn try_as(
         &self,
         shape: &Shape,
         word: &impl Word,
         permits: u64,
-    ) -> Option<Result<(), Denied>> {
+    ) -> Result<(), Denied> {
         let decide = booking(self, permits, Duration::ZERO);
         let answer = atomic::attempt(
             word,
@@ -89,7 +89,13 @@ impl Engine {
                 (state, Some(booked.map(drop)))
             },
         );
-        answer.flatten()
+        answer.flatten().unwrap_or_else(|| self.try_again(word, permits))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn try_again(&self, word: &impl Word, permits: u64) -> Result<(), Denied> {
+        atomic::retry(word, self.with_rules(booking(self, permits, Duration::ZERO))).map(drop)
     }
 
     /// Locks the settings against other changes, but not against takers.

@@ -94,13 +94,11 @@ impl Limiter {
     #[inline(always)]
     pub fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
         let (engine, word) = (&self.engine, &self.words.narrow);
-        let first = match engine.shape {
-            _ if permits == 0 => None,
-            Shape::Bursty => engine.first_try(&Shape::Bursty, word, permits),
-            Shape::Bucket => engine.first_try(&Shape::Bucket, word, permits),
-            _ => None,
-        };
-        first.unwrap_or_else(|| Account::try_acquire(self, permits))
+        match engine.shape {
+            Shape::Bursty if permits > 0 => engine.try_as(&Shape::Bursty, word, permits),
+            Shape::Bucket if permits > 0 => engine.try_as(&Shape::Bucket, word, permits),
+            _ => Account::try_acquire(self, permits),
+        }
     }
 
     /// Takes what `permits` single tries would, in one step, and returns how many that is.
