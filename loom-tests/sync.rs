@@ -4,6 +4,14 @@ pub(crate) use loom::sync::atomic::{AtomicU64, fence};
 pub(crate) use loom::sync::{Mutex, MutexGuard};
 use std::sync::atomic::Ordering;
 
+/// loom's macro doesn't take a `const` block.
+macro_rules! loom_thread_local {
+    ($(#[$doc:meta])* static $name:ident: $type:ty = const { $value:expr };) => {
+        loom::thread_local!($(#[$doc])* static $name: $type = $value);
+    };
+}
+pub(crate) use loom_thread_local as thread_local;
+
 /// loom has no 128-bit atomic, and a mutex in its place would hide weak orderings. This gives each
 /// value a number and keeps that in a loom atomic, so the caller's orderings are the ones checked.
 #[derive(Debug)]

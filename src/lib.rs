@@ -24,9 +24,13 @@ mod engine;
 mod sync;
 mod timeline;
 
+// Layers, which build on the core.
+mod sharded;
+
 pub use clock::{Clock, ManualClock};
 pub use denied::Denied;
 pub use error::ConfigError;
 pub use limiter::Limiter;
 pub use policy::{Bucket, Bursty, Policy, WarmingUp};
 pub use rate::Rate;
+pub use sharded::Sharded;

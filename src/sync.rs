@@ -5,6 +5,7 @@ pub(crate) use {
     portable_atomic::{AtomicU64, AtomicU128},
     std::sync::atomic::fence,
     std::sync::{Mutex, MutexGuard},
+    std::thread_local,
 };
 
 #[cfg(nextfree_loom)]

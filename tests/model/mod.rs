@@ -13,9 +13,11 @@ mod guava;
 mod juju;
 mod referee;
 mod reference;
+mod sharded;
 
 pub use calls::{Answer, Call, Subject};
 pub use dice::Dice;
 pub use envelope::Envelope;
 pub use referee::Referee;
 pub use reference::Model;
+pub use sharded::ShardedCheck;

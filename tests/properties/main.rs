@@ -9,4 +9,5 @@ mod agreement;
 mod cases;
 mod findings;
 mod laws;
+mod sharded;
 mod traces;

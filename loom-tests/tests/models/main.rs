@@ -5,3 +5,4 @@ mod harness;
 mod limiter;
 mod pairs;
 mod races;
+mod sharded;

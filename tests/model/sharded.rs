@@ -1,0 +1,106 @@
+//! Holds `Sharded` between two bounds: its bucket's envelope, and an exact bucket of 15/16 the size.
+
+use std::time::Duration;
+
+use nextfree::{Bucket, ManualClock, Rate, Sharded};
+
+use super::exact::{YEAR, interval, span, whole};
+use super::{Answer, Call, Dice, Envelope, Model};
+
+#[derive(Debug)]
+pub struct ShardedCheck {
+    sharded: Sharded,
+    clock: ManualClock,
+    capacity: u64,
+    envelope: Envelope,
+    /// Charged for all that the sharded bucket grants, so it can never hold more.
+    least: Model,
+    /// The permits that rounding may have cost.
+    allowance: i128,
+    rate_changed: bool,
+}
+
+impl ShardedCheck {
+    pub fn new(dice: &mut Dice) -> Self {
+        let rate = dice.rate();
+        let most: u64 = (span(4 * YEAR) / interval(rate)).to_integer().try_into().unwrap();
+        let capacity = (500 + dice.up_to(most)).min(most);
+        let start = capacity - dice.up_to(capacity);
+        let clock = ManualClock::new();
+        let bucket = Bucket::new(rate, capacity).starting_with(start);
+        let sharded = Sharded::with_clock(bucket, &clock).unwrap();
+        assert_eq!(sharded.available(), start as i64);
+        let (envelope, least) = (Envelope::default(), smaller(rate, capacity, start));
+        Self { sharded, clock, capacity, envelope, least, allowance: 1, rate_changed: false }
+    }
+
+    pub fn play(&mut self, dice: &mut Dice) {
+        let available = self.sharded.available();
+        let (any, all) = (dice.up_to(self.capacity), available.max(0) as u64);
+        let permits =
+            dice.pick(&[1, 1, 7, any, any, all, all + 1, reliable(self.capacity), u64::MAX]);
+        match dice.below(12) {
+            0..7 => self.take(permits, available),
+            7 => {
+                self.sharded.refund(permits);
+                self.least.refund(permits);
+                self.note(Call::Refund(permits), Answer::Done);
+            }
+            8 => self.set_rate(dice.rate()),
+            _ => {
+                self.advance(dice.time_at(self.sharded.rate()).saturating_mul(dice.pick(&[1, 100])))
+            }
+        }
+        // A call is up to four charges, each of which may be 1/8 ns off: a permit, at the most.
+        self.allowance += 4 * i128::from(self.rate_changed);
+        let available = i128::from(self.sharded.available());
+        let least = self.least.view().available(&whole(0)) - self.allowance;
+        assert!((least..=self.capacity.into()).contains(&available), "{available} in {self:?}");
+    }
+
+    fn take(&mut self, permits: u64, available: i64) {
+        let Err(denied) = self.sharded.try_acquire(permits) else {
+            self.least.take(permits);
+            return self.note(Call::Try(permits), Answer::Wait(Duration::ZERO));
+        };
+        if permits > reliable(self.capacity) || self.rate_changed {
+            return;
+        }
+        assert!(permits as i64 > available, "refused {permits}: {self:?}");
+        let wait = denied.retry_after().unwrap();
+        if self.clock.now() + wait < 30 * YEAR {
+            self.advance(wait - Duration::from_nanos(1));
+            assert!(self.sharded.try_acquire(permits).is_err(), "{permits} came early: {self:?}");
+            self.advance(Duration::from_nanos(1));
+            assert!(self.sharded.available() >= permits as i64, "{permits} came late: {self:?}");
+        }
+    }
+
+    fn set_rate(&mut self, rate: Rate) {
+        if self.sharded.set_rate(rate).is_ok() {
+            self.rate_changed = true;
+            self.least = smaller(rate, self.capacity, self.sharded.available().max(0) as u64);
+            self.envelope = Envelope::default();
+        }
+    }
+
+    fn advance(&mut self, by: Duration) {
+        let by = by.min(30 * YEAR - self.clock.now());
+        self.clock.advance(by);
+        self.least.advance(by);
+    }
+
+    fn note(&mut self, call: Call, answer: Answer) {
+        let bucket = Bucket::new(self.sharded.rate(), self.capacity);
+        self.envelope.note(bucket.into(), self.clock.now(), call, answer);
+    }
+}
+
+fn reliable(capacity: u64) -> u64 {
+    capacity - capacity / 16
+}
+
+fn smaller(rate: Rate, capacity: u64, start: u64) -> Model {
+    let capacity = reliable(capacity);
+    Model::new(Bucket::new(rate, capacity).starting_with(start.min(capacity)).into())
+}

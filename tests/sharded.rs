@@ -1,0 +1,157 @@
+//! `Sharded`, on one thread and on many.
+
+mod common;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+
+use common::threads::{THREADS, race};
+use common::*;
+use nextfree::{Bucket, Clock, ManualClock, Rate, Sharded};
+
+const RATE: u64 = 1_000_000;
+const CAPACITY: u64 = 64_000;
+const RELIABLE: u64 = CAPACITY / 16 * 15;
+
+fn sharded(bucket: Bucket) -> (Sharded, ManualClock) {
+    let clock = ManualClock::new();
+    (Sharded::with_clock(bucket, &clock).unwrap(), clock)
+}
+
+fn empty(sharded: &Sharded) -> u64 {
+    (0..10_000_000).take_while(|_| sharded.try_acquire(1).is_ok()).count() as u64
+}
+
+#[test]
+fn it_starts_with_exactly_the_starting_permits() {
+    for start in [0, 1, RELIABLE, CAPACITY - 300, CAPACITY] {
+        let (limit, _) = sharded(bucket(RATE, CAPACITY).starting_with(start));
+        assert_eq!((limit.available(), empty(&limit)), (start as i64, start));
+    }
+}
+
+#[test]
+fn spending_from_a_stock_reads_no_clock_and_allocates_nothing() {
+    let readings = Arc::new(AtomicU64::new(0));
+    let counter = Arc::clone(&readings);
+    let clock = Clock::custom(move || nanos(counter.fetch_add(1, Relaxed)), drop);
+    let limit = Sharded::with_clock(bucket(RATE, 10_000_000), clock).unwrap();
+    let take = || (0..100_000).for_each(|_| limit.try_acquire(1).unwrap());
+    assert_eq!(allocation_counter::measure(take).count_total, 0);
+    assert!(readings.load(Relaxed) < 200, "{readings:?}");
+}
+
+#[test]
+fn racing_threads_get_the_capacity_and_then_a_burst_after_each_rest() {
+    let (limit, clock) = sharded(bucket(RATE, CAPACITY));
+    assert_eq!(race(|| empty(&limit)).iter().sum::<u64>(), CAPACITY);
+    for stocked in [0, 10, 1_000] {
+        clock.advance(secs(1));
+        race(|| (0..stocked).for_each(|_| limit.try_acquire(1).unwrap()));
+        clock.advance(secs(1));
+        assert!((RELIABLE..=CAPACITY).contains(&race(|| empty(&limit)).iter().sum()));
+    }
+}
+
+#[test]
+fn nobody_is_refused_within_fifteen_sixteenths_of_the_capacity() {
+    let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(0));
+    for _ in 0..5 {
+        clock.advance(secs(1));
+        race(|| (0..RELIABLE / THREADS as u64).for_each(|_| limit.try_acquire(1).unwrap()));
+        empty(&limit);
+    }
+}
+
+#[test]
+fn a_large_request_collects_the_stocks_of_finished_threads() {
+    let (limit, clock) = sharded(bucket(RATE, CAPACITY));
+    race(|| (0..CAPACITY / 16 / THREADS as u64).for_each(|_| limit.try_acquire(1).unwrap()));
+    let denied = limit.try_acquire(RELIABLE + 7).unwrap_err();
+    assert_eq!(denied.retry_after(), Some(nanos(7_000)));
+    assert_eq!((limit.try_acquire(RELIABLE), limit.available()), (Ok(()), 0));
+    clock.advance(secs(1));
+    assert_eq!(limit.try_acquire(CAPACITY + 1).unwrap_err().retry_after(), None);
+    assert_eq!(limit.try_acquire(RELIABLE), Ok(()));
+}
+
+#[test]
+fn overload_gets_exactly_the_rate() {
+    let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(0));
+    let calls = || {
+        let granted = |_: &u32| {
+            clock.advance(nanos(500));
+            limit.try_acquire(1).is_ok()
+        };
+        (0..25_000).filter(granted).count() as u64
+    };
+    let granted: u64 = race(calls).iter().sum();
+    assert_eq!((clock.now(), granted + empty(&limit)), (millis(100), RATE / 10));
+}
+
+#[test]
+fn a_thousand_short_lived_threads_strand_nothing() {
+    let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(10_000));
+    thread::scope(|scope| {
+        for _ in 0..1_000 {
+            scope.spawn(|| {
+                clock.advance(nanos(20_000));
+                (0..3).for_each(|_| limit.try_acquire(1).unwrap());
+            });
+        }
+    });
+    assert_eq!(empty(&limit), 10_000 + 20_000 - 3_000);
+}
+
+#[test]
+fn a_refund_undoes_a_take_and_stops_at_full() {
+    let (limit, _) = sharded(bucket(RATE, CAPACITY));
+    for permits in [0, 1, 200, 5_000] {
+        limit.try_acquire(permits).unwrap();
+        assert_eq!(limit.available(), (CAPACITY - permits) as i64);
+        limit.refund(permits);
+        assert_eq!(limit.available(), CAPACITY as i64);
+    }
+    limit.refund(u64::MAX);
+    assert_eq!(empty(&limit), CAPACITY);
+}
+
+#[test]
+fn stocked_permits_scale_with_the_rate_too() {
+    let (limit, _) = sharded(bucket(RATE, CAPACITY).starting_with(10_001));
+    limit.try_acquire(1).unwrap();
+    limit.set_rate(Rate::per_second(RATE / 100)).unwrap();
+    assert_eq!((limit.rate(), empty(&limit)), (Rate::per_second(RATE / 100), 100));
+}
+
+#[test]
+fn the_same_rate_or_a_bad_one_changes_nothing() {
+    let (limit, _) = sharded(bucket(RATE, CAPACITY));
+    limit.set_rate(Rate::per_second(RATE)).unwrap();
+    let error = limit.set_rate(Rate::per_day(43)).unwrap_err();
+    assert!(error.to_string().starts_with("invalid capacity 64000"), "{error}");
+    assert_eq!(empty(&limit), CAPACITY);
+    assert_eq!(Sharded::new(bucket(0, CAPACITY)).unwrap_err().setting(), "rate");
+}
+
+#[test]
+fn a_stepped_or_small_bucket_is_a_plain_limiter() {
+    for policy in [bucket(100, 511), bucket(1_000, CAPACITY).stepped()] {
+        let (limit, clock) = sharded(policy);
+        let plain = nextfree::Limiter::with_clock(policy, &clock).unwrap();
+        for permits in [policy.capacity(), 1, 0, policy.capacity() + 1, 70].repeat(40) {
+            assert_eq!(limit.try_acquire(permits), plain.try_acquire(permits));
+            assert_eq!(limit.available(), plain.available());
+            clock.advance(millis(20 * permits));
+        }
+    }
+}
+
+#[test]
+fn without_a_limit_everything_is_granted() {
+    let (limit, _) = sharded(Bucket::new(Rate::UNLIMITED, CAPACITY));
+    assert_eq!((limit.try_acquire(u64::MAX), limit.available()), (Ok(()), i64::MAX));
+    limit.set_rate(Rate::per_second(RATE)).unwrap();
+    assert!((RELIABLE..=CAPACITY).contains(&empty(&limit)));
+}
