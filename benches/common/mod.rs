@@ -2,20 +2,27 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+pub mod race;
+pub mod report;
+
 use std::num::NonZeroU32;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use core_affinity::CoreId;
 use governor::{DefaultDirectRateLimiter, Quota};
 use nextfree::{Bucket, Bursty, Limiter, Policy, Rate, WarmingUp};
 
 /// More permits per second than any thread can ask for.
 pub const PLENTY: u64 = 1_000_000_000;
 
+/// Listed once, because a thread that is pinned sees only its own.
+pub static CORES: LazyLock<Vec<CoreId>> =
+    LazyLock::new(|| core_affinity::get_core_ids().expect("the cores can be listed"));
+
 pub fn pin_to_core(index: usize) {
-    let cores = core_affinity::get_core_ids().expect("the cores can be listed");
-    assert!(core_affinity::set_for_current(cores[index % cores.len()]));
+    assert!(core_affinity::set_for_current(CORES[index % CORES.len()]));
 }
 
 /// Every policy, with settings under which a try is granted.
@@ -90,8 +97,12 @@ impl MutexLimiter {
     }
 
     pub fn try_acquire(&self, permits: u64) -> bool {
+        self.try_acquire_at(permits, || self.origin.elapsed())
+    }
+
+    pub fn try_acquire_at(&self, permits: u64, clock: impl Fn() -> Duration) -> bool {
         let (ticket, stored) = &mut *self.state.lock().unwrap();
-        let now = self.origin.elapsed().as_secs_f64();
+        let now = clock().as_secs_f64();
         if *ticket > now {
             return false;
         }

@@ -1,0 +1,159 @@
+//! nextfree beside its peers: `cargo bench --bench compare`. It rewrites `docs/performance.*`.
+
+mod accuracy;
+mod chart;
+#[path = "../common/mod.rs"]
+mod common;
+mod contenders;
+
+use std::collections::BTreeSet;
+
+use common::race::{Round, median};
+use common::report::{docs, publish};
+use contenders::{BASELINE, Contender, Limit};
+
+const ROUNDS: usize = 9;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Load {
+    Granted,
+    Refused,
+    /// The demand is twice the rate.
+    Overloaded,
+}
+
+impl Load {
+    /// The limit that puts `contender` under this load.
+    fn limit(self, contender: &dyn Contender, threads: usize) -> Limit {
+        match self {
+            Self::Granted => Limit::GRANTING,
+            Self::Refused => Limit::REFUSING,
+            // The demand is as many calls as it can answer, which itself depends on the rate.
+            Self::Overloaded => Limit::near((0..10).fold(5e6, |rate, _| {
+                let share = contender.round(Limit::near(rate), threads).granted_share();
+                rate * (0.5 / share).powf(0.7).clamp(0.5, 2.0)
+            })),
+        }
+    }
+
+    fn assert_timed(self, name: &str, rounds: &[Round]) {
+        let shares = || rounds.iter().map(Round::granted_share);
+        let timed = match self {
+            Self::Granted => shares().all(|share| share > 0.9999),
+            Self::Refused => shares().all(|share| share == 0.0),
+            Self::Overloaded => (0.35..0.65).contains(&median(shares())),
+        };
+        assert!(timed, "{name} was not {self:?}: it granted {:?}", shares().collect::<Vec<_>>());
+    }
+}
+
+/// Each contender's rounds. They take turns, so that a drift in the machine's speed hits all alike.
+struct Column(Vec<Vec<Round>>);
+
+impl Column {
+    fn measure(contenders: &[Box<dyn Contender>], load: Load, threads: usize) -> Self {
+        let limits: Vec<_> = contenders.iter().map(|it| load.limit(&**it, threads)).collect();
+        let mut rounds = vec![Vec::new(); contenders.len()];
+        for index in (0..contenders.len()).cycle().take(ROUNDS * contenders.len()) {
+            rounds[index].push(contenders[index].round(limits[index], threads));
+        }
+        contenders
+            .iter()
+            .zip(&rounds)
+            .for_each(|(it, rounds)| load.assert_timed(it.name(), rounds));
+        Self(rounds)
+    }
+
+    /// Millions of calls per second, and the ratio to `baseline` in the same turn.
+    fn speed(&self, row: usize, baseline: usize) -> (f64, f64) {
+        let speeds = |row: usize| self.0[row].iter().map(Round::calls_per_second);
+        let ratios = speeds(row).zip(speeds(baseline)).map(|(own, baseline)| own / baseline);
+        (median(speeds(row)) / 1e6, median(ratios))
+    }
+}
+
+fn threads_title(threads: usize) -> String {
+    format!("{threads} thread{}", if threads == 1 { "" } else { "s" })
+}
+
+fn row(name: &str, cells: impl IntoIterator<Item = String>) -> Vec<String> {
+    [name.to_owned()].into_iter().chain(cells).collect()
+}
+
+/// Publishes the table for `load`, and returns its columns.
+fn throughput(contenders: &[Box<dyn Contender>], load: Load, threads: &[usize]) -> Vec<Column> {
+    let baseline = contenders.iter().position(|it| it.name() == BASELINE).unwrap();
+    let columns: Vec<_> = threads.iter().map(|&it| Column::measure(contenders, load, it)).collect();
+    let cell = |(millions, ratio)| format!("{millions:.1} ({ratio:.2}x)");
+    let cells = |index| columns.iter().map(move |column| cell(column.speed(index, baseline)));
+    let rows: Vec<_> =
+        contenders.iter().enumerate().map(|(at, it)| row(it.name(), cells(at))).collect();
+    let name = format!("{load:?}").to_lowercase();
+    publish(&name, &row(&name, threads.iter().copied().map(threads_title)), &rows);
+
+    if load == Load::Granted {
+        // The last row is the bare clock read.
+        let names: Vec<_> = contenders[..contenders.len() - 1].iter().map(|it| it.name()).collect();
+        let panel = |index: usize| chart::Panel {
+            title: threads_title(threads[index]),
+            bars: (0..names.len()).map(|row| columns[index].speed(row, baseline)).collect(),
+        };
+        let title = "Millions of grants per second on one limiter, and the ratio to governor";
+        std::fs::write(docs("performance.svg"), chart::draw(title, &names, &[0, 1].map(panel)))
+            .unwrap();
+    }
+    columns
+}
+
+fn fairness(contenders: &[Box<dyn Contender>], two_threads: &Column) {
+    const PERCENTILES: [f64; 4] = [50.0, 99.0, 99.9, 99.99];
+    let measure = |(contender, rounds): (&Box<dyn Contender>, &Vec<Round>)| {
+        let percentiles = |sorted: Vec<u64>| {
+            PERCENTILES.map(|it| sorted[(sorted.len() as f64 * it / 100.0) as usize])
+        };
+        let runs: Vec<_> = (0..5).map(|_| percentiles(contender.latencies(2))).collect();
+        let latency = |index: usize| median(runs.iter().map(|run| run[index] as f64)).to_string();
+        let share = 100.0 * median(rounds.iter().map(Round::smallest_share));
+        let shares = format!("{share:.0}% / {:.0}%", 100.0 - share);
+        row(contender.name(), (0..PERCENTILES.len()).map(latency).chain([shares]))
+    };
+    let rows: Vec<_> = contenders.iter().zip(&two_threads.0).map(measure).collect();
+    let titles = PERCENTILES.map(|it| format!("p{it}")).into_iter().chain(["shares".to_owned()]);
+    publish("latency", &row("ns per grant, 2 threads", titles), &rows);
+}
+
+fn accuracy() {
+    let measure = |(name, build)| {
+        let cell =
+            |(_, permits, period, weight)| match accuracy::error(build, permits, period, weight) {
+                Some(error) if error.abs() < 0.005 => "0".to_owned(),
+                Some(error) => format!("{error:+.2}%"),
+                None => "can't be set".to_owned(),
+            };
+        row(name, accuracy::RATES.map(cell))
+    };
+    let header = row("rate error", accuracy::RATES.map(|rate| rate.0.to_owned()));
+    publish("accuracy", &header, &accuracy::LIBRARIES.map(measure));
+}
+
+fn main() {
+    // `cargo test --all-targets` runs this too, unoptimised.
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return;
+    }
+    let cores = common::CORES.len();
+    let doublings = (0..=cores.ilog2()).map(|power| 1 << power);
+    let threads = Vec::from_iter(doublings.chain([2, 8, cores]).collect::<BTreeSet<_>>());
+
+    let mut contenders = contenders::all();
+    contenders.push(contenders::clock_read());
+    let granted = throughput(&contenders, Load::Granted, &threads);
+    let [alone, paired] = [0, 1].map(|at| granted[at].speed(contenders.len() - 1, 0).0);
+    assert!(paired > 1.7 * alone, "two threads did not run in parallel");
+    fairness(&contenders, &granted[1]);
+
+    contenders.pop();
+    throughput(&contenders, Load::Refused, &threads);
+    throughput(&contenders, Load::Overloaded, &threads);
+    accuracy();
+}
