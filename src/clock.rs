@@ -19,6 +19,8 @@ enum Source {
     /// The CPU's counter, for limiters that can use it directly.
     Counter(&'static quanta::Clock, Instant),
     Monotonic(Instant),
+    #[cfg(feature = "tokio")]
+    Tokio(tokio::time::Instant),
     Manual(ManualClock),
     Custom(Arc<Custom>),
 }
@@ -59,9 +61,15 @@ impl Clock {
         Self(Source::Monotonic(Instant::now()))
     }
 
+    /// tokio's clock, which follows `tokio::time::pause` and `advance` on the runtime's threads.
+    #[cfg(feature = "tokio")]
+    pub fn tokio() -> Self {
+        Self(Source::Tokio(tokio::time::Instant::now()))
+    }
+
     /// Your own clock: `now` gives the time since any fixed origin, and `sleep` blocks for a while.
     ///
-    /// A limiter is only as lock-free as its `now`.
+    /// A limiter is only as lock-free as its `now`. Async waits use tokio's timer, not `sleep`.
     ///
     /// ```
     /// use nextfree::{Bursty, Clock, Limiter, Rate};
@@ -91,6 +99,8 @@ impl Clock {
     pub(crate) fn now(&self) -> Duration {
         match &self.0 {
             Source::Counter(_, origin) | Source::Monotonic(origin) => origin.elapsed(),
+            #[cfg(feature = "tokio")]
+            Source::Tokio(origin) => origin.elapsed(),
             Source::Manual(manual) => manual.now(),
             Source::Custom(custom) => (custom.now)(),
         }
@@ -99,10 +109,16 @@ impl Clock {
     /// Sleeps for `wait`, which was worked out when the clock read `since`.
     pub(crate) fn sleep(&self, since: Duration, wait: Duration) {
         match &self.0 {
-            Source::Counter(..) | Source::Monotonic(_) => std::thread::sleep(wait),
             Source::Manual(manual) => manual.update(|now| now.max(since.saturating_add(wait))),
             Source::Custom(custom) => (custom.sleep)(wait),
+            _ => std::thread::sleep(wait),
         }
+    }
+
+    /// Whether sleeping moves it to the deadline at once.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn is_manual(&self) -> bool {
+        matches!(self.0, Source::Manual(_))
     }
 }
 

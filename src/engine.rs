@@ -47,6 +47,10 @@ impl Engine {
         Ok((engine, state))
     }
 
+    pub(crate) fn terms(&self) -> Terms {
+        self.terms.load()
+    }
+
     #[inline(always)]
     fn rules_at(&self, now: Ticks) -> Rules<'_> {
         Rules { shape: &self.shape, terms: self.terms.load(), now }

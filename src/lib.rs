@@ -25,12 +25,22 @@ mod sync;
 mod timeline;
 
 // Layers, which build on the core.
+mod all;
+mod charge;
+pub mod io;
+mod lateness;
+mod member;
+mod pending;
+#[cfg(feature = "tokio")]
+mod queue;
 mod sharded;
 
+pub use all::{All, Members};
 pub use clock::{Clock, ManualClock};
 pub use denied::Denied;
 pub use error::ConfigError;
 pub use limiter::Limiter;
+pub use member::Member;
 pub use policy::{Bucket, Bursty, Policy, WarmingUp};
 pub use rate::Rate;
 pub use sharded::Sharded;

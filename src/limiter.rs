@@ -1,13 +1,20 @@
 //! One limit, shared between threads.
 
 use std::fmt;
+#[cfg(feature = "tokio")]
+use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
 use crate::account::Account;
 use crate::atomic::{Narrow, Wide, Word};
+#[cfg(feature = "tokio")]
+use crate::charge::Chargeable;
 use crate::engine::{Decide, Engine};
+use crate::member::{Change, Handle, Ledger, Member};
+#[cfg(feature = "tokio")]
+use crate::queue::{self, Queue};
 use crate::rules::{Rules, Shape, State};
 use crate::{Clock, ConfigError, Denied, Policy, Rate};
 
@@ -37,6 +44,8 @@ pub struct Limiter {
     engine: Engine,
     /// Padded, so that writing it doesn't take the engine out of other cores' caches.
     words: CachePadded<Words>,
+    #[cfg(feature = "tokio")]
+    queue: Arc<Queue>,
 }
 
 /// The engine's shape says which one is in use. They share the padding, so the other is free.
@@ -80,10 +89,16 @@ impl Limiter {
         policy: impl Into<Policy>,
         clock: impl Into<Clock>,
     ) -> Result<Self, ConfigError> {
-        let (engine, state) = Engine::new(policy.into(), clock.into())?;
+        let policy = policy.into();
+        let (engine, state) = Engine::new(policy, clock.into())?;
         let (narrow, wide) = (Narrow::new(state), Wide::new(state));
         let words = CachePadded::new(Words { narrow, wide });
-        Ok(Self { engine, words })
+        Ok(Self {
+            engine,
+            words,
+            #[cfg(feature = "tokio")]
+            queue: Arc::new(Queue::of_limiter(policy.rate())),
+        })
     }
 
     /// Takes `permits` if that needs no wait.
@@ -141,6 +156,40 @@ impl Limiter {
         Account::acquire_within(self, permits, max_wait)
     }
 
+    /// Waits for `permits` without blocking the thread, and returns how long that took.
+    ///
+    /// Async waiters are served in the order of their first poll, whatever their sizes. Synchronous
+    /// calls don't queue behind them. Changes of settings, refunds and pauses reach those who are
+    /// already waiting.
+    ///
+    /// Dropping the future is free, so wrap it in `tokio::time::timeout` for a deadline. The one
+    /// exception is a request above a bucket's capacity: it is booked once the bucket is full, and
+    /// dropping it then returns only the part of its wait that is left.
+    ///
+    /// ```
+    /// use nextfree::{Bucket, Clock, Limiter, Rate};
+    /// use std::time::Duration;
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), nextfree::ConfigError> {
+    /// let limiter = Limiter::with_clock(Bucket::new(Rate::per_second(10), 5), Clock::tokio())?;
+    /// assert_eq!(limiter.acquire_async(20).await, Duration::from_millis(1_500));
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    /// If it has to wait outside a tokio runtime that has timers enabled.
+    #[cfg(feature = "tokio")]
+    #[doc(alias = "until_ready", alias = "until_n_ready")]
+    pub async fn acquire_async(&self, permits: u64) -> Duration {
+        let lateness = Some(self.queue.lateness());
+        if permits == 0 || !self.has_waiters() && self.charge_now(permits, lateness).is_ok() {
+            return Duration::ZERO;
+        }
+        queue::wait_for(vec![self], permits).await
+    }
+
     /// How many single permits can be had now. Zero or less in debt or during a pause.
     ///
     /// Without a limit it is `i64::MAX`, or 0 while an earlier debt or a pause holds.
@@ -162,6 +211,7 @@ impl Limiter {
     /// stays as warm as it is.
     pub fn refund(&self, permits: u64) {
         Account::refund(self, permits);
+        self.wake();
     }
 
     /// Grants nothing new for `duration`, as after an upstream's `Retry-After`.
@@ -183,6 +233,7 @@ impl Limiter {
         let mut settings = self.engine.settings();
         let now = settings.pause_for(duration);
         self.write(move |rules, state| Rules { now, ..*rules }.paused(state));
+        self.wake();
     }
 
     /// Goes back to the current policy's starting state, forgetting any debt or pause.
@@ -204,6 +255,7 @@ impl Limiter {
             }
             start => start,
         });
+        self.wake();
     }
 
     /// The current rate.
@@ -256,7 +308,40 @@ impl Limiter {
     fn change(&self, to: impl FnOnce(Policy) -> Policy) -> Result<(), ConfigError> {
         let mut settings = self.engine.settings();
         let prepare = || self.write(|rules, state| rules.before_change(state));
-        settings.change(to(settings.policy()), prepare)
+        settings.change(to(settings.policy()), prepare).inspect(|()| self.wake())
+    }
+}
+
+impl Member for Limiter {
+    fn handle(&self) -> Handle<'_> {
+        Handle(self)
+    }
+}
+
+impl Ledger for Limiter {
+    fn shared_engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    fn apply(&self, change: Change<'_>) {
+        self.write(change);
+    }
+
+    #[inline]
+    fn wake(&self) {
+        #[cfg(feature = "tokio")]
+        self.queue.wake();
+    }
+
+    #[cfg(feature = "tokio")]
+    #[inline]
+    fn has_waiters(&self) -> bool {
+        Arc::strong_count(&self.queue) > 1
+    }
+
+    #[cfg(feature = "tokio")]
+    fn queue(&self) -> Arc<Queue> {
+        Arc::clone(&self.queue)
     }
 }
 

@@ -100,7 +100,7 @@ pub(crate) struct Rules<'a> {
 impl Rules<'_> {
     /// The instant up to which permits have been earned.
     #[inline(always)]
-    fn refilled(&self) -> Ticks {
+    pub(crate) fn refilled(&self) -> Ticks {
         match self.shape {
             Shape::Stepped(step) => step.at_or_before(self.now),
             _ => self.now,

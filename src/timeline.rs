@@ -41,12 +41,40 @@ impl Timeline {
         self.scale.instant(age).min(LAST)
     }
 
-    /// Sleeps for `wait`, which was worked out at `since`.
-    pub(crate) fn sleep(&self, since: Ticks, wait: Duration) {
-        if !wait.is_zero() {
+    pub(crate) fn length(&self, wait: Wait) -> Duration {
+        self.scale.wait(wait.since, wait.due)
+    }
+
+    /// Blocks for `length`, which was worked out at `since`.
+    pub(crate) fn sleep(&self, since: Ticks, length: Duration) {
+        if !length.is_zero() {
             let reading = self.origin.saturating_add(self.scale.age(since));
-            self.clock.sleep(reading, wait);
+            self.clock.sleep(reading, length);
         }
+    }
+
+    /// Starts an async [`sleep`](Self::sleep). `None` if it is over already.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn timer(&self, wait: Wait) -> Option<tokio::time::Sleep> {
+        if self.clock.is_manual() {
+            self.sleep(wait.since, self.length(wait));
+            return None;
+        }
+        Some(tokio::time::sleep(self.length(wait)))
+    }
+}
+
+/// The time from one instant to a later one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wait {
+    pub(crate) since: Ticks,
+    pub(crate) due: Ticks,
+}
+
+impl Wait {
+    #[inline]
+    pub(crate) fn until(due: Ticks, now: Ticks) -> Option<Self> {
+        (due > now).then_some(Self { since: now, due })
     }
 }
 

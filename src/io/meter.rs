@@ -1,0 +1,102 @@
+//! Pays for one piece of a stream at a time.
+
+use std::fmt;
+use std::time::Duration;
+#[cfg(feature = "tokio")]
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use crate::Member;
+use crate::account::Account;
+use crate::charge::{Charge, Chargeable};
+use crate::lateness::Lateness;
+use crate::timeline::{Timeline, Wait};
+
+/// A piece is what the limit earns in this time, and no more than the bucket holds...
+const LONGEST_PIECE: Duration = Duration::from_millis(10);
+/// ...but never less than it earns in this time, which is as fine as timers go.
+const SHORTEST_PIECE: Duration = Duration::from_millis(1);
+
+pub(super) struct Meter<L: Member> {
+    limit: L,
+    lateness: Lateness,
+    /// Booked, and not yet moved.
+    prepaid: Option<Charge>,
+    #[cfg(feature = "tokio")]
+    timer: Option<Pin<Box<tokio::time::Sleep>>>,
+}
+
+impl<L: Member> Meter<L> {
+    pub(super) fn new(limit: L) -> Self {
+        Self {
+            limit,
+            lateness: Lateness::default(),
+            prepaid: None,
+            #[cfg(feature = "tokio")]
+            timer: None,
+        }
+    }
+
+    /// How many of `wanted` bytes to move at once.
+    pub(super) fn piece(&self, wanted: usize) -> usize {
+        let (terms, scale) = (self.limit.handle().0.engine().terms(), self.timeline().scale);
+        let [least, most] =
+            [SHORTEST_PIECE, LONGEST_PIECE].map(|it| terms.earned_in(scale.ticks(it)));
+        terms.capacity.clamp(least, most).max(1).min(wanted as u64) as usize
+    }
+
+    /// Books `bytes`, and blocks until they may move.
+    pub(super) fn prepay(&mut self, bytes: usize) {
+        if let Some(wait) = self.book(bytes) {
+            self.lateness.sleep(self.timeline(), wait);
+        }
+    }
+
+    /// Books a piece of `wanted` bytes unless one is booked. Ready with how many may move.
+    #[cfg(feature = "tokio")]
+    pub(super) fn poll_prepay(&mut self, cx: &mut Context<'_>, wanted: usize) -> Poll<usize> {
+        if self.prepaid.is_none() {
+            let wait = self.book(self.piece(wanted));
+            self.timer = wait.and_then(|wait| self.timeline().timer(wait)).map(Box::pin);
+        }
+        let Some(charge) = self.prepaid else { return Poll::Ready(0) };
+        if let (Some(timer), Some(wait)) = (&mut self.timer, charge.wait) {
+            ready!(timer.as_mut().poll(cx));
+            self.timer = None;
+            self.lateness.note(self.timeline(), wait.due);
+        }
+        Poll::Ready(wanted.min(charge.permits as usize))
+    }
+
+    /// Gives back what was booked beyond the `moved` bytes.
+    pub(super) fn settle(&mut self, moved: usize) {
+        if let Some(charge) = self.prepaid.take() {
+            charge.settle(self.limit.handle().0, moved as u64);
+        }
+    }
+
+    fn book(&mut self, bytes: usize) -> Option<Wait> {
+        self.settle(0);
+        let ledger = self.limit.handle().0;
+        self.prepaid = (bytes > 0).then(|| ledger.charge_ahead(bytes as u64, &self.lateness));
+        self.prepaid?.wait
+    }
+
+    fn timeline(&self) -> &Timeline {
+        &self.limit.handle().0.engine().timeline
+    }
+}
+
+impl<L: Member> Drop for Meter<L> {
+    fn drop(&mut self) {
+        self.settle(0);
+    }
+}
+
+impl<L: Member> fmt::Debug for Meter<L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Meter").field("available", &self.limit.handle().0.available()).finish()
+    }
+}
