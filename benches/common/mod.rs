@@ -21,6 +21,11 @@ pub const PLENTY: u64 = 1_000_000_000;
 pub static CORES: LazyLock<Vec<CoreId>> =
     LazyLock::new(|| core_affinity::get_core_ids().expect("the cores can be listed"));
 
+/// False under `cargo test --all-targets`, which runs benchmarks too, unoptimised.
+pub fn is_bench_run() -> bool {
+    std::env::args().any(|argument| argument == "--bench")
+}
+
 pub fn pin_to_core(index: usize) {
     assert!(core_affinity::set_for_current(CORES[index % CORES.len()]));
 }

@@ -137,8 +137,7 @@ fn accuracy() {
 }
 
 fn main() {
-    // `cargo test --all-targets` runs this too, unoptimised.
-    if !std::env::args().any(|argument| argument == "--bench") {
+    if !common::is_bench_run() {
         return;
     }
     let cores = common::CORES.len();

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test crate uses a part")]
 
+#[cfg(feature = "tokio")]
+pub mod tasks;
 pub mod threads;
 pub mod trace;
 

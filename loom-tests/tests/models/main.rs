@@ -1,5 +1,6 @@
 //! The library's own source under loom. `--nocapture` prints how many executions were explored.
 
+mod all;
 mod chains;
 mod harness;
 mod limiter;
