@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use nextfree::io::Reader;
-use nextfree::{Bursty, Limiter, Rate};
+use nextfree::{Bursty, Limiter};
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -27,9 +27,7 @@ fn main() -> ExitCode {
 }
 
 fn copy(from: &str, to: &str, rate: &str) -> Result<(), Box<dyn Error>> {
-    // A bare number is bytes per second.
-    let rate = rate.parse().map(Rate::per_second)?;
-    let limiter = Limiter::new(Bursty::new(rate))?;
+    let limiter = Limiter::new(Bursty::new(rate.parse()?))?;
     let source = File::open(from).map_err(|error| format!("{from}: {error}"))?;
     if same_file::is_same_file(from, to).unwrap_or(false) {
         return Err(format!("{from} and {to} are the same file").into());

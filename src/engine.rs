@@ -47,6 +47,12 @@ impl Engine {
         Ok((engine, state))
     }
 
+    /// The settings now, for a state that no other thread can change meanwhile.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn rules(&self) -> Rules<'_> {
+        self.rules_at(self.timeline.now())
+    }
+
     pub(crate) fn terms(&self) -> Terms {
         self.terms.load()
     }

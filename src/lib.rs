@@ -27,18 +27,29 @@ mod timeline;
 // Layers, which build on the core.
 mod all;
 mod charge;
+#[cfg(any(feature = "tower", feature = "redis"))]
+mod digest;
 pub mod io;
+#[cfg(feature = "keyed")]
+mod keyed;
 mod lateness;
 mod member;
+#[cfg(feature = "tower")]
+pub mod middleware;
 mod pending;
 #[cfg(feature = "tokio")]
 mod queue;
+#[cfg(feature = "serde")]
+mod serde;
 mod sharded;
+mod text;
 
 pub use all::{All, Members};
 pub use clock::{Clock, ManualClock};
 pub use denied::Denied;
 pub use error::ConfigError;
+#[cfg(feature = "keyed")]
+pub use keyed::{Key, Keyed};
 pub use limiter::Limiter;
 pub use member::Member;
 pub use policy::{Bucket, Bursty, Policy, WarmingUp};

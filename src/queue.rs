@@ -17,7 +17,7 @@ use crate::pending::Pending;
 use crate::timeline::{Timeline, Wait};
 
 /// The waiters of one limit. Only the first has a timer, so a grant wakes one other.
-#[derive(Debug)]
+#[derive(Default)]
 pub(crate) struct Queue {
     /// First come, first served; its holder is the first waiter.
     turn: Mutex<()>,
@@ -26,21 +26,20 @@ pub(crate) struct Queue {
     /// A caller of several limits queues for the narrowest first, so that it doesn't hold up a
     /// limit that many share while it waits for its own. It is fixed, or callers could deadlock.
     narrowness: u64,
+    /// Its entry among a table's queues, which goes when the last waiter does.
+    #[cfg(feature = "keyed")]
+    _listing: Option<crate::keyed::Listing>,
 }
 
 impl Queue {
-    fn new(narrowness: u64) -> Self {
-        Self {
-            turn: Mutex::new(()),
-            changed: Notify::new(),
-            lateness: Lateness::default(),
-            narrowness,
-        }
-    }
-
     pub(crate) fn of_limiter(rate: Rate) -> Self {
         // Positive floats are in the order of their bits.
-        Self::new(rate.as_per_second().recip().to_bits())
+        Self { narrowness: rate.as_per_second().recip().to_bits(), ..Self::default() }
+    }
+
+    #[cfg(feature = "keyed")]
+    pub(crate) fn of_key(listing: crate::keyed::Listing) -> Self {
+        Self { narrowness: u64::MAX, _listing: Some(listing), ..Self::default() }
     }
 
     #[inline]

@@ -17,6 +17,7 @@ const SECOND: Duration = Duration::from_secs(1);
 /// const API: Rate = Rate::per_minute(90);
 /// assert_eq!(API.as_per_second(), 1.5);
 /// assert_eq!(API.to_string(), "90/min");
+/// assert_eq!("90 per minute".parse(), Ok(API));
 /// ```
 #[derive(Clone, Copy, PartialEq)]
 pub struct Rate(Repr);
@@ -128,38 +129,8 @@ impl Interval {
     }
 }
 
-/// Prints as `100/s`, `0.5/s`, `10/250ms` or `unlimited`.
-impl fmt::Display for Rate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&match self.0 {
-            _ if *self == Self::UNLIMITED => "unlimited".to_owned(),
-            Repr::PerSecond(permits) => format!("{permits:?}/s"),
-            Repr::Whole { permits, period } => format!("{permits}/{}", period_text(period)),
-        })
-    }
-}
-
 impl fmt::Debug for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Rate({self})")
-    }
-}
-
-/// The period in the largest unit that divides it, with a count of one left out.
-fn period_text(period: Duration) -> String {
-    const UNITS: [(&str, u128); 6] = [
-        ("day", 86_400_000_000_000),
-        ("h", 3_600_000_000_000),
-        ("min", 60_000_000_000),
-        ("s", 1_000_000_000),
-        ("ms", 1_000_000),
-        ("us", 1_000),
-    ];
-    let nanos = period.as_nanos();
-    let divides = |&(_, size): &(&str, u128)| nanos > 0 && nanos.is_multiple_of(size);
-    let (unit, size) = UNITS.into_iter().find(divides).unwrap_or(("ns", 1));
-    match nanos / size {
-        1 => unit.to_owned(),
-        count => format!("{count}{unit}"),
     }
 }

@@ -178,6 +178,22 @@ impl Rules<'_> {
         State { ticket, ..state }
     }
 
+    /// The most permits that are ever at hand without going into debt, and at least one.
+    #[cfg(any(feature = "tower", feature = "redis"))]
+    pub(crate) fn burst(&self) -> u64 {
+        self.terms.earned_in(self.terms.window).clamp(1, self.terms.capacity)
+    }
+
+    /// Whether `state` can't be told from one that has been idle for ever.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn is_at_rest(&self, state: State) -> bool {
+        state.ticket <= self.fullest(self.refilled())
+            && match self.shape {
+                Shape::WarmingUp(curve) => self.cooled(curve, state) == COLD,
+                _ => true,
+            }
+    }
+
     /// The state in which `policy` starts, now.
     pub(crate) fn starting_state(&self, policy: Policy) -> State {
         let saved = match policy {

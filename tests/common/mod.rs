@@ -6,6 +6,7 @@
 pub mod tasks;
 pub mod threads;
 pub mod trace;
+pub mod web;
 
 use std::time::Duration;
 

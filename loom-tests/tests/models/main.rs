@@ -3,6 +3,7 @@
 mod all;
 mod chains;
 mod harness;
+mod keyed;
 mod limiter;
 mod pairs;
 mod races;

@@ -1,0 +1,76 @@
+//! A concurrent map of bounded size that newcomers keep tidy.
+
+use std::collections::VecDeque;
+use std::hash::Hash;
+
+use crate::sync::{Mutex, MutexGuard, lock};
+
+/// The most entries that one newcomer looks at, so that no call stalls to sweep the table.
+const MOST_EXAMINED: usize = 16;
+/// If there is room, it stops once it has seen this many in use. That is more than the one it adds,
+/// so the sweep outruns any flood.
+const MOST_KEPT: usize = 3;
+
+/// Reading takes no lock. Adding and removing take one, which also guards an `X`.
+pub(crate) struct Roster<K, V, X = ()> {
+    /// With the standard hasher, which is seeded and holds up against chosen keys.
+    pub(crate) entries: papaya::HashMap<K, V>,
+    desk: Mutex<Desk<K, X>>,
+}
+
+/// The right to add and remove entries.
+pub(crate) struct Desk<K, X> {
+    /// Every key, the one that was looked at longest ago first.
+    rota: VecDeque<K>,
+    pub(crate) extra: X,
+}
+
+impl<K: Hash + Eq, V, X: Default> Roster<K, V, X> {
+    pub(crate) fn new() -> Self {
+        let desk = Desk { rota: VecDeque::new(), extra: X::default() };
+        Self { entries: papaya::HashMap::new(), desk: Mutex::new(desk) }
+    }
+
+    pub(crate) fn desk(&self) -> MutexGuard<'_, Desk<K, X>> {
+        lock(&self.desk)
+    }
+}
+
+impl<K: Hash + Eq, X> Desk<K, X> {
+    pub(crate) fn len(&self) -> usize {
+        self.rota.len()
+    }
+
+    /// Looks at the next few entries, and removes those that `evict` says to. `most` is the
+    /// size at which there is no room.
+    pub(crate) fn sweep<V>(
+        &mut self,
+        entries: &papaya::HashMap<K, V>,
+        most: usize,
+        mut evict: impl FnMut(&V, &mut X) -> bool,
+    ) {
+        let (entries, mut kept) = (entries.pin(), 0);
+        for _ in 0..self.len().min(MOST_EXAMINED) {
+            let done = kept >= MOST_KEPT && self.len() < most;
+            let Some(key) = self.rota.front().filter(|_| !done) else { break };
+            if entries.get(key).is_none_or(|value| evict(value, &mut self.extra)) {
+                entries.remove(key);
+                self.rota.pop_front();
+            } else {
+                self.rota.rotate_left(1);
+                kept += 1;
+            }
+        }
+    }
+
+    /// Adds a key that isn't there. It is kept twice, so `key` is called twice.
+    pub(crate) fn insert<V>(
+        &mut self,
+        entries: &papaya::HashMap<K, V>,
+        key: impl Fn() -> K,
+        value: V,
+    ) {
+        self.rota.push_back(key());
+        entries.pin().insert(key(), value);
+    }
+}

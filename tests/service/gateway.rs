@@ -1,0 +1,55 @@
+//! The gateway example, as a process.
+
+use std::fs;
+
+use crate::common::web::{Gateway, gateway_command, get, passed};
+
+#[test]
+fn it_limits_each_key_and_each_address_without_one() {
+    let gateway = Gateway::start(&["--rate", "1/day", "--burst", "5"]);
+    for headers in [&[("x-api-key", "a")][..], &[("x-api-key", "b")], &[]] {
+        assert_eq!(passed(gateway.address, 8, headers), 5);
+    }
+    let search = || get(gateway.address, "/search", &[("x-api-key", "c")]).status;
+    assert_eq!([search(), search(), get(gateway.address, "/health", &[]).status], [200, 429, 200]);
+}
+
+#[test]
+fn it_reloads_its_file_and_keeps_the_old_limits_if_that_is_bad() {
+    let path = format!("{}/gateway-{}.toml", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+    let write = |capacity: &str, rest: &str| {
+        let limit = format!(r#"{{ kind = "bucket", rate = "1/day", capacity = {capacity} }}"#);
+        fs::write(&path, format!("[tiers.pro]\nkeys = ['a', 'b', 'c']\nlimit = {limit}\n{rest}"))
+            .unwrap();
+    };
+    write("3", "");
+    let mut gateway = Gateway::start(&["--rate", "1/day", "--burst", "1", "--config", &path]);
+    let server = gateway.address;
+    let passed_as = |key| passed(server, 10, &[("x-api-key", key)]);
+    assert_eq!(["a", "stranger"].map(passed_as), [3, 1]);
+
+    write("0", "");
+    gateway.wait_for_log("keeping the old limits");
+    assert_eq!(["a", "b"].map(passed_as), [0, 3]);
+
+    write("9", "[global]\nrate = '1/day'\ncapacity = 7");
+    gateway.wait_for_log("reloaded");
+    assert_eq!(["a", "stranger", "c", "another"].map(passed_as), [0, 0, 7, 0]);
+    fs::remove_file(path).unwrap();
+}
+
+#[test]
+fn it_checks_its_settings_before_it_listens() {
+    let check = |arguments: &[&str]| gateway_command(arguments).arg("--check").output().unwrap();
+    assert!(
+        check(&["--config", concat!(env!("CARGO_MANIFEST_DIR"), "/examples/gateway.toml")])
+            .status
+            .success()
+    );
+    for (arguments, cause) in [(["--rate", "1,5/s"], "comma"), (["--burst", "0"], "capacity 0")] {
+        let output = check(&arguments);
+        assert!(
+            !output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause)
+        );
+    }
+}

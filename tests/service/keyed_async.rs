@@ -1,0 +1,50 @@
+//! Async waiters on keys.
+
+use std::sync::Arc;
+
+use nextfree::{All, Clock, Keyed, Rate};
+use tokio::time::sleep;
+
+use crate::common::tasks::*;
+use crate::common::*;
+
+async fn crowd_for(keyed: &Arc<Keyed<String>>, requests: &[(&'static str, u64)]) -> Crowd {
+    let mut crowd = Crowd::new();
+    for &(key, permits) in requests {
+        let keyed = Arc::clone(keyed);
+        crowd.join(async move { keyed.key(key).acquire_async(permits).await }).await;
+    }
+    crowd
+}
+
+fn table() -> Arc<Keyed<String>> {
+    Arc::new(Keyed::with_clock(bucket(1, 5), Clock::tokio()).unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_key_has_its_own_queue() {
+    let crowd = crowd_for(&table(), &[("a", 4), ("a", 5), ("a", 1), ("b", 7), ("a", 0)]).await;
+    let served = Vec::from_iter(crowd.served().await.iter().map(|it| (it.id, it.at.as_secs())));
+    assert_eq!(served, [(0, 0), (4, 0), (3, 2), (1, 4), (2, 5)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn changes_and_refunds_reach_a_keys_waiters() {
+    let keyed = table();
+    let crowd = crowd_for(&keyed, &[("a", 5), ("b", 5), ("a", 4), ("b", 4)]).await;
+    sleep(secs(1)).await;
+    keyed.key("a").refund(3);
+    sleep(secs(1)).await;
+    keyed.set_rate(Rate::per_second(2)).unwrap();
+    assert_eq!(crowd.millis().await, [0, 0, 1_000, 2_000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_with_many_waiters_does_not_hold_up_the_global_cap() {
+    let (keyed, cap, mut crowd) = (table(), on_tokio_clock(bucket(1, 100)), Crowd::new());
+    for key in ["noisy"; 8].into_iter().chain(["quiet"]) {
+        let (keyed, cap) = (Arc::clone(&keyed), Arc::clone(&cap));
+        crowd.join(async move { All::new((cap, keyed.key(key))).acquire_async(1).await }).await;
+    }
+    assert_eq!(crowd.millis().await, [0, 0, 0, 0, 0, 0, 1_000, 2_000, 3_000]);
+}

@@ -1,0 +1,16 @@
+//! Per-key limits, the middleware and configuration.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+#[cfg(feature = "serde")]
+mod config;
+#[cfg(all(feature = "tower", feature = "serde"))]
+mod gateway;
+#[cfg(feature = "keyed")]
+mod keyed;
+#[cfg(all(feature = "keyed", feature = "tokio"))]
+mod keyed_async;
+#[cfg(feature = "tower")]
+mod middleware;
+mod text;

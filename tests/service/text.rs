@@ -1,0 +1,94 @@
+//! Rates as text.
+
+use std::time::Duration;
+
+use nextfree::Rate;
+
+use crate::common::*;
+
+#[test]
+fn rates_are_read_as_people_write_them() {
+    let spellings: [(Rate, &[&str]); 16] = [
+        (
+            Rate::per_second(100),
+            &["100/s", " 100 / S\r\n", "100 Per Second", "100persec", "1e2/s", "100.0/1s"],
+        ),
+        (
+            Rate::per_second(100),
+            &["100r/s", "100 requests per second", "100 RPS", "100\u{a0}/\u{a0}s", "0.1k/s"],
+        ),
+        (
+            Rate::per_minute(5),
+            &["5 per minute", "5/min", "5/m", "5/60s", "5rpm", "5 permits per MIN"],
+        ),
+        (Rate::per_second_f64(0.5), &["0.5/sec", ".5/s", "5e-1/s"]),
+        (Rate::new(10, millis(250)), &["10/250ms", "10 per 250 MS", "10/0.25s", "10/250_000µs"]),
+        (Rate::per_hour(1_000), &["1_000 / Hour", "1 000/h", "1K/hr", "1k tokens/h"]),
+        (Rate::per_day(7), &["7/day", "7/24h"]),
+        (Rate::new(9, secs(5_400)), &["9/1h30m", "9 per 1 hour 30 minutes", "9/1.5h"]),
+        (Rate::new(3, secs(120)), &["1.5/min"]),
+        (Rate::per_second(10_000_000), &["10 MB/s", "10mB/S", "10M/s", "10 Mbytes/s", "0.01GB/s"]),
+        (
+            Rate::per_second(65_536),
+            &["64KiB/s", "64 KIB/S", "64kib/s", "65536 B/s", "65536 bytes/s"],
+        ),
+        (Rate::per_second(1_500), &["1.5kB/s", "1.5 KB/s"]),
+        (Rate::per_second(1 << 40), &["1TiB/s", "1024 GiB/s"]),
+        (Rate::per_second(u64::MAX), &["18446744073709551615/s"]),
+        (Rate::per_second_f64(1e30), &["1e30/s"]),
+        (Rate::UNLIMITED, &["unlimited", " Unlimited "]),
+    ];
+    for (rate, texts) in spellings {
+        texts.iter().for_each(|text| assert_eq!(text.parse(), Ok(rate), "{text:?}"));
+    }
+}
+
+#[test]
+fn what_is_unclear_is_an_error_that_says_what_to_write() {
+    let long = "1".repeat(1_000_000);
+    let errors: [(&str, &[&str]); 11] = [
+        ("as in 100/s", &["100", "", "/s", "fast", "_/s", "NaN/s", "inf/s", "10 MB", "１０/s"]),
+        ("write 1.5", &["1,5/s", "1,000/s", "1/1,5s"]),
+        ("capital B", &["10 Mb/s", "10 mb/s", "64 Kib/s", "8 Mbit/s", "100 Mbps", "9b/s"]),
+        ("M for a million", &["10m/s"]),
+        ("minute or a month", &["5/M"]),
+        ("as in 5s", &["5/", "5/month", "5/10", "5/s/s", "5/s 2", "5/s2s", "5/1h30"]),
+        ("more than zero", &["0/s", "-1/s", "1/0s", "1/-1s"]),
+        ("a single number", &["1 5/s", "1.2.3/s", "1. 5/s"]),
+        ("a count of permits", &["5 apples/s", "5x/s", "5é/s"]),
+        (
+            "neither this large",
+            &["1e999/s", "1e-999/s", "1e30/h", "1/0.5ns", "1/1e30s", "1e99999/s"],
+        ),
+        ("at most 128 bytes", &[&long]),
+    ];
+    for (advice, texts) in errors {
+        for text in texts {
+            let error = text.parse::<Rate>().expect_err(text).to_string();
+            assert!(
+                error.starts_with("invalid rate") && error.contains(advice) && error.len() < 200,
+                "{error}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_rate_prints_as_text_that_parses_back() {
+    let rates = [
+        (Rate::per_second(100), "100/s"),
+        (Rate::per_hour(1), "1/h"),
+        (Rate::per_day(2), "2/day"),
+        (Rate::new(10, millis(250)), "10/250ms"),
+        (Rate::new(3, secs(90)), "3/90s"),
+        (Rate::new(1, nanos(7_000)), "1/7us"),
+        (Rate::new(1, Duration::MAX), "1/18446744073709551615999999999ns"),
+        (Rate::per_second_f64(0.1), "0.1/s"),
+        (Rate::per_second_f64(5e-324), "5e-324/s"),
+        (Rate::per_second_f64(f64::MAX), "1.7976931348623157e308/s"),
+        (Rate::UNLIMITED, "unlimited"),
+    ];
+    for (rate, text) in rates {
+        assert_eq!((&*rate.to_string(), text.parse()), (text, Ok(rate)));
+    }
+}
