@@ -41,6 +41,10 @@ struct Options {
     /// A TOML file of tiers and a global cap, reloaded when it changes
     #[arg(long)]
     config: Option<PathBuf>,
+    /// Share the limits with other replicas, at redis://HOST:PORT
+    #[cfg(feature = "redis")]
+    #[arg(long)]
+    redis: Option<String>,
     /// Print the limits and exit
     #[arg(long)]
     check: bool,
@@ -67,6 +71,9 @@ impl Config {
         let config: Self = toml::from_str(text)?;
         let mut owners = HashMap::new();
         for (name, tier) in &config.tiers {
+            if !(1..=100).contains(&name.len()) {
+                return Err("a tier's name must be from 1 to 100 bytes long".into());
+            }
             if let Some(other) =
                 tier.keys.iter().find_map(|key| owners.insert(key, name).filter(|it| *it != name))
             {
@@ -77,8 +84,64 @@ impl Config {
     }
 }
 
+/// Where the limits are kept.
+enum Backend {
+    Embedded,
+    #[cfg(feature = "redis")]
+    Redis(nextfree::redis::Store),
+}
+
+impl Backend {
+    #[cfg(not(feature = "redis"))]
+    async fn open(_: &Options) -> Result<Self> {
+        Ok(Self::Embedded)
+    }
+
+    #[cfg(feature = "redis")]
+    async fn open(options: &Options) -> Result<Self> {
+        let Some(url) = &options.redis else { return Ok(Self::Embedded) };
+        let store = nextfree::redis::Store::connect(url).await?;
+        let (watched, mut reported) = (store.clone(), None);
+        std::thread::spawn(move || {
+            loop {
+                let outage = watched.outage();
+                match &outage {
+                    _ if outage == reported => {}
+                    Some(cause) => eprintln!("limiting locally, without Redis: {cause}"),
+                    None => eprintln!("Redis is back"),
+                }
+                reported = outage;
+                std::thread::sleep(RELOAD_EVERY);
+            }
+        });
+        Ok(Self::Redis(store))
+    }
+
+    fn global(&self) -> Result<GlobalCap> {
+        Ok(match self {
+            Self::Embedded => Limiter::new(NO_CAP)?.into(),
+            #[cfg(feature = "redis")]
+            Self::Redis(store) => store.limiter("gateway.global", NO_CAP)?.into(),
+        })
+    }
+
+    /// The old tier with a new policy, or a new one if that is a change that can't be made live.
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables, reason = "only Redis needs names"))]
+    fn tier(&self, name: &str, old: Option<&Tier>, policy: Policy) -> Result<Tier> {
+        Ok(match (old.filter(|old| old.reconfigure(policy).is_ok()), self) {
+            (Some(old), _) => old.clone(),
+            (None, Self::Embedded) => Keyed::new(policy)?.into(),
+            #[cfg(feature = "redis")]
+            (None, Self::Redis(store)) => {
+                store.keyed(&format!("gateway.tier.{name}"), policy)?.into()
+            }
+        })
+    }
+}
+
 /// The limits in force. A reload keeps the state of those that are still there.
 struct Limits {
+    backend: Backend,
     /// From the command line.
     fallback: Policy,
     default: Tier,
@@ -90,19 +153,27 @@ struct Limits {
 const NO_CAP: Bucket = Bucket::new(Rate::UNLIMITED, 1);
 
 impl Limits {
-    fn new(fallback: Policy) -> Result<Self> {
-        let (default, global) = (Keyed::new(fallback)?.into(), Limiter::new(NO_CAP)?.into());
-        Ok(Self { fallback, default, global, by_name: HashMap::new(), by_key: HashMap::new() })
+    fn new(backend: Backend, fallback: Policy) -> Result<Self> {
+        let (default, global) = (backend.tier("", None, fallback)?, backend.global()?);
+        Ok(Self {
+            backend,
+            fallback,
+            default,
+            global,
+            by_name: HashMap::new(),
+            by_key: HashMap::new(),
+        })
     }
 
     fn apply(&mut self, config: &Config) -> Result<()> {
         // The one step that a valid file can fail goes first, so that it is applied whole or not at all.
         self.global.reconfigure(config.global.unwrap_or(NO_CAP))?;
-        self.default = tier(Some(&self.default), config.default.unwrap_or(self.fallback))?;
+        self.default =
+            self.backend.tier("", Some(&self.default), config.default.unwrap_or(self.fallback))?;
         let old = std::mem::take(&mut self.by_name);
         self.by_key.clear();
         for (name, TierConfig { keys, limit }) in &config.tiers {
-            let tier = tier(old.get(name), *limit)?;
+            let tier = self.backend.tier(name, old.get(name), *limit)?;
             self.by_key.extend(keys.iter().map(|key| (key.clone().into_bytes(), tier.clone())));
             self.by_name.insert(name.clone(), tier);
         }
@@ -111,14 +182,6 @@ impl Limits {
 
     fn tier_of(&self, key: Option<&[u8]>) -> Tier {
         key.and_then(|key| self.by_key.get(key)).unwrap_or(&self.default).clone()
-    }
-}
-
-/// The old tier with a new policy, or a new one if that is a change that can't be made live.
-fn tier(old: Option<&Tier>, policy: Policy) -> Result<Tier> {
-    match old.filter(|old| old.reconfigure(policy).is_ok()) {
-        Some(old) => Ok(old.clone()),
-        None => Ok(Keyed::new(policy)?.into()),
     }
 }
 
@@ -149,8 +212,7 @@ async fn run(options: Options) -> Result<()> {
     };
     let (config, fallback) =
         (Config::parse(&text)?, Bucket::new(options.rate, options.burst).into());
-    let mut limits = Limits::new(config.default.unwrap_or(fallback))?;
-    limits.fallback = fallback;
+    let mut limits = Limits::new(Backend::open(&options).await?, fallback)?;
     limits.apply(&config)?;
     if options.check {
         println!("{config:#?}");

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::account::{Account, booking};
+use crate::account::Account;
 use crate::lateness::Lateness;
 use crate::member::Ledger;
 use crate::pending::{Pending, charge_all};
@@ -56,12 +56,7 @@ impl<M: Members> All<M> {
         if permits == 0 {
             return Ok(());
         }
-        let refusal = |ledger: &dyn Ledger| {
-            let book = booking(ledger.engine(), permits, Duration::ZERO);
-            ledger.read(|rules, state| book(rules, state).1.err())
-        };
-        let length = |denied: &Denied| denied.retry_after().unwrap_or(Duration::MAX);
-        match self.ledgers().filter_map(refusal).max_by_key(length) {
+        match Denied::longest(self.ledgers().filter_map(|ledger| ledger.refusal(permits))) {
             Some(denied) => Err(denied),
             None => charge_all(self.ledgers().map(|ledger| (ledger, None)), permits),
         }

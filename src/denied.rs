@@ -40,6 +40,11 @@ impl Denied {
         Self { now, due, scale }
     }
 
+    /// The one with the longest wait, where never is longer than any.
+    pub(crate) fn longest(refusals: impl Iterator<Item = Self>) -> Option<Self> {
+        refusals.max_by_key(|denied| denied.retry_after().unwrap_or(Duration::MAX))
+    }
+
     /// The time from the refusal until the same call would succeed, if nobody else takes permits.
     ///
     /// `None` if even a full limiter would refuse it.

@@ -2,6 +2,10 @@
 #![forbid(unsafe_code)]
 #![warn(unreachable_pub)]
 
+// Lets the unit tests share the integration tests' helpers.
+#[cfg(all(test, feature = "redis"))]
+extern crate self as nextfree;
+
 // What users name.
 mod clock;
 mod denied;
@@ -39,6 +43,8 @@ pub mod middleware;
 mod pending;
 #[cfg(feature = "tokio")]
 mod queue;
+#[cfg(feature = "redis")]
+pub mod redis;
 #[cfg(feature = "serde")]
 mod serde;
 mod sharded;

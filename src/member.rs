@@ -2,8 +2,10 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::account::Account;
+use crate::Denied;
+use crate::account::{Account, booking};
 use crate::engine::{Decide, Engine};
 #[cfg(feature = "tokio")]
 use crate::queue::Queue;
@@ -66,6 +68,12 @@ pub(crate) trait Ledger: Sync {
 }
 
 impl dyn Ledger + '_ {
+    /// How a try for `permits` would be refused, if it would be.
+    pub(crate) fn refusal(&self, permits: u64) -> Option<Denied> {
+        let book = booking(self.engine(), permits, Duration::ZERO);
+        (permits > 0).then(|| self.read(|rules, state| book(rules, state).1.err()))?
+    }
+
     pub(crate) fn is(&self, other: &dyn Ledger) -> bool {
         std::ptr::eq(self.shared_engine(), other.shared_engine()) && self.tag() == other.tag()
     }

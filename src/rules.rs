@@ -184,6 +184,15 @@ impl Rules<'_> {
         self.terms.earned_in(self.terms.window).clamp(1, self.terms.capacity)
     }
 
+    /// When the whole burst is there again.
+    #[cfg(any(feature = "tower", feature = "redis"))]
+    pub(crate) fn full_at(&self, state: State) -> Ticks {
+        match self.shape {
+            Shape::Bucket | Shape::Stepped(_) => self.book(state, self.terms.capacity).due,
+            Shape::Bursty | Shape::WarmingUp(_) => state.ticket.saturating_add(self.terms.window),
+        }
+    }
+
     /// Whether `state` can't be told from one that has been idle for ever.
     #[cfg(feature = "keyed")]
     pub(crate) fn is_at_rest(&self, state: State) -> bool {

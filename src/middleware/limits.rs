@@ -6,15 +6,35 @@ use super::ClientKey;
 use super::response::{Quota, Verdict};
 use crate::account::Account;
 use crate::engine::Engine;
+#[cfg(feature = "redis")]
+use crate::redis;
 use crate::{All, ConfigError, Denied, Keyed, Limiter, Policy};
 
-/// The limit of each client in one tier: a `Keyed<ClientKey>`, or an `Arc` of one. Clones share it.
+/// The limit of each client in one tier. Clones share it.
+///
+/// It is made from a `Keyed<ClientKey>`, an `Arc` of one, or a `redis::Keyed`.
 #[derive(Clone, Debug)]
-pub struct Tier(Arc<Keyed<ClientKey>>);
+pub struct Tier(pub(super) Table);
 
-/// A limit on all clients together: a `Limiter`, or an `Arc` of one. Clones share it.
 #[derive(Clone, Debug)]
-pub struct GlobalCap(Arc<Limiter>);
+pub(super) enum Table {
+    Local(Arc<Keyed<ClientKey>>),
+    #[cfg(feature = "redis")]
+    Shared(redis::Keyed),
+}
+
+/// A limit on all clients together. Clones share it.
+///
+/// It is made from a `Limiter`, an `Arc` of one, or a `redis::Limiter`.
+#[derive(Clone, Debug)]
+pub struct GlobalCap(pub(super) Cap);
+
+#[derive(Clone, Debug)]
+pub(super) enum Cap {
+    Local(Arc<Limiter>),
+    #[cfg(feature = "redis")]
+    Shared(redis::Limiter),
+}
 
 impl Tier {
     /// Changes the tier's rate and burst, as [`Keyed::reconfigure`] does.
@@ -22,7 +42,11 @@ impl Tier {
     /// # Errors
     /// If a setting is out of range, or is one that can't change. Nothing changes.
     pub fn reconfigure(&self, policy: impl Into<Policy>) -> Result<(), ConfigError> {
-        self.0.reconfigure(policy)
+        match &self.0 {
+            Table::Local(keyed) => keyed.reconfigure(policy),
+            #[cfg(feature = "redis")]
+            Table::Shared(keyed) => keyed.reconfigure(policy),
+        }
     }
 }
 
@@ -32,55 +56,72 @@ impl GlobalCap {
     /// # Errors
     /// If a setting is out of range, or is one that can't change. Nothing changes.
     pub fn reconfigure(&self, policy: impl Into<Policy>) -> Result<(), ConfigError> {
-        self.0.reconfigure(policy)
+        match &self.0 {
+            Cap::Local(limiter) => limiter.reconfigure(policy),
+            #[cfg(feature = "redis")]
+            Cap::Shared(limiter) => limiter.reconfigure(policy),
+        }
     }
 }
 
-impl From<Arc<Keyed<ClientKey>>> for Tier {
-    fn from(keyed: Arc<Keyed<ClientKey>>) -> Self {
-        Self(keyed)
-    }
+macro_rules! conversions {
+    ($($from:ty => $to:ident($variant:path)),*) => {$(
+        impl From<$from> for $to {
+            fn from(limit: $from) -> Self {
+                Self($variant(limit.into()))
+            }
+        }
+    )*};
 }
 
-impl From<Keyed<ClientKey>> for Tier {
-    fn from(keyed: Keyed<ClientKey>) -> Self {
-        Arc::new(keyed).into()
-    }
-}
+conversions!(Keyed<ClientKey> => Tier(Table::Local), Arc<Keyed<ClientKey>> => Tier(Table::Local));
+conversions!(Limiter => GlobalCap(Cap::Local), Arc<Limiter> => GlobalCap(Cap::Local));
+#[cfg(feature = "redis")]
+conversions!(redis::Keyed => Tier(Table::Shared), redis::Limiter => GlobalCap(Cap::Shared));
 
-impl From<Arc<Limiter>> for GlobalCap {
-    fn from(limiter: Arc<Limiter>) -> Self {
-        Self(limiter)
-    }
-}
-
-impl From<Limiter> for GlobalCap {
-    fn from(limiter: Limiter) -> Self {
-        Arc::new(limiter).into()
-    }
-}
-
-/// One request's charge.
-pub(super) struct Bill<'a> {
-    pub(super) tier: &'a Tier,
-    pub(super) global: Option<&'a GlobalCap>,
+/// What one request is charged.
+#[derive(Clone, Copy)]
+pub(super) struct Bill {
     pub(super) client: ClientKey,
     pub(super) weight: u64,
     pub(super) with_quota: bool,
 }
 
-impl Bill<'_> {
-    pub(super) fn charge(&self) -> Verdict {
-        let own = self.tier.0.key(&self.client);
-        let too_heavy = |engine: &Engine| self.weight > 1 && self.weight > engine.rules().burst();
-        let outcome = match self.global {
-            _ if too_heavy(own.engine()) => Err(Denied::NEVER),
-            Some(GlobalCap(cap)) if too_heavy(cap.engine()) => Err(Denied::NEVER),
-            Some(GlobalCap(cap)) => All::new((own, cap)).try_acquire(self.weight),
+/// Known at once, unless a limit is on a server.
+pub(super) enum Decision {
+    Made(Verdict),
+    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "local limits never wait"))]
+    Awaited(PendingVerdict),
+}
+
+pub(super) type PendingVerdict = std::pin::Pin<Box<dyn Future<Output = Verdict> + Send>>;
+
+impl Bill {
+    pub(super) fn charge(self, tier: &Tier, global: Option<&GlobalCap>) -> Decision {
+        match (&tier.0, global.map(|cap| &cap.0)) {
+            (Table::Local(keyed), None) => Decision::Made(self.charge_locally(keyed, None)),
+            (Table::Local(keyed), Some(Cap::Local(cap))) => {
+                Decision::Made(self.charge_locally(keyed, Some(cap)))
+            }
+            #[cfg(feature = "redis")]
+            (table, cap) => {
+                Decision::Awaited(Box::pin(self.charge_in_turn(table.clone(), cap.cloned())))
+            }
+        }
+    }
+
+    fn charge_locally(self, keyed: &Keyed<ClientKey>, cap: Option<&Limiter>) -> Verdict {
+        let own = keyed.key(&self.client);
+        let outcome = match cap {
+            _ if self.exceeds_burst(own.engine()) => Err(Denied::NEVER),
+            Some(cap) if self.exceeds_burst(cap.engine()) => Err(Denied::NEVER),
+            Some(cap) => All::new((own, cap)).try_acquire(self.weight),
             None => own.try_acquire(self.weight),
         };
-        let quota =
-            || own.read(|rules, state| Quota::of(rules, state, own.engine().timeline.scale));
-        Verdict { outcome, quota: self.with_quota.then(quota).flatten() }
+        Verdict { outcome, quota: self.with_quota.then(|| Quota::of(&own)).flatten() }
+    }
+
+    pub(super) fn exceeds_burst(self, engine: &Engine) -> bool {
+        self.weight > 1 && self.weight > engine.rules().burst()
     }
 }

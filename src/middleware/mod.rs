@@ -20,6 +20,8 @@ mod client;
 mod limits;
 mod response;
 mod service;
+#[cfg(feature = "redis")]
+mod shared;
 
 use std::fmt;
 use std::sync::Arc;

@@ -7,8 +7,9 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, Response, StatusCode};
 
 use crate::Denied;
-use crate::rules::{Rules, State};
-use crate::unit::Scale;
+use crate::account::Account;
+use crate::rules::Rules;
+use crate::unit::{Scale, Ticks};
 
 /// Makes the response to a refused request. Any closure of this shape is one.
 pub trait Respond<B>: Clone {
@@ -42,31 +43,38 @@ pub(super) struct Verdict {
 /// A client's standing after its request.
 #[derive(Clone, Copy)]
 pub(super) struct Quota {
-    pub(super) burst: u64,
-    pub(super) available: i64,
-    pub(super) until_full: Duration,
+    burst: u64,
+    remaining: u64,
+    until_full: Duration,
 }
 
 impl Quota {
     /// `None` if there is no limit to tell of.
-    pub(super) fn of(rules: &Rules<'_>, state: State, scale: Scale) -> Option<Self> {
-        // A bucket is full when it would grant its capacity, and the others when no time is missing.
-        let full_at = match rules.terms.capacity {
-            u64::MAX => state.ticket.saturating_add(rules.terms.window),
-            capacity => rules.book(state, capacity).due,
-        };
-        (!rules.terms.is_unlimited()).then(|| Self {
-            burst: rules.burst(),
-            available: rules.available(state).try_into().unwrap_or(0),
-            until_full: scale.wait(rules.now, full_at),
+    pub(super) fn new(
+        rules: &Rules<'_>,
+        scale: Scale,
+        available: i128,
+        full_at: Ticks,
+    ) -> Option<Self> {
+        let burst = rules.burst();
+        let (remaining, until_full) =
+            (available.clamp(0, burst.into()) as u64, scale.wait(rules.now, full_at));
+        (!rules.terms.is_unlimited()).then_some(Self { burst, remaining, until_full })
+    }
+
+    pub(super) fn of(account: &(impl Account + ?Sized)) -> Option<Self> {
+        let scale = account.engine().timeline.scale;
+        account.read(|rules, state| {
+            Self::new(rules, scale, rules.available(state), rules.full_at(state))
         })
     }
 
     pub(super) fn write(self, headers: &mut HeaderMap) {
-        let remaining = self.available.try_into().unwrap_or(0).min(self.burst);
         headers.insert(const { HeaderName::from_static("x-ratelimit-limit") }, self.burst.into());
-        headers
-            .insert(const { HeaderName::from_static("x-ratelimit-remaining") }, remaining.into());
+        headers.insert(
+            const { HeaderName::from_static("x-ratelimit-remaining") },
+            self.remaining.into(),
+        );
         headers.insert(
             const { HeaderName::from_static("x-ratelimit-reset") },
             seconds(self.until_full).into(),

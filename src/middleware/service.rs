@@ -10,9 +10,10 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::limits::Bill;
+use super::limits::{Bill, Decision, PendingVerdict};
 use super::response::{Quota, Respond, Verdict, refusal};
 use super::{EmptyBody, Guard};
+use crate::Denied;
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 #[derive(Clone)]
@@ -23,30 +24,25 @@ pub struct RateLimit<S, R = EmptyBody> {
 }
 
 impl Guard {
-    fn judge(&self, request: &Parts) -> Verdict {
+    fn judge(&self, request: &Parts) -> Decision {
         if self.exempt.as_ref().is_some_and(|exempt| exempt(request)) {
-            return Verdict { outcome: Ok(()), quota: None };
+            return Decision::Made(Verdict { outcome: Ok(()), quota: None });
         }
         let tier = self.tier.as_ref().and_then(|tier| tier(request));
-        let bill = Bill {
-            tier: tier.as_ref().unwrap_or(&self.default_tier),
-            global: self.global.as_ref(),
-            client: self.key.of(request),
-            weight: self.weight.as_ref().map_or(1, |weight| weight(request)),
-            with_quota: self.headers,
-        };
-        bill.charge()
+        let weight = self.weight.as_ref().map_or(1, |weight| weight(request));
+        let bill = Bill { client: self.key.of(request), weight, with_quota: self.headers };
+        bill.charge(tier.as_ref().unwrap_or(&self.default_tier), self.global.as_ref())
     }
 }
 
 impl<S, R, In, Out> Service<Request<In>> for RateLimit<S, R>
 where
-    S: Service<Request<In>, Response = Response<Out>>,
+    S: Service<Request<In>, Response = Response<Out>> + Clone,
     R: Respond<Out>,
 {
     type Response = Response<Out>;
     type Error = S::Error;
-    type Future = ResponseFuture<S::Future, Out>;
+    type Future = ResponseFuture<S, R, In>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(cx)
@@ -54,12 +50,19 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
-        let Verdict { outcome, quota } = self.guard.judge(&head);
-        let stage = match outcome {
-            Ok(()) => Stage::Passed { future: self.inner.call(Request::from_parts(head, body)) },
-            Err(denied) => Stage::Refused { response: Some(refusal(&self.respond, &head, denied)) },
-        };
-        ResponseFuture { stage, quota }
+        match self.guard.judge(&head) {
+            Decision::Made(Verdict { outcome, quota }) => ResponseFuture {
+                stage: Stage::after(outcome, &mut self.inner, &self.respond, head, body),
+                quota,
+            },
+            Decision::Awaited(verdict) => {
+                // It is the original that was polled ready, so that goes with the request.
+                let clone = self.inner.clone();
+                let inner = std::mem::replace(&mut self.inner, clone);
+                let held = Some(Box::new((inner, self.respond.clone(), head, body)));
+                ResponseFuture { stage: Stage::Deciding { verdict, held }, quota: None }
+            }
+        }
     }
 }
 
@@ -71,29 +74,62 @@ impl<S: fmt::Debug, R> fmt::Debug for RateLimit<S, R> {
 
 pin_project! {
     /// The response of a [`RateLimit`] service.
-    pub struct ResponseFuture<F, Out> {
+    pub struct ResponseFuture<S, R, In>
+    where
+        S: Service<Request<In>>,
+    {
         #[pin]
-        stage: Stage<F, Out>,
+        stage: Stage<S, R, In>,
         quota: Option<Quota>,
     }
 }
 
 pin_project! {
     #[project = Projected]
-    enum Stage<F, Out> {
-        Passed { #[pin] future: F },
-        Refused { response: Option<Response<Out>> },
+    enum Stage<S, R, In>
+    where
+        S: Service<Request<In>>,
+    {
+        Deciding { verdict: PendingVerdict, held: Option<Box<(S, R, Parts, In)>> },
+        Passed { #[pin] future: S::Future },
+        Refused { response: Option<S::Response> },
     }
 }
 
-impl<F: Future<Output = Result<Response<Out>, E>>, Out, E> Future for ResponseFuture<F, Out> {
-    type Output = F::Output;
+impl<S: Service<Request<In>, Response = Response<Out>>, R: Respond<Out>, In, Out> Stage<S, R, In> {
+    fn after(
+        outcome: Result<(), Denied>,
+        inner: &mut S,
+        respond: &R,
+        head: Parts,
+        body: In,
+    ) -> Self {
+        match outcome {
+            Ok(()) => Self::Passed { future: inner.call(Request::from_parts(head, body)) },
+            Err(denied) => Self::Refused { response: Some(refusal(respond, &head, denied)) },
+        }
+    }
+}
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let this = self.project();
-        let mut response = match this.stage.project() {
-            Projected::Passed { future } => ready!(future.poll(cx))?,
-            Projected::Refused { response } => response.take().expect("polled after it was ready"),
+impl<S: Service<Request<In>, Response = Response<Out>>, R: Respond<Out>, In, Out> Future
+    for ResponseFuture<S, R, In>
+{
+    type Output = Result<Response<Out>, S::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        const SPENT: &str = "polled after it was ready";
+        let mut this = self.project();
+        let mut response = loop {
+            match this.stage.as_mut().project() {
+                Projected::Deciding { verdict, held } => {
+                    let Verdict { outcome, quota } = ready!(verdict.as_mut().poll(cx));
+                    let (mut inner, respond, head, body) = *held.take().expect(SPENT);
+                    this.stage.set(Stage::after(outcome, &mut inner, &respond, head, body));
+                    *this.quota = quota;
+                }
+                Projected::Passed { future } => break ready!(future.poll(cx))?,
+                Projected::Refused { response } => break response.take().expect(SPENT),
+            }
         };
         if let Some(quota) = this.quota {
             quota.write(response.headers_mut());
@@ -102,7 +138,7 @@ impl<F: Future<Output = Result<Response<Out>, E>>, Out, E> Future for ResponseFu
     }
 }
 
-impl<F, Out> fmt::Debug for ResponseFuture<F, Out> {
+impl<S: Service<Request<In>>, R, In> fmt::Debug for ResponseFuture<S, R, In> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test crate uses a part")]
 
+#[cfg(feature = "redis")]
+pub mod server;
 #[cfg(feature = "tokio")]
 pub mod tasks;
 pub mod threads;

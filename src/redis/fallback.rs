@@ -1,0 +1,99 @@
+//! What a replica does without the server.
+
+use std::time::Duration;
+
+use super::wire::{Reply, Request};
+use crate::account::Account;
+use crate::digest::Digest;
+use crate::{Bucket, ConfigError, Keyed, Policy, Rate};
+
+/// The wait that a replica names when it can't grant a request at all by itself.
+pub(super) const TRY_AGAIN: Duration = Duration::from_secs(1);
+
+/// What a replica does while it can't reach the server.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Fallback {
+    /// Limits by itself, at this share of the rate and the burst: above 0, and at most 1.
+    ///
+    /// One over the number of replicas keeps the total. The default is a half.
+    Local(f64),
+    /// Refuses every try. Calls that can't be refused wait until the server is back.
+    Refuse,
+    /// Grants everything.
+    Allow,
+}
+
+impl Default for Fallback {
+    fn default() -> Self {
+        Self::Local(0.5)
+    }
+}
+
+impl Fallback {
+    pub(super) fn check(self) -> Result<(), ConfigError> {
+        match self {
+            Self::Local(share) if !(share > 0.0 && share <= 1.0) => Err(ConfigError::new(
+                "fallback share",
+                format!("{share:?}"),
+                "above 0 and at most 1",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The policy of the stand-in for `policy`.
+    pub(super) fn scale(self, policy: Policy) -> Policy {
+        let (share, rate) =
+            (if let Self::Local(share) = self { share } else { 1.0 }, policy.rate());
+        let part = |permits: u64| ((permits as f64 * share).ceil() as u64).min(permits);
+        let slower = Rate::per_second_f64((rate.as_per_second() * share).max(f64::MIN_POSITIVE));
+        match (policy, rate.permits()) {
+            _ if share == 1.0 => policy,
+            (Policy::Bucket(it), Some(quantum)) if it.is_stepped() => {
+                Bucket::new(Rate::new(part(quantum), rate.period()), part(it.capacity()))
+                    .stepped()
+                    .into()
+            }
+            (Policy::Bucket(it), _) => Bucket::new(slower, part(it.capacity())).into(),
+            _ => policy.with_rate(slower),
+        }
+    }
+
+    /// Answers `request` as the script would.
+    pub(super) fn answer(self, stand_in: &Keyed<Digest>, key: &Digest, request: Request) -> Reply {
+        let (wait, key) = (TRY_AGAIN, stand_in.key(key));
+        match self {
+            Self::Allow => return Reply::unlimited(request),
+            Self::Refuse => {
+                return Reply { taken: 0, wait, available: 0, next: wait, until_full: wait };
+            }
+            Self::Local(_) => {}
+        }
+        let (taken, wait) = match request {
+            Request::Take { least, most, .. } if most > least => {
+                (key.try_acquire_up_to(most), Duration::ZERO)
+            }
+            Request::Take { least, patience, .. } => match key.reserve_within(least, patience) {
+                Ok(wait) => (least, wait),
+                // It may be too large for the share alone.
+                Err(denied) => {
+                    (0, patience.saturating_add(denied.retry_after().unwrap_or(TRY_AGAIN)))
+                }
+            },
+            Request::Look(permits) => (0, key.wait_time(permits)),
+            Request::Refund(permits) => {
+                key.refund(permits);
+                (0, Duration::ZERO)
+            }
+        };
+        let scale = key.engine().timeline.scale;
+        key.read(|rules, state| Reply {
+            taken,
+            wait,
+            available: rules.available(state).clamp(i64::MIN.into(), i64::MAX.into()) as i64,
+            next: scale.wait(rules.now, rules.book(state, 1).due),
+            until_full: scale.wait(rules.now, rules.full_at(state)),
+        })
+    }
+}

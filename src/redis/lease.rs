@@ -1,0 +1,176 @@
+//! What one replica holds and knows of one key, so that most calls needn't reach the server.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use portable_atomic::{AtomicI64, AtomicU64, AtomicU128};
+
+use super::wire::Reply;
+use crate::Denied;
+use crate::rules::{Rules, Shape};
+use crate::unit::{Scale, Ticks};
+
+/// A lease is at most what the rate earns in this time. So nothing is leased under 200/s.
+const LEASE_TIME: Duration = Duration::from_millis(10);
+/// And at most this part of the burst, so that the server can save up one for several replicas.
+const LEASES_PER_BURST: u64 = 4;
+/// How long a key that holds something else is left alone.
+const FOREIGN_FOR: Duration = Duration::from_secs(1);
+/// How long an unused lease is kept.
+const KEPT_FOR: Duration = Duration::from_secs(10);
+
+/// Relaxed throughout: each word stands alone.
+#[derive(Default)]
+pub(super) struct Lease {
+    permits: AtomicU64,
+    /// A [`Refusal`].
+    refusal: AtomicU128,
+    foreign_until: AtomicU64,
+    last_trip: AtomicU64,
+    /// From the last reply, for headers.
+    available: AtomicI64,
+    full_at: AtomicU64,
+    /// Its holder draws for all who wait.
+    pub(super) drawing: tokio::sync::Mutex<Demand>,
+}
+
+/// Requests of at least `permits` are refused `until` then, under the settings of `revision`.
+struct Refusal {
+    until: Ticks,
+    permits: u64,
+    revision: u16,
+}
+
+impl Refusal {
+    const MOST_PERMITS: u64 = u64::MAX >> 16;
+
+    fn pack(self) -> u128 {
+        (u128::from(self.until) << 64) + u128::from((self.permits << 16) + u64::from(self.revision))
+    }
+
+    fn unpack(word: u128) -> Self {
+        Self { until: (word >> 64) as u64, permits: word as u64 >> 16, revision: word as u16 }
+    }
+}
+
+/// What recent draws have shown.
+#[derive(Default)]
+pub(super) struct Demand {
+    batch: u64,
+    drawn_at: Ticks,
+    /// The server had nothing left, so callers go one at a time and most learn that from another.
+    pub(super) scarce: bool,
+}
+
+impl Demand {
+    /// The permits to draw now: twice the last batch if that was soon used up, and fewer the longer it took.
+    pub(super) fn next_batch(&mut self, rules: &Rules<'_>, scale: Scale) -> u64 {
+        let lease_time = scale.ticks(LEASE_TIME);
+        let most = rules.terms.earned_in(lease_time).min(rules.burst() / LEASES_PER_BURST);
+        let lasted = rules.now.saturating_sub(self.drawn_at) / lease_time;
+        self.drawn_at = rules.now;
+        self.batch = (self.batch.saturating_mul(2) / lasted.max(1)).min(most).max(1);
+        self.batch
+    }
+}
+
+impl Lease {
+    pub(super) fn permits(&self) -> u64 {
+        self.permits.load(Relaxed)
+    }
+
+    /// Takes from `least` to `most` of the leased permits, or none.
+    pub(super) fn spend(&self, least: u64, most: u64) -> Option<u64> {
+        let rest = |held: u64| (held >= least).then(|| held.saturating_sub(most));
+        self.permits.fetch_update(Relaxed, Relaxed, rest).ok().map(|held| held.min(most))
+    }
+
+    pub(super) fn add(&self, permits: u64) {
+        self.permits.fetch_add(permits, Relaxed);
+    }
+
+    /// The server's refusal, if it is known already.
+    pub(super) fn refusal(
+        &self,
+        rules: &Rules<'_>,
+        scale: Scale,
+        revision: u16,
+        permits: u64,
+        patience: Duration,
+    ) -> Option<Denied> {
+        let known = Refusal::unpack(self.refusal.load(Relaxed));
+        let more = permits
+            .checked_sub(known.permits)
+            .filter(|_| known.revision == revision && known.until > rules.now)?;
+        let longer = if let Shape::Bucket = rules.shape { rules.terms.cost(more) } else { 0 };
+        let due = known.until.saturating_add(longer);
+        if patience.is_zero() {
+            return Some(Denied::until(rules.now, due, scale));
+        }
+        scale
+            .wait(rules.now, due)
+            .checked_sub(patience)
+            .filter(|wait| !wait.is_zero())
+            .map(Denied::after)
+    }
+
+    /// Remembers what `reply` says of later requests. `rules` are from when it was asked.
+    pub(super) fn learn(
+        &self,
+        rules: &Rules<'_>,
+        scale: Scale,
+        revision: u16,
+        asked: u64,
+        batch: u64,
+        reply: &Reply,
+    ) {
+        let (permits, wait) = match reply.available {
+            // Stays away until a whole batch has been earned, or each trip would bring a permit or two.
+            ..=0 if batch > 1 => (1, scale.ticks(reply.next).max(rules.terms.cost(batch))),
+            ..=0 => (1, scale.ticks(reply.next)),
+            _ if reply.taken == 0 && asked <= Refusal::MOST_PERMITS => {
+                (asked, scale.ticks(reply.wait))
+            }
+            _ => return,
+        };
+        self.refusal.store(
+            Refusal { until: rules.now.saturating_add(wait), permits, revision }.pack(),
+            Relaxed,
+        );
+    }
+
+    pub(super) fn forget_refusal(&self) {
+        self.refusal.store(0, Relaxed);
+    }
+
+    pub(super) fn note_trip(&self, now: Ticks) {
+        self.last_trip.store(now, Relaxed);
+    }
+
+    pub(super) fn note_standing(&self, now: Ticks, scale: Scale, reply: &Reply) {
+        self.available.store(reply.available, Relaxed);
+        self.full_at.store(now.saturating_add(scale.ticks(reply.until_full)), Relaxed);
+    }
+
+    /// The permits at hand and when the limit is full, as of the last reply.
+    #[cfg(feature = "tower")]
+    pub(super) fn standing(&self) -> (i64, Ticks) {
+        (
+            self.available.load(Relaxed).max(0).saturating_add_unsigned(self.permits()),
+            self.full_at.load(Relaxed),
+        )
+    }
+
+    pub(super) fn note_foreign(&self, now: Ticks, scale: Scale) {
+        self.foreign_until.store(now.saturating_add(scale.ticks(FOREIGN_FOR)), Relaxed);
+    }
+
+    pub(super) fn is_foreign(&self, now: Ticks) -> bool {
+        now < self.foreign_until.load(Relaxed)
+    }
+
+    /// Whether it can be forgotten, at the cost of one more trip and any permits left in it.
+    pub(super) fn is_stale(&self, now: Ticks, scale: Scale) -> bool {
+        now.saturating_sub(self.last_trip.load(Relaxed)) > scale.ticks(KEPT_FOR)
+    }
+}

@@ -1,0 +1,183 @@
+//! One named limit as one replica sees it: from the lease, else the server, else the fallback.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use super::Store;
+use super::fallback::TRY_AGAIN;
+use super::lease::Lease;
+use super::link::{Failure, Probe};
+use super::wire::{Reply, Request, limit_key, user_key};
+use crate::digest::Digest;
+use crate::engine::Engine;
+use crate::error::check_change;
+use crate::{Clock, ConfigError, Denied, Keyed, Policy, Rate};
+
+pub(super) struct Limit {
+    pub(super) store: Store,
+    pub(super) redis_key: String,
+    /// The settings and a local clock. The state is the server's.
+    pub(super) engine: Engine,
+    /// Counts changes of settings, which void what is remembered of refusals.
+    revision: AtomicU16,
+    stand_in: Keyed<Digest>,
+}
+
+/// One state on the server: a whole limit's, or one key's.
+#[derive(Clone)]
+pub(super) struct Slot {
+    pub(super) limit: Arc<Limit>,
+    pub(super) key: Option<Digest>,
+    pub(super) lease: Arc<Lease>,
+}
+
+/// The permits that were taken, and their wait.
+pub(super) type Taken = Result<(u64, Duration), Denied>;
+
+impl Limit {
+    pub(super) fn new(store: &Store, name: &str, policy: Policy) -> Result<Arc<Self>, ConfigError> {
+        Ok(Arc::new(Self {
+            store: store.clone(),
+            redis_key: limit_key(name)?,
+            engine: Engine::new(policy, Clock::system())?.0,
+            revision: AtomicU16::new(0),
+            stand_in: Keyed::new(store.fallback.scale(policy))?,
+        }))
+    }
+
+    pub(super) fn policy(&self) -> Policy {
+        self.engine.settings().policy()
+    }
+
+    pub(super) fn change(&self, to: impl FnOnce(Policy) -> Policy) -> Result<(), ConfigError> {
+        let mut settings = self.engine.settings();
+        let policy = to(settings.policy());
+        check_change(settings.policy(), policy)?;
+        self.stand_in.reconfigure(self.store.fallback.scale(policy))?;
+        settings.change(policy, || {})?;
+        self.revision.fetch_add(1, Relaxed);
+        Ok(())
+    }
+}
+
+impl Slot {
+    /// Takes `least` permits if they are due within `patience`, or up to `most` if they are at hand.
+    pub(super) async fn take(&self, least: u64, most: u64, patience: Duration) -> Taken {
+        match self.take_locally(least, most, patience) {
+            Some(taken) => taken,
+            // Boxed, so that the future stays small on the path that doesn't wait.
+            None => Box::pin(self.draw(least, most, patience)).await,
+        }
+    }
+
+    /// The answer, if it needs no trip. This is lock-free.
+    fn take_locally(&self, least: u64, most: u64, patience: Duration) -> Option<Taken> {
+        let (engine, scale) = (&self.limit.engine, self.limit.engine.timeline.scale);
+        let rules = engine.rules();
+        if least == 0 || rules.terms.is_unlimited() {
+            return Some(Ok((most, Duration::ZERO)));
+        }
+        if !rules.could_grant(least, scale.ticks(patience)) {
+            return Some(Err(Denied::NEVER));
+        }
+        if let Some(taken) = self.lease.spend(least, most) {
+            return Some(Ok((taken, Duration::ZERO)));
+        }
+        self.lease
+            .refusal(&rules, scale, self.limit.revision.load(Relaxed), least, patience)
+            .map(Err)
+    }
+
+    async fn draw(&self, least: u64, most: u64, patience: Duration) -> Taken {
+        let (deadline, scale) = (self.deadline(), self.limit.engine.timeline.scale);
+        let request = Request::Take { least, most, patience };
+        // Half the time at most, so that a queue here isn't mistaken for an outage there.
+        let turn =
+            timeout_at(deadline - self.limit.store.deadline / 2, self.lease.drawing.lock()).await;
+        if let Some(taken) = self.take_locally(least, most, patience) {
+            return taken;
+        }
+        let (rules, revision) = (self.limit.engine.rules(), self.limit.revision.load(Relaxed));
+        let mut turn = turn.ok();
+        let batch = turn.as_mut().map_or(1, |demand| demand.next_batch(&rules, scale));
+        let extra = batch.saturating_sub(most.saturating_add(self.lease.permits()));
+        let turn = turn.filter(|demand| extra > 0 || demand.scarce);
+
+        let reply =
+            match self.ask(Request::Take { least, most: most + extra, patience }, deadline).await {
+                Some(reply) => {
+                    self.lease.add(reply.taken.saturating_sub(most.max(least)).min(extra));
+                    self.lease.learn(&rules, scale, revision, least, batch, &reply);
+                    if let Some(mut demand) = turn.or_else(|| self.lease.drawing.try_lock().ok()) {
+                        demand.scarce = reply.available <= 0 || reply.taken == 0;
+                    }
+                    reply
+                }
+                None => self.fall_back(request),
+            };
+        self.lease.note_standing(rules.now, scale, &reply);
+        let beyond_patience = reply.wait.checked_sub(patience).filter(|wait| !wait.is_zero());
+        match reply.taken {
+            0 => Err(Denied::after(beyond_patience.unwrap_or(TRY_AGAIN))),
+            taken => Ok((taken.clamp(least, most), reply.wait)),
+        }
+    }
+
+    /// The refusal that a try would get, if that is known without a trip.
+    #[cfg(feature = "tower")]
+    pub(super) fn known_refusal(&self, permits: u64) -> Option<Denied> {
+        let (engine, revision) = (&self.limit.engine, self.limit.revision.load(Relaxed));
+        let refusal = self.lease.refusal(
+            &engine.rules(),
+            engine.timeline.scale,
+            revision,
+            permits,
+            Duration::ZERO,
+        );
+        refusal.filter(|_| permits > self.lease.permits())
+    }
+
+    /// Looks or refunds.
+    pub(super) async fn tell(&self, request: Request) -> Reply {
+        self.ask(request, self.deadline()).await.unwrap_or_else(|| self.fall_back(request))
+    }
+
+    pub(super) fn is_degraded(&self) -> bool {
+        self.limit.store.is_degraded() || self.lease.is_foreign(self.limit.engine.timeline.now())
+    }
+
+    fn deadline(&self) -> Instant {
+        Instant::now() + self.limit.store.deadline
+    }
+
+    /// The server's reply, or `None` if the fallback has to give one.
+    async fn ask(&self, request: Request, deadline: Instant) -> Option<Reply> {
+        let (Limit { store, redis_key, engine, .. }, policy) = (&*self.limit, self.limit.policy());
+        if policy.rate() == Rate::UNLIMITED {
+            return Some(Reply::unlimited(request));
+        }
+        let now = engine.timeline.now();
+        self.lease.note_trip(now);
+        if self.is_degraded() {
+            return None;
+        }
+        let key = self.key.map_or_else(|| redis_key.clone(), |key| user_key(redis_key, key));
+        let probe = || Probe { key: key.clone(), arguments: Request::NOTHING.arguments(policy) };
+        let reply = store.link.call(&key, request.arguments(policy), deadline, probe).await;
+        if let Err(Failure::ForeignValue) = reply {
+            self.lease.note_foreign(now, engine.timeline.scale);
+        }
+        reply.ok()
+    }
+
+    fn fall_back(&self, request: Request) -> Reply {
+        self.limit.store.fallback.answer(
+            &self.limit.stand_in,
+            &self.key.unwrap_or_default(),
+            request,
+        )
+    }
+}

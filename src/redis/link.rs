@@ -1,0 +1,224 @@
+//! The connection: a deadline on every call, nothing ever sent twice, and recovery in the background.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use ::redis::aio::MultiplexedConnection;
+use ::redis::cluster::ClusterClient;
+use ::redis::cluster_async::ClusterConnection;
+use ::redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, RedisError, RedisResult, Script};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::wire::{Arguments, Reply, SCRIPT};
+use crate::ConfigError;
+use crate::sync::lock;
+
+const RECONNECT_EVERY: Duration = Duration::from_millis(250);
+/// For connecting and one call, however short the deadline of a decision is.
+const RECONNECT_WITHIN: Duration = Duration::from_secs(2);
+
+pub(super) enum Target {
+    Server(Client),
+    Cluster(Box<ClusterClient>),
+}
+
+impl Target {
+    /// Errors don't repeat the URL, which may hold a password.
+    pub(super) fn new(urls: &[String], cluster: bool) -> Result<Self, ConfigError> {
+        let urls = urls.iter().map(|url| url.trim());
+        let target = match urls.clone().next() {
+            Some(url) if !cluster => Client::open(url).map(Self::Server),
+            // A retry could charge twice.
+            _ => ClusterClient::builder(urls)
+                .retries(0)
+                .build()
+                .map(|client| Self::Cluster(client.into())),
+        };
+        let allowed = "like redis://[[user]:password@]host[:port][/database], and for a cluster, one or more \
+            with the same password; rediss:// needs one of the redis crate's TLS features";
+        target.map_err(|_| ConfigError::new("Redis URL", "(not shown)", allowed))
+    }
+
+    async fn connect(&self) -> RedisResult<Connection> {
+        match self {
+            Self::Server(client) => {
+                let config = AsyncConnectionConfig::new()
+                    .set_response_timeout(None)
+                    .set_connection_timeout(None);
+                client
+                    .get_multiplexed_async_connection_with_config(&config)
+                    .await
+                    .map(Connection::Server)
+            }
+            Self::Cluster(client) => client.get_async_connection().await.map(Connection::Cluster),
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Connection {
+    Server(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+impl Connection {
+    async fn query(&mut self, command: &Cmd) -> RedisResult<[f64; 5]> {
+        match self {
+            Self::Server(connection) => command.query_async(connection).await,
+            Self::Cluster(connection) => command.query_async(connection).await,
+        }
+    }
+}
+
+/// Why a call got no answer.
+#[derive(Clone, Debug)]
+pub(super) enum Failure {
+    /// The key holds something else. Other keys are fine.
+    ForeignValue,
+    Credentials,
+    Unreachable(String),
+}
+
+impl From<RedisError> for Failure {
+    /// Keeps none of the server's own words, which can quote a command and so a password.
+    fn from(error: RedisError) -> Self {
+        match (error.kind(), error.code()) {
+            (_, Some("WRONGTYPE" | "WRONGFORMAT")) => Self::ForeignValue,
+            (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
+                Self::Credentials
+            }
+            (_, Some(code)) => Self::Unreachable(format!("the server answered {code}")),
+            _ if error.is_connection_refusal() => {
+                Self::Unreachable("the connection was refused".into())
+            }
+            _ => Self::Unreachable(format!("the connection failed: {}", error.category())),
+        }
+    }
+}
+
+impl Failure {
+    pub(super) fn timed_out() -> Self {
+        Self::Unreachable("no answer came before the deadline".into())
+    }
+
+    fn describe(&self) -> String {
+        match self {
+            Self::ForeignValue => "a key holds something that isn't a limiter's state".into(),
+            Self::Credentials => "the server refused the credentials".into(),
+            Self::Unreachable(cause) => cause.clone(),
+        }
+    }
+}
+
+/// A call that writes and changes nothing, so that it fails wherever a real one would.
+pub(super) struct Probe {
+    pub(super) key: String,
+    pub(super) arguments: Arguments,
+}
+
+pub(super) struct Link {
+    target: Target,
+    hash: String,
+    /// Shared with the calls that use it, so that a late failure can't end its successor.
+    state: Mutex<Result<Arc<Connection>, Failure>>,
+    pub(super) round_trips: AtomicU64,
+}
+
+impl Link {
+    /// Starts out degraded if the server can't be reached.
+    pub(super) async fn open(target: Target, probe: Probe) -> Result<Arc<Self>, ConfigError> {
+        let hash = Script::new(SCRIPT).get_hash().to_owned();
+        let (state, round_trips) = (Mutex::new(Err(Failure::timed_out())), AtomicU64::new(0));
+        let link = Arc::new(Self { target, hash, state, round_trips });
+        match link.reconnect(&probe).await {
+            Ok(()) => {}
+            Err(Failure::Credentials) => {
+                return Err(ConfigError::new(
+                    "Redis credentials",
+                    "(not shown)",
+                    "ones that the server accepts",
+                ));
+            }
+            Err(_) => drop(tokio::spawn(recover(Arc::downgrade(&link), probe))),
+        }
+        Ok(link)
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        lock(&self.state).is_ok()
+    }
+
+    pub(super) fn outage(&self) -> Option<String> {
+        lock(&self.state).as_ref().err().map(Failure::describe)
+    }
+
+    /// Runs the script on `key`. During an outage it fails at once.
+    pub(super) async fn call(
+        self: &Arc<Self>,
+        key: &str,
+        arguments: Arguments,
+        deadline: Instant,
+        probe: impl FnOnce() -> Probe,
+    ) -> Result<Reply, Failure> {
+        let connection = lock(&self.state).clone()?;
+        let result = timeout_at(deadline, self.run(&connection, key, arguments)).await;
+        let result = result.unwrap_or_else(|_| Err(Failure::timed_out()));
+        if let Err(failure @ (Failure::Credentials | Failure::Unreachable(_))) = &result {
+            let mut state = lock(&self.state);
+            if state.as_ref().is_ok_and(|current| Arc::ptr_eq(current, &connection)) {
+                *state = Err(failure.clone());
+                tokio::spawn(recover(Arc::downgrade(self), probe()));
+            }
+        }
+        result
+    }
+
+    async fn run(
+        &self,
+        connection: &Connection,
+        key: &str,
+        arguments: Arguments,
+    ) -> Result<Reply, Failure> {
+        let (mut connection, (verb, kind, numbers)) = (connection.clone(), arguments);
+        let command = |name, script| {
+            self.round_trips.fetch_add(1, Relaxed);
+            let mut command = ::redis::cmd(name);
+            command.arg(script).arg(1).arg(key).arg(verb).arg(kind).arg(&numbers);
+            command
+        };
+        let reply = match connection.query(&command("EVALSHA", &*self.hash)).await {
+            // It didn't run. `EVAL` loads it on this node alone, while others may be down.
+            Err(error) if error.code() == Some("NOSCRIPT") => {
+                connection.query(&command("EVAL", SCRIPT)).await
+            }
+            reply => reply,
+        };
+        Ok(reply?.into())
+    }
+
+    async fn reconnect(&self, probe: &Probe) -> Result<(), Failure> {
+        let attempt = async {
+            let connection = self.target.connect().await?;
+            match self.run(&connection, &probe.key, probe.arguments).await {
+                Ok(_) | Err(Failure::ForeignValue) => Ok(Arc::new(connection)),
+                Err(failure) => Err(failure),
+            }
+        };
+        let state =
+            timeout(RECONNECT_WITHIN, attempt).await.unwrap_or_else(|_| Err(Failure::timed_out()));
+        *lock(&self.state) = state.clone();
+        state.map(drop)
+    }
+}
+
+/// Ends when the link is up again, or is dropped.
+async fn recover(link: Weak<Link>, probe: Probe) {
+    while let Some(link) = link.upgrade() {
+        if link.reconnect(&probe).await.is_ok() {
+            return;
+        }
+        drop(link);
+        sleep(RECONNECT_EVERY).await;
+    }
+}

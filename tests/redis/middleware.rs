@@ -1,0 +1,70 @@
+//! The middleware and the gateway on shared limits.
+
+use std::convert::Infallible;
+
+use http::{Request, Response};
+use nextfree::middleware::{ClientKey, GlobalCap, KeyBy, RateLimitLayer, Tier};
+use nextfree::{Keyed, Limiter};
+use tower::{Layer, ServiceExt};
+
+use crate::common::server::Server;
+use crate::common::web::{Gateway, get, passed};
+use crate::{connect, daily};
+
+async fn statuses(layer: &RateLimitLayer, key: &str, count: usize) -> Vec<u16> {
+    let service = layer.layer(tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(()))));
+    let mut statuses = Vec::new();
+    for _ in 0..count {
+        let request = Request::builder().header("x-key", key).body(()).unwrap();
+        statuses.push(service.clone().oneshot(request).await.unwrap().status().as_u16());
+    }
+    statuses
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_key_and_a_cap_are_charged_together_wherever_each_is_kept() {
+    for (shared_tier, shared_cap) in [(true, true), (true, false), (false, true)] {
+        let server = Server::start();
+        let store = connect(&server).await;
+        let (local, shared) = (
+            std::sync::Arc::new(Keyed::new(daily(3)).unwrap()),
+            store.keyed("tier", daily(3)).unwrap(),
+        );
+        let tier: Tier = if shared_tier { shared.clone().into() } else { local.clone().into() };
+        let cap: GlobalCap = if shared_cap {
+            store.limiter("cap", daily(5)).unwrap().into()
+        } else {
+            Limiter::new(daily(5)).unwrap().into()
+        };
+        let layer = RateLimitLayer::new(tier, KeyBy::header("x-key").unwrap()).global(cap);
+
+        assert_eq!(statuses(&layer.clone().weight(|_| 4), "heavy", 1).await, [429]);
+        assert_eq!(statuses(&layer, "noisy", 500).await.iter().filter(|&&it| it == 200).count(), 3);
+        assert_eq!(statuses(&layer.clone().weight(|_| 3), "quiet", 1).await, [429]);
+        assert_eq!(statuses(&layer, "quiet", 500).await[..3], [200, 200, 429]);
+        let quiet = ClientKey::named("quiet");
+        assert_eq!(shared.key(quiet).available().await.min(local.key(&quiet).available()), 1);
+        assert!(store.round_trips() < 20, "{}", store.round_trips());
+    }
+}
+
+#[test]
+#[ignore = "starts a redis-server"]
+fn gateways_share_their_limits_and_outlive_the_server() {
+    let mut server = Server::start();
+    let [mut a, b] = [(); 2]
+        .map(|()| Gateway::start(&["--rate", "1/day", "--burst", "6", "--redis", &server.url()]));
+    let first = get(a.address, "/", &[("x-api-key", "k")]);
+    let told = ["limit", "remaining", "reset"]
+        .map(|it| first.header(&format!("x-ratelimit-{it}")).unwrap());
+    assert_eq!(told, ["6", "5", "86400"]);
+    assert_eq!([b.address, a.address].map(|it| passed(it, 9, &[("x-api-key", "k")])), [5, 0]);
+
+    server.kill();
+    assert_eq!(passed(a.address, 9, &[("x-api-key", "other")]), 3);
+    a.wait_for_log("limiting locally");
+    server.restart();
+    a.wait_for_log("Redis is back");
+    assert_eq!(passed(a.address, 9, &[("x-api-key", "other")]), 6);
+}
