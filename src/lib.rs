@@ -6,6 +6,15 @@
 #[cfg(all(test, feature = "redis"))]
 extern crate self as nextfree;
 
+/// Runs the manual's examples.
+#[cfg(all(doctest, feature = "redis", feature = "serde", feature = "tower"))]
+#[doc = include_str!("../docs/pacing.md")]
+#[doc = include_str!("../docs/keys.md")]
+#[doc = include_str!("../docs/middleware.md")]
+#[doc = include_str!("../docs/configuration.md")]
+#[doc = include_str!("../docs/redis.md")]
+mod manual {}
+
 // What users name.
 mod clock;
 mod denied;

@@ -5,7 +5,8 @@
 local VERSION, SECOND, FOREVER = '1', 1e9, 1152921504606846976
 
 local verb, kind = ARGV[1], ARGV[2]
-local interval, window, period, factor = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
+local interval, window = tonumber(ARGV[3]), tonumber(ARGV[4])
+local period, factor = tonumber(ARGV[5]), tonumber(ARGV[6])
 local least, most, patience = tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9])
 local caller_pays = kind == 'bucket' or kind == 'stepped'
 -- More than the doubles' rounding, so that no permit is missing at a round time.
@@ -24,15 +25,20 @@ end
 
 local time = redis.call('TIME')
 local now = { tonumber(time[1]), math.floor(tonumber(time[2]) * 1000 + 0.5) }
--- The time since the last step. Seconds times 10^9 are exact, as 2^9 goes into the exponent.
-local phase = kind == 'stepped' and math.fmod(math.fmod(now[1] * SECOND, period) + now[2], period) or 0
-local refilled = add(now, -phase)
+local refilled = now
+if kind == 'stepped' and math.fmod(period, SECOND) == 0 then
+  refilled = { now[1] - math.fmod(now[1], period / SECOND), 0 }
+elseif kind == 'stepped' then
+  -- Seconds times 10^9 are exact, as 2^9 goes into the exponent.
+  refilled = add(now, -math.fmod(math.fmod(now[1] * SECOND, period) + now[2], period))
+end
+local phase = between(refilled, now)
 local fullest = add(refilled, -window)
 
 local ticket, coolness = fullest, 1
 local stored = redis.call('GET', KEYS[1])
 if stored then
-  local version, seconds, nanos, cool = string.match(stored, '^(%d+) (%d+) (%d+%.%d+) (%d%.%d+)$')
+  local version, seconds, nanos, cool = string.match(stored, '^(%d+) (%-?%d+) (%d+%.%d+) (%d%.%d+)$')
   if version ~= VERSION then
     return redis.error_reply('WRONGFORMAT the value is not a nextfree state of version ' .. VERSION)
   end

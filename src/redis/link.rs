@@ -46,10 +46,11 @@ impl Target {
                 let config = AsyncConnectionConfig::new()
                     .set_response_timeout(None)
                     .set_connection_timeout(None);
-                client
-                    .get_multiplexed_async_connection_with_config(&config)
-                    .await
-                    .map(Connection::Server)
+                let mut connection =
+                    client.get_multiplexed_async_connection_with_config(&config).await?;
+                // Without a password, a long command is only told that it is too long.
+                ::redis::cmd("PING").exec_async(&mut connection).await?;
+                Ok(Connection::Server(connection))
             }
             Self::Cluster(client) => client.get_async_connection().await.map(Connection::Cluster),
         }

@@ -26,7 +26,8 @@ fn a_key_answers_like_a_limiter_that_has_been_idle_for_ever() {
             assert_eq!(key.available(), limiter.available(), "{policy:?}");
             assert_eq!(key.try_acquire(permits), limiter.try_acquire(permits));
             assert_eq!(key.reserve_within(2, secs(1)), limiter.reserve_within(2, secs(1)));
-            (key.refund(1), limiter.refund(1));
+            key.refund(1);
+            limiter.refund(1);
             assert_eq!(key.try_acquire_up_to(2), limiter.try_acquire_up_to(2));
             assert_eq!(
                 (key.wait_time(5), key.reserve(1)),

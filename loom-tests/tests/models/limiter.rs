@@ -104,7 +104,8 @@ pub fn estimate(estimate: impl Into<i128>) -> Answer {
     Answer { firm: 0, estimate: estimate.into() }
 }
 
-pub fn done((): ()) -> Answer {
+pub fn done(call: impl FnOnce()) -> Answer {
+    call();
     Answer::default()
 }
 
@@ -130,13 +131,13 @@ pub const RESERVE: Call = Op("reserve", |it| booked(Ok(it.limiter.reserve(2))));
 pub const WITHIN: Call = Op("reserve within", |it| booked(it.limiter.reserve_within(1, secs(2))));
 pub const AVAILABLE: Call = Op("available", |it| estimate(it.limiter.available()));
 pub const WAIT_TIME: Call = Op("wait time", |it| estimate(nanos(it.limiter.wait_time(2))));
-pub const REFUND: Call = Op("refund", |it| done(it.limiter.refund(2)));
-pub const PAUSE: Call = Op("pause", |it| done(it.limiter.pause_for(secs(5))));
-pub const RESET: Call = Op("reset", |it| done(it.limiter.reset()));
+pub const REFUND: Call = Op("refund", |it| done(|| it.limiter.refund(2)));
+pub const PAUSE: Call = Op("pause", |it| done(|| it.limiter.pause_for(secs(5))));
+pub const RESET: Call = Op("reset", |it| done(|| it.limiter.reset()));
 pub const SET_RATE: Call =
-    Op("set rate", |it| done(it.limiter.set_rate(Rate::new(4, secs(2))).unwrap()));
+    Op("set rate", |it| done(|| it.limiter.set_rate(Rate::new(4, secs(2))).unwrap()));
 pub const RECONFIGURE: Call =
-    Op("reconfigure", |it| done(it.limiter.reconfigure(it.kind.policy(2, 2)).unwrap()));
-pub const ADVANCE: Call = Op("clock advances", |it| done(it.clock.advance(secs(2))));
-pub const STEP_BACK: Call = Op("clock steps back", |it| done(it.clock.set(secs(7))));
-pub const IDLE: Call = Op("clock leaps", |it| done(it.clock.advance(secs(60))));
+    Op("reconfigure", |it| done(|| it.limiter.reconfigure(it.kind.policy(2, 2)).unwrap()));
+pub const ADVANCE: Call = Op("clock advances", |it| done(|| it.clock.advance(secs(2))));
+pub const STEP_BACK: Call = Op("clock steps back", |it| done(|| it.clock.set(secs(7))));
+pub const IDLE: Call = Op("clock leaps", |it| done(|| it.clock.advance(secs(60))));

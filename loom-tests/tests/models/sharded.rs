@@ -29,7 +29,7 @@ const REFUND: Op<Subject> = Op("refund", |it| {
     it.limit.refund(3);
     firm(-3)
 });
-const IDLE: Op<Subject> = Op("idle", |it| done(it.clock.advance(secs(10_000))));
+const IDLE: Op<Subject> = Op("idle", |it| done(|| it.clock.advance(secs(10_000))));
 const DRAIN: Op<Subject> = Op("drain", |it| {
     let take_all = |permits| {
         (0..).take_while(|_| it.limit.try_acquire(permits).is_ok()).count() as u64 * permits
