@@ -32,6 +32,9 @@ fn copy(from: &str, to: &str, rate: &str) -> Result<(), Box<dyn Error>> {
     if same_file::is_same_file(from, to).unwrap_or(false) {
         return Err(format!("{from} and {to} are the same file").into());
     }
+    if source.metadata()?.is_dir() {
+        return Err(format!("{from} is a directory").into());
+    }
     let total = source.metadata()?.len();
     let mut target = File::create(to).map_err(|error| format!("{to}: {error}"))?;
 

@@ -53,13 +53,7 @@ impl<M: Members> All<M> {
     /// # Errors
     /// [`Denied`], with the longest of the members' times to retry after.
     pub fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        if permits == 0 {
-            return Ok(());
-        }
-        match Denied::longest(self.ledgers().filter_map(|ledger| ledger.refusal(permits))) {
-            Some(denied) => Err(denied),
-            None => charge_all(self.ledgers().map(|ledger| (ledger, None)), permits),
-        }
+        self.try_as_of(permits, |_| None)
     }
 
     /// Blocks the thread until every member has `permits`, takes them, and returns the wait.
@@ -67,7 +61,7 @@ impl<M: Members> All<M> {
     /// It doesn't book ahead, which would let calls bunch up on the members that were ready first.
     /// So callers are not served in order, and small requests can keep a large one waiting.
     pub fn acquire(&self, permits: u64) -> Duration {
-        if self.try_acquire(permits).is_ok() {
+        if self.try_as_of(permits, |ledger| ledger.lateness()).is_ok() {
             return Duration::ZERO;
         }
         let limits: Vec<_> = self.ledgers().map(|ledger| (ledger, Lateness::default())).collect();
@@ -75,12 +69,11 @@ impl<M: Members> All<M> {
             Pending::new(permits, limits.iter().map(|(it, lateness)| (*it, lateness)));
         let mut waited = Duration::ZERO;
         loop {
-            match (0..limits.len())
-                .find_map(|index| Some((&limits[index], pending.wait_for(index)?)))
-            {
-                Some(((ledger, lateness), wait)) => {
-                    let timeline = &ledger.engine().timeline;
-                    lateness.sleep(timeline, wait);
+            match (0..limits.len()).find_map(|index| Some((index, pending.wait_for(index)?))) {
+                Some((index, wait)) => {
+                    let timeline = &limits[index].0.engine().timeline;
+                    timeline.sleep_through(wait);
+                    pending.slept(index, wait);
                     waited = waited.saturating_add(timeline.length(wait));
                 }
                 None if pending.complete() => return waited,
@@ -92,18 +85,33 @@ impl<M: Members> All<M> {
     /// Waits until every member has `permits`, takes them, and returns how long that took.
     ///
     /// It queues with each member's other waiters, and is as free to drop as
-    /// [`Limiter::acquire_async`](crate::Limiter::acquire_async). It queues for keys and slower
-    /// limits first, so it doesn't hold up a wide limit while it waits for a narrow one.
+    /// [`Limiter::acquire_async`](crate::Limiter::acquire_async). It queues for keys and narrow
+    /// limits first, so it doesn't hold up a wide limit while it waits for a narrow one. While it
+    /// waits for a wide one, it keeps its place at the head of the narrower ones' queues.
     ///
     /// # Panics
     /// If it has to wait outside a tokio runtime that has timers enabled.
     #[cfg(feature = "tokio")]
     pub async fn acquire_async(&self, permits: u64) -> Duration {
         let first_in_line = permits == 0 || !self.ledgers().any(|ledger| ledger.has_waiters());
-        if first_in_line && self.try_acquire(permits).is_ok() {
+        if first_in_line && self.try_as_of(permits, |ledger| ledger.lateness()).is_ok() {
             return Duration::ZERO;
         }
         crate::queue::wait_for(self.ledgers().collect(), permits).await
+    }
+
+    fn try_as_of(
+        &self,
+        permits: u64,
+        lateness: fn(&dyn Ledger) -> Option<&Lateness>,
+    ) -> Result<(), Denied> {
+        if permits == 0 {
+            return Ok(());
+        }
+        match Denied::longest(self.ledgers().filter_map(|ledger| ledger.refusal(permits))) {
+            Some(denied) => Err(denied),
+            None => charge_all(self.ledgers().map(|ledger| (ledger, lateness(ledger))), permits),
+        }
     }
 
     /// Each distinct member, in order.

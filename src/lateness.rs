@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use crate::timeline::{Timeline, Wait};
+use crate::timeline::Timeline;
 use crate::unit::{BIRTH, Ticks};
 
 /// tokio's timers are up to 2 ms late. Beyond this it's a stall, which mustn't become a burst.
@@ -25,18 +25,22 @@ pub(crate) struct Lateness {
 }
 
 impl Lateness {
-    /// Blocks for `wait`, and notes how late that ended.
-    pub(crate) fn sleep(&self, timeline: &Timeline, wait: Wait) {
-        timeline.sleep(wait.since, timeline.length(wait));
-        self.note(timeline, wait.due);
+    /// Notes the end of a sleep that was meant to end at `due`, and returns how late that was.
+    pub(crate) fn note(&self, timeline: &Timeline, due: Ticks) -> Duration {
+        let now = timeline.now();
+        // A tick earlier still, so that a step's permits go to the waiters before the excess spills.
+        self.allow(timeline, now, now.saturating_sub(due), 1);
+        timeline.scale.wait(due, now)
     }
 
-    /// Notes the end of a sleep that was meant to end at `due`.
-    pub(crate) fn note(&self, timeline: &Timeline, due: Ticks) {
-        let now = timeline.now();
-        let late = now.saturating_sub(due).min(timeline.scale.ticks(MOST));
-        // A tick earlier still, so that a step's permits go to the waiters before the excess spills.
-        self.as_of.store((now - late - 1).max(BIRTH), Relaxed);
+    /// Notes that a sleep for another limit has just ended `late`.
+    pub(crate) fn share(&self, timeline: &Timeline, late: Duration) {
+        self.allow(timeline, timeline.now(), timeline.scale.ticks(late), 0);
+    }
+
+    fn allow(&self, timeline: &Timeline, now: Ticks, late: Ticks, earlier: Ticks) {
+        let late = late.min(timeline.scale.ticks(MOST));
+        self.as_of.store((now - late - earlier).max(BIRTH), Relaxed);
         self.until.store(now.saturating_add(late.min(timeline.scale.ticks(LASTS))), Release);
     }
 

@@ -12,6 +12,7 @@ use crate::atomic::{Narrow, Wide, Word};
 #[cfg(feature = "tokio")]
 use crate::charge::Chargeable;
 use crate::engine::{Decide, Engine};
+use crate::lateness::Lateness;
 use crate::member::{Change, Handle, Ledger, Member};
 #[cfg(feature = "tokio")]
 use crate::queue::{self, Queue};
@@ -44,6 +45,7 @@ pub struct Limiter {
     engine: Engine,
     /// Padded, so that writing it doesn't take the engine out of other cores' caches.
     words: CachePadded<Words>,
+    lateness: Lateness,
     #[cfg(feature = "tokio")]
     queue: Arc<Queue>,
 }
@@ -89,15 +91,15 @@ impl Limiter {
         policy: impl Into<Policy>,
         clock: impl Into<Clock>,
     ) -> Result<Self, ConfigError> {
-        let policy = policy.into();
-        let (engine, state) = Engine::new(policy, clock.into())?;
+        let (engine, state) = Engine::new(policy.into(), clock.into())?;
         let (narrow, wide) = (Narrow::new(state), Wide::new(state));
         let words = CachePadded::new(Words { narrow, wide });
         Ok(Self {
+            #[cfg(feature = "tokio")]
+            queue: Arc::new(Queue::of_limiter(&engine)),
             engine,
             words,
-            #[cfg(feature = "tokio")]
-            queue: Arc::new(Queue::of_limiter(policy.rate())),
+            lateness: Lateness::default(),
         })
     }
 
@@ -183,8 +185,8 @@ impl Limiter {
     #[cfg(feature = "tokio")]
     #[doc(alias = "until_ready", alias = "until_n_ready")]
     pub async fn acquire_async(&self, permits: u64) -> Duration {
-        let lateness = Some(self.queue.lateness());
-        if permits == 0 || !self.has_waiters() && self.charge_now(permits, lateness).is_ok() {
+        if permits == 0 || !self.has_waiters() && self.charge_now(permits, self.lateness()).is_ok()
+        {
             return Duration::ZERO;
         }
         queue::wait_for(vec![self], permits).await
@@ -325,6 +327,11 @@ impl Ledger for Limiter {
 
     fn apply(&self, change: Change<'_>) {
         self.write(change);
+    }
+
+    #[inline]
+    fn lateness(&self) -> Option<&Lateness> {
+        Some(&self.lateness)
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::Denied;
 use crate::account::{Account, booking};
 use crate::engine::{Decide, Engine};
+use crate::lateness::Lateness;
 #[cfg(feature = "tokio")]
 use crate::queue::Queue;
 use crate::rules::{Rules, State};
@@ -55,6 +56,11 @@ pub(crate) trait Ledger: Sync {
 
     /// Applies `change` to the state as one atomic step.
     fn apply(&self, change: Change<'_>);
+
+    /// How late its waiters' timers were, if it remembers that from one call to the next.
+    fn lateness(&self) -> Option<&Lateness> {
+        None
+    }
 
     /// Has the first waiter look again, after anything that may have moved its turn.
     fn wake(&self);

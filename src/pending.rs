@@ -22,50 +22,82 @@ struct Claim<'a> {
     ledger: &'a dyn Ledger,
     lateness: &'a Lateness,
     debt: Option<Debt>,
+    /// It has slept through a saturated wait, whose end the clock can't reach.
+    outlasted: bool,
 }
 
 impl<'a> Pending<'a> {
-    /// `permits` is at least one, and no limit is named twice.
+    /// `permits` is at least one, and no limit is named twice. Each comes with a lateness to use
+    /// if it has none of its own.
     pub(crate) fn new(
         permits: u64,
         limits: impl Iterator<Item = (&'a dyn Ledger, &'a Lateness)>,
     ) -> Self {
-        let claim = |(ledger, lateness)| Claim { ledger, lateness, debt: None };
+        let claim = |(ledger, spare): (&'a dyn Ledger, _)| {
+            let lateness = ledger.lateness().unwrap_or(spare);
+            Claim { ledger, lateness, debt: None, outlasted: false }
+        };
         Self { permits, claims: limits.map(claim).collect() }
     }
 
-    /// How long until the limit at `index` is ready, unless it is.
+    /// How long until the limit at `index` is ready, or full if it can't hold the permits.
     pub(crate) fn wait_for(&mut self, index: usize) -> Option<Wait> {
-        let (permits, Claim { ledger, lateness, debt }) = (self.permits, &mut self.claims[index]);
-        if debt.is_none() {
-            let (now, due, terms) = ledger.read(|rules, state| {
-                (rules.now, rules.book(state, permits.min(rules.terms.capacity)).due, rules.terms)
-            });
-            if due > now || permits <= terms.capacity {
-                return Wait::until(due, now);
+        let (permits, claim) = (self.permits, &mut self.claims[index]);
+        let (wait, debt) = claim.ledger.update(|rules, state| match claim.debt {
+            None => {
+                let due = rules.book(state, permits.min(rules.terms.capacity)).due;
+                (state, (Wait::until(due, rules.now), None))
             }
-            let charge = ledger.charge_ahead(permits, lateness);
-            *debt = Some(Debt { charge, ticket: charge.after.ticket, terms });
-        }
-        let owed = (*debt)?;
-        let (now, owed, due) = ledger.update(|rules, state| {
-            let (state, owed) = owed.reviewed(rules, state);
-            (state, (rules.now, owed, owed.due(rules)))
+            Some(debt) => {
+                let (state, debt) = debt.reviewed(rules, state);
+                (state, (Wait::until(debt.due(rules), rules.now), Some(debt)))
+            }
         });
-        *debt = Some(owed);
-        Wait::until(due, now)
+        claim.debt = debt;
+        wait.filter(|_| !claim.outlasted)
     }
 
-    /// Charges every limit, or none if one of them is no longer ready.
+    /// Notes the end of a sleep through the `wait` of the limit at `index`.
+    pub(crate) fn slept(&mut self, index: usize, wait: Wait) {
+        let claim = &mut self.claims[index];
+        claim.outlasted = wait.due == NEVER;
+        let late = claim.lateness.note(&claim.ledger.engine().timeline, wait.due);
+        for (_, other) in self.claims.iter().enumerate().filter(|(at, _)| *at != index) {
+            other.lateness.share(&other.ledger.engine().timeline, late);
+        }
+    }
+
+    /// The last limit on which it has booked ahead.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn last_in_debt(&self) -> Option<usize> {
+        self.claims.iter().rposition(|claim| claim.debt.is_some())
+    }
+
+    /// Charges every limit, once none has a wait. False if there is more to wait for after all.
     pub(crate) fn complete(&mut self) -> bool {
-        let unpaid = self.claims.iter().filter(|claim| claim.debt.is_none());
-        let charged =
-            charge_all(unpaid.map(|claim| (claim.ledger, Some(claim.lateness))), self.permits)
-                .is_ok();
+        let (permits, mut booked_ahead) = (self.permits, false);
+        // All together, so that their waits overlap.
+        for claim in self.claims.iter_mut().filter(|claim| claim.is_unpaid()) {
+            let terms = claim.ledger.engine().terms();
+            if permits > terms.capacity {
+                let charge = claim.ledger.charge_ahead(permits, claim.lateness);
+                claim.debt = Some(Debt { charge, ticket: charge.after.ticket, terms });
+                booked_ahead = true;
+            }
+        }
+        let unpaid = self.claims.iter().filter(|claim| claim.is_unpaid());
+        let unpaid = unpaid.map(|claim| (claim.ledger, Some(claim.lateness)));
+        let charged = !booked_ahead && charge_all(unpaid, permits).is_ok();
         if charged {
             self.claims.clear();
         }
         charged
+    }
+}
+
+impl Claim<'_> {
+    fn is_unpaid(&self) -> bool {
+        self.debt.is_none() && !self.outlasted
     }
 }
 
@@ -101,7 +133,7 @@ struct Debt {
 }
 
 impl Debt {
-    /// Follows refunds, resets and, unless others have booked behind it, a new rate.
+    /// Follows refunds, resets, pauses and a new rate, unless others have booked behind it.
     fn reviewed(self, rules: &Rules<'_>, state: State) -> (State, Self) {
         let (from, terms) = (self.unearned_from(rules), rules.terms);
         if state.ticket > self.ticket {
@@ -112,6 +144,8 @@ impl Debt {
             NEVER => from.saturating_add(terms.cost(self.charge.permits)),
             ticket => from.saturating_add(terms.cost(self.terms.earned_in(ticket - from - 1) + 1)),
         };
+        // It takes the one permit that is ready at the end of a pause.
+        let ticket = ticket.max(terms.earliest.saturating_add(terms.cost(1)));
         (State::at(ticket), Self { ticket, terms, ..self })
     }
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify};
 
-use crate::Rate;
 use crate::account::Account;
+use crate::engine::Engine;
 use crate::lateness::Lateness;
 use crate::member::Ledger;
 use crate::pending::Pending;
@@ -22,9 +22,11 @@ pub(crate) struct Queue {
     /// First come, first served; its holder is the first waiter.
     turn: Mutex<()>,
     changed: Notify,
+    /// For a limit that has none of its own.
     lateness: Lateness,
     /// A caller of several limits queues for the narrowest first, so that it doesn't hold up a
-    /// limit that many share while it waits for its own. It is fixed, or callers could deadlock.
+    /// limit that many share while it waits for its own. The narrowest can grant the least within
+    /// a second, burst included. It is fixed, or callers could deadlock.
     narrowness: u64,
     /// Its entry among a table's queues, which goes when the last waiter does.
     #[cfg(feature = "keyed")]
@@ -32,9 +34,11 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(crate) fn of_limiter(rate: Rate) -> Self {
+    pub(crate) fn of_limiter(engine: &Engine) -> Self {
+        let (terms, second) = (engine.terms(), engine.timeline.scale.ticks(Duration::from_secs(1)));
+        let share_of_a_second = terms.interval.0 as f64 / (terms.window + second) as f64;
         // Positive floats are in the order of their bits.
-        Self { narrowness: rate.as_per_second().recip().to_bits(), ..Self::default() }
+        Self { narrowness: share_of_a_second.to_bits(), ..Self::default() }
     }
 
     #[cfg(feature = "keyed")]
@@ -42,32 +46,20 @@ impl Queue {
         Self { narrowness: u64::MAX, _listing: Some(listing), ..Self::default() }
     }
 
-    #[inline]
-    pub(crate) fn lateness(&self) -> &Lateness {
-        &self.lateness
-    }
-
     /// This is remembered if the first waiter is just looking, so it is never lost.
     pub(crate) fn wake(&self) {
         self.changed.notify_one();
     }
 
-    /// Sleeps, but only until the limit is changed.
-    async fn sleep(&self, timeline: &Timeline, wait: Wait) {
-        let rang = match timeline.timer(wait) {
-            Some(timer) => {
-                let (mut timer, mut changed) = (pin!(timer), pin!(self.changed.notified()));
-                let either = poll_fn(|cx| match timer.as_mut().poll(cx) {
-                    Poll::Ready(()) => Poll::Ready(true),
-                    Poll::Pending => changed.as_mut().poll(cx).map(|()| false),
-                });
-                either.await
-            }
-            None => true,
-        };
-        if rang {
-            self.lateness.note(timeline, wait.due);
-        }
+    /// Sleeps, but only until the limit is changed. Says whether it slept through.
+    async fn sleep(&self, timeline: &Timeline, wait: Wait) -> bool {
+        let Some(timer) = timeline.timer(wait) else { return true };
+        let (mut timer, mut changed) = (pin!(timer), pin!(self.changed.notified()));
+        let either = poll_fn(|cx| match timer.as_mut().poll(cx) {
+            Poll::Ready(()) => Poll::Ready(true),
+            Poll::Pending => changed.as_mut().poll(cx).map(|()| false),
+        });
+        either.await
     }
 }
 
@@ -90,8 +82,10 @@ pub(crate) async fn wait_for(limits: Vec<&dyn Ledger>, permits: u64) -> Duration
                 turns.push(queue.turn.lock().await);
             }
             if let Some(wait) = pending.wait_for(index) {
-                turns.truncate(index + 1);
-                queue.sleep(&ledger.engine().timeline, wait).await;
+                turns.truncate(pending.last_in_debt().unwrap_or(0).max(index) + 1);
+                if queue.sleep(&ledger.engine().timeline, wait).await {
+                    pending.slept(index, wait);
+                }
                 continue 'again;
             }
         }

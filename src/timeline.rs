@@ -53,11 +53,15 @@ impl Timeline {
         }
     }
 
+    pub(crate) fn sleep_through(&self, wait: Wait) {
+        self.sleep(wait.since, self.length(wait));
+    }
+
     /// Starts an async [`sleep`](Self::sleep). `None` if it is over already.
     #[cfg(feature = "tokio")]
     pub(crate) fn timer(&self, wait: Wait) -> Option<tokio::time::Sleep> {
         if self.clock.is_manual() {
-            self.sleep(wait.since, self.length(wait));
+            self.sleep_through(wait);
             return None;
         }
         Some(tokio::time::sleep(self.length(wait)))

@@ -18,6 +18,9 @@ use crate::timeline::{Timeline, Wait};
 const LONGEST_PIECE: Duration = Duration::from_millis(10);
 /// ...but never less than it earns in this time, which is as fine as timers go.
 const SHORTEST_PIECE: Duration = Duration::from_millis(1);
+/// How much more a stream is expected to move after it has used a whole piece.
+#[cfg(feature = "tokio")]
+const GROWTH: usize = 16;
 
 pub(super) struct Meter<L: Member> {
     limit: L,
@@ -26,6 +29,10 @@ pub(super) struct Meter<L: Member> {
     prepaid: Option<Charge>,
     #[cfg(feature = "tokio")]
     timer: Option<Pin<Box<tokio::time::Sleep>>>,
+    /// An async stream pays before it knows whether bytes will move. It waits for no more than
+    /// this, or idle streams would keep busy ones waiting behind pieces that they never use.
+    #[cfg(feature = "tokio")]
+    expected: usize,
 }
 
 impl<L: Member> Meter<L> {
@@ -36,6 +43,8 @@ impl<L: Member> Meter<L> {
             prepaid: None,
             #[cfg(feature = "tokio")]
             timer: None,
+            #[cfg(feature = "tokio")]
+            expected: 1,
         }
     }
 
@@ -50,7 +59,8 @@ impl<L: Member> Meter<L> {
     /// Books `bytes`, and blocks until they may move.
     pub(super) fn prepay(&mut self, bytes: usize) {
         if let Some(wait) = self.book(bytes) {
-            self.lateness.sleep(self.timeline(), wait);
+            self.timeline().sleep_through(wait);
+            self.lateness.note(self.timeline(), wait.due);
         }
     }
 
@@ -58,7 +68,8 @@ impl<L: Member> Meter<L> {
     #[cfg(feature = "tokio")]
     pub(super) fn poll_prepay(&mut self, cx: &mut Context<'_>, wanted: usize) -> Poll<usize> {
         if self.prepaid.is_none() {
-            let wait = self.book(self.piece(wanted));
+            let at_hand = self.limit.handle().0.available().max(0).try_into().unwrap_or(usize::MAX);
+            let wait = self.book(self.piece(wanted.min(self.expected.max(at_hand))));
             self.timer = wait.and_then(|wait| self.timeline().timer(wait)).map(Box::pin);
         }
         let Some(charge) = self.prepaid else { return Poll::Ready(0) };
@@ -68,6 +79,13 @@ impl<L: Member> Meter<L> {
             self.lateness.note(self.timeline(), wait.due);
         }
         Poll::Ready(wanted.min(charge.permits as usize))
+    }
+
+    /// [`settle`](Self::settle), after a poll that was offered `piece`.
+    #[cfg(feature = "tokio")]
+    pub(super) fn settle_poll(&mut self, piece: usize, moved: usize) {
+        self.expected = if moved < piece { moved } else { moved.saturating_mul(GROWTH) }.max(1);
+        self.settle(moved);
     }
 
     /// Gives back what was booked beyond the `moved` bytes.

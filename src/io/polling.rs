@@ -22,7 +22,7 @@ impl<S: AsyncRead + Unpin, L: Member + Unpin> AsyncRead for Reader<S, L> {
         let mut part = ReadBuf::new(buffer.initialize_unfilled_to(piece));
         let result = Pin::new(inner).poll_read(cx, &mut part);
         let moved = part.filled().len();
-        meter.settle(moved);
+        meter.settle_poll(piece, moved);
         buffer.advance(moved);
         result
     }
@@ -37,7 +37,7 @@ impl<S: AsyncWrite + Unpin, L: Member + Unpin> AsyncWrite for Writer<S, L> {
         let Self { inner, meter } = self.get_mut();
         let piece = ready!(meter.poll_prepay(cx, buffer.len()));
         let result = Pin::new(inner).poll_write(cx, &buffer[..piece]);
-        meter.settle(if let Poll::Ready(Ok(moved)) = result { moved } else { 0 });
+        meter.settle_poll(piece, if let Poll::Ready(Ok(moved)) = result { moved } else { 0 });
         result
     }
 

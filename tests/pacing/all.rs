@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nextfree::{All, Bucket, Limiter, ManualClock, Member, Policy, Rate};
+use nextfree::{All, Bucket, Clock, Limiter, ManualClock, Member, Policy, Rate};
 
 use crate::common::threads::race;
 use crate::common::*;
@@ -95,4 +95,30 @@ fn racing_callers_charge_all_or_none() {
         (granted.iter().sum(), wide.available(), narrow.available()),
         (20_000usize, 30_000, 0)
     );
+}
+
+#[test]
+fn the_waits_of_a_request_above_several_capacities_overlap() {
+    let (a, b, _) = pair(bucket(10, 5), bucket(5, 5));
+    assert_eq!(All::new((&a, &b)).acquire(20), secs(3));
+}
+
+#[test]
+fn a_wait_that_saturates_ends_as_a_limiters_does() {
+    for (permits, pause) in [(u64::MAX, Duration::ZERO), (1, Duration::MAX)] {
+        let (a, b, clock) = pair(bucket(10, 5), bucket(5, 5));
+        b.pause_for(pause);
+        assert!(All::new((&a, &b)).acquire(permits) > 30 * YEAR && clock.now() > 30 * YEAR);
+    }
+}
+
+#[test]
+fn late_sleeps_do_not_lower_the_rate() {
+    let time = ManualClock::new();
+    let (reader, sleeper) = (time.clone(), time.clone());
+    let late = Clock::custom(move || reader.now(), move |wait| sleeper.advance(wait + millis(1)));
+    let limits =
+        [30_000, 40_000].map(|it| Limiter::with_clock(bucket(it, 1), late.clone()).unwrap());
+    (0..30_000).for_each(|_| _ = All::new(&limits).acquire(1));
+    assert!((999..=1_001).contains(&time.now().as_millis()), "{time:?}");
 }

@@ -74,3 +74,49 @@ async fn a_pause_of_a_member_that_was_ready_holds() {
     crowd.join_for(&wide, [1]).await;
     assert_eq!(crowd.millis().await, [100, 5_050]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn coarse_timers_do_not_lower_the_rate() {
+    for tasks in [1, 300] {
+        let limits = [30_000, 40_000].map(|rate| on_tokio_clock(bucket(rate, 1)));
+        let mut crowd = Crowd::new();
+        for _ in 0..tasks {
+            let all = All::new(limits.clone());
+            let work = async move {
+                for _ in 0..30_000 / tasks {
+                    all.acquire_async(1).await;
+                }
+            };
+            crowd.join(work).await;
+        }
+        assert_eq!(crowd.millis().await.last(), Some(&1_000), "{tasks} tasks");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_slow_quota_is_not_held_up_by_one_paused_endpoint() {
+    let daily = on_tokio_clock(Bucket::new(Rate::per_day(10_000), 10_000));
+    let ([paused, open], mut crowd) =
+        ([(); 2].map(|()| on_tokio_clock(bucket(10, 1))), Crowd::new());
+    paused.pause_for(secs(60));
+    join_all(&mut crowd, [&daily, &paused], 1).await;
+    join_all(&mut crowd, [&daily, &open], 1).await;
+    assert_eq!(crowd.millis().await, [0, 60_000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_above_a_capacity_books_only_once_every_member_is_ready() {
+    let (small, large) = (on_tokio_clock(bucket(10, 5)), on_tokio_clock(bucket(10, 100)));
+    large.pause_for(secs(60));
+    timeout(secs(1), All::new((&small, &large)).acquire_async(20)).await.unwrap_err();
+    assert_eq!(small.available(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_above_two_capacities_keeps_its_turn_on_both() {
+    let (slow, fast) = (on_tokio_clock(bucket(5, 5)), on_tokio_clock(bucket(10, 5)));
+    let mut crowd = Crowd::new();
+    join_all(&mut crowd, [&slow, &fast], 20).await;
+    crowd.join_for(&fast, [1]).await;
+    assert_eq!(crowd.millis().await, [3_000, 3_000]);
+}

@@ -38,7 +38,7 @@ async fn streams_share_a_limit_evenly_and_keep_the_bytes_intact() {
     let reading = async { reader.read_exact(&mut read).await.map(|_| start.elapsed()) };
     let writing = async { writer.write_all(&data).await.map(|()| start.elapsed()) };
     let (read_at, written_at) = tokio::try_join!(reading, writing).unwrap();
-    assert_eq!((read_at.min(written_at), read_at.max(written_at)), (millis(1_990), secs(2)));
+    assert!(read_at.min(written_at) >= millis(1_990) && read_at.max(written_at) == secs(2));
     assert_eq!((&read, &writer.into_inner()), (&data, &data));
 }
 
@@ -62,9 +62,25 @@ async fn idle_and_full_streams_hold_no_permits() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn idle_streams_do_not_keep_a_busy_one_waiting() {
+    let limiter = on_tokio_clock(bucket(100_000, 1_000).starting_with(0));
+    let _far_ends = [(); 1_000].map(|()| {
+        let (near, far) = duplex(10);
+        let mut idle = Reader::new(near, limiter.clone());
+        tokio::spawn(async move { idle.read(&mut [0; 8_192]).await });
+        far
+    });
+    tokio::task::yield_now().await;
+    let start = Instant::now();
+    Writer::new(sink(), &limiter).write_all(&[0; 100_000]).await.unwrap();
+    assert!((1_000..=1_010).contains(&start.elapsed().as_millis()), "{:?}", start.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_piece_that_was_booked_and_never_moved_is_given_back() {
-    let limiter = on_tokio_clock(bucket(1_000, 10).starting_with(0));
+    let limiter = on_tokio_clock(bucket(1_000, 10).starting_with(1));
     let mut reader = Reader::new(repeat(1), &limiter);
+    assert_eq!(reader.read(&mut [0; 10]).await.unwrap(), 1);
     timeout(millis(4), reader.read(&mut [0; 10])).await.unwrap_err();
     assert_eq!(reader.read(&mut [0; 3]).await.unwrap(), 3);
     assert_eq!(limiter.available(), 7);

@@ -29,6 +29,8 @@ fn a_manual_clock_is_moved_to_each_deadline() {
             twin.acquire(permits);
             assert_eq!(clock.now(), twin_clock.now(), "{policy:?}");
         }
+        assert!([u64::MAX, 1].iter().all(|&n| poll_once(pin!(limiter.acquire_async(n)))));
+        assert!(clock.now() > 30 * YEAR);
     }
 }
 
@@ -195,7 +197,7 @@ async fn changes_reach_a_request_above_the_capacity_too() {
     assert_eq!(waiters(lift).await, [1_000, 1_000]);
     assert_eq!(waiters(|it| it.refund(4)).await, [11_000, 12_000]);
     assert_eq!(waiters(Limiter::reset).await, [1_000, 1_000]);
-    assert_eq!(waiters(|it| it.pause_for(secs(30))).await[0], 31_000);
+    assert_eq!(waiters(|it| it.pause_for(secs(30))).await, [31_000, 32_000]);
     assert_eq!(waiters(|it| _ = it.reserve(3)).await, [15_000, 19_000]);
 }
 
