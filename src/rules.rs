@@ -75,6 +75,11 @@ impl Step {
         instant - (instant - BIRTH).checked_rem(self.0).unwrap_or(0)
     }
 
+    #[cfg(feature = "redis")]
+    pub(crate) fn round_down(self, span: Ticks) -> Ticks {
+        span - span.checked_rem(self.0).unwrap_or(0)
+    }
+
     #[inline]
     fn round_up(self, span: Ticks) -> Ticks {
         span.checked_next_multiple_of(self.0).unwrap_or(Ticks::MAX)

@@ -11,7 +11,8 @@ use crate::account::Account;
 use crate::rules::Rules;
 use crate::unit::{Scale, Ticks};
 
-/// Makes the response to a refused request. Any closure of this shape is one.
+/// What makes the response to a refused request: [`EmptyBody`], or the closure that was given to
+/// [`on_refusal`](super::RateLimitLayer::on_refusal). It is here to be named in bounds.
 pub trait Respond<B>: Clone {
     /// The response to `request`.
     fn respond(&self, request: &Parts, denied: Denied) -> Response<B>;

@@ -10,7 +10,7 @@ use crate::{Denied, Key, redis};
 
 enum Limit<'a> {
     Local(&'a dyn Ledger),
-    Shared(&'a redis::Limiter),
+    Shared(&'a redis::Key),
 }
 
 impl Limit<'_> {
@@ -49,7 +49,7 @@ impl Limit<'_> {
         match self {
             Self::Local(ledger) => Quota::of(*ledger),
             Self::Shared(limiter) => {
-                let ((available, full_at), engine) = (limiter.standing(), limiter.engine());
+                let ((available, full_at), engine) = (limiter.standing()?, limiter.engine());
                 Quota::new(&engine.rules(), engine.timeline.scale, available.into(), full_at)
             }
         }
@@ -58,7 +58,7 @@ impl Limit<'_> {
 
 impl Bill {
     pub(super) async fn charge_in_turn(self, table: Table, cap: Option<Cap>) -> Verdict {
-        let (local, shared): (Key<'_, ClientKey>, redis::Limiter);
+        let (local, shared): (Key<'_, ClientKey>, redis::Key);
         let own = match &table {
             Table::Local(keyed) => {
                 local = keyed.key(&self.client);

@@ -88,7 +88,9 @@ end
 
 local function save()
   local state = string.format('%s %.0f %.9f %.17f', VERSION, ticket[1], ticket[2], coolness)
-  redis.call('SET', KEYS[1], state, 'PX', string.format('%.0f', until_full() / 1e6 + 1000))
+  -- Never shortened: a replica with other settings may need the state for longer.
+  local expiry = math.max(until_full() / 1e6 + 1000, redis.call('PTTL', KEYS[1]))
+  redis.call('SET', KEYS[1], state, 'PX', string.format('%.0f', expiry))
 end
 
 local taken, wait = 0, 0

@@ -11,6 +11,8 @@ use crate::{Bucket, ConfigError, Keyed, Policy, Rate};
 pub(super) const TRY_AGAIN: Duration = Duration::from_secs(1);
 
 /// What a replica does while it can't reach the server.
+///
+/// It still spends the permits that it has leased, and keeps to the refusals that it was given.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Fallback {
@@ -70,16 +72,25 @@ impl Fallback {
             }
             Self::Local(_) => {}
         }
+        let scale = key.engine().timeline.scale;
         let (taken, wait) = match request {
             Request::Take { least, most, .. } if most > least => {
                 (key.try_acquire_up_to(most), Duration::ZERO)
             }
             Request::Take { least, patience, .. } => match key.reserve_within(least, patience) {
                 Ok(wait) => (least, wait),
-                // It may be too large for the share alone.
-                Err(denied) => {
-                    (0, patience.saturating_add(denied.retry_after().unwrap_or(TRY_AGAIN)))
-                }
+                Err(denied) => match denied.retry_after() {
+                    Some(wait) => (0, patience.saturating_add(wait)),
+                    // Too large for the share alone: it goes once that is full, and leaves a debt.
+                    None => key.update(|rules, state| {
+                        match scale.wait(rules.now, rules.full_at(state)) {
+                            wait if wait <= patience => {
+                                (rules.book(state, least).state, (least, wait))
+                            }
+                            wait => (state, (0, wait)),
+                        }
+                    }),
+                },
             },
             Request::Look(permits) => (0, key.wait_time(permits)),
             Request::Refund(permits) => {
@@ -87,7 +98,6 @@ impl Fallback {
                 (0, Duration::ZERO)
             }
         };
-        let scale = key.engine().timeline.scale;
         key.read(|rules, state| Reply {
             taken,
             wait,

@@ -22,6 +22,7 @@ const KEPT_FOR: Duration = Duration::from_secs(10);
 /// Relaxed throughout: each word stands alone.
 #[derive(Default)]
 pub(super) struct Lease {
+    /// [`Permits`].
     permits: AtomicU64,
     /// A [`Refusal`].
     refusal: AtomicU128,
@@ -34,22 +35,44 @@ pub(super) struct Lease {
     pub(super) drawing: tokio::sync::Mutex<Demand>,
 }
 
-/// Requests of at least `permits` are refused `until` then, under the settings of `revision`.
+/// A count, which means something only under the revision of the settings in its low 16 bits.
+#[derive(Clone, Copy)]
+struct Permits(u64);
+
+impl Permits {
+    const MOST: u64 = u64::MAX >> 16;
+
+    fn new(revision: u16, count: u64) -> Self {
+        Self((count.min(Self::MOST) << 16) + u64::from(revision))
+    }
+
+    fn under(self, revision: u16) -> Option<u64> {
+        (self.0 as u16 == revision).then_some(self.0 >> 16)
+    }
+}
+
+/// A request for `permits` is refused `until` then, and a larger one for longer.
 struct Refusal {
     until: Ticks,
-    permits: u64,
-    revision: u16,
+    permits: Permits,
 }
 
 impl Refusal {
-    const MOST_PERMITS: u64 = u64::MAX >> 16;
-
     fn pack(self) -> u128 {
-        (u128::from(self.until) << 64) + u128::from((self.permits << 16) + u64::from(self.revision))
+        (u128::from(self.until) << 64) + u128::from(self.permits.0)
     }
 
     fn unpack(word: u128) -> Self {
-        Self { until: (word >> 64) as u64, permits: word as u64 >> 16, revision: word as u16 }
+        Self { until: (word >> 64) as u64, permits: Permits(word as u64) }
+    }
+}
+
+/// How much longer a request waits for `more` permits than the smallest that has to wait at all.
+fn further_wait(rules: &Rules<'_>, more: u64) -> Ticks {
+    match rules.shape {
+        Shape::Bucket => rules.terms.cost(more),
+        Shape::Stepped(step) => step.round_down(rules.terms.cost(more)),
+        Shape::Bursty | Shape::WarmingUp(_) => 0,
     }
 }
 
@@ -75,18 +98,25 @@ impl Demand {
 }
 
 impl Lease {
-    pub(super) fn permits(&self) -> u64 {
-        self.permits.load(Relaxed)
+    pub(super) fn permits(&self, revision: u16) -> u64 {
+        Permits(self.permits.load(Relaxed)).under(revision).unwrap_or(0)
     }
 
     /// Takes from `least` to `most` of the leased permits, or none.
-    pub(super) fn spend(&self, least: u64, most: u64) -> Option<u64> {
+    pub(super) fn spend(&self, revision: u16, least: u64, most: u64) -> Option<u64> {
         let rest = |held: u64| (held >= least).then(|| held.saturating_sub(most));
-        self.permits.fetch_update(Relaxed, Relaxed, rest).ok().map(|held| held.min(most))
+        self.update(revision, rest).map(|held| held.min(most))
     }
 
-    pub(super) fn add(&self, permits: u64) {
-        self.permits.fetch_add(permits, Relaxed);
+    pub(super) fn add(&self, revision: u16, permits: u64) {
+        self.update(revision, |held| Some(held.saturating_add(permits)));
+    }
+
+    /// Returns what was held, unless `change` declines.
+    fn update(&self, revision: u16, change: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+        let held = |word| Permits(word).under(revision).unwrap_or(0);
+        let step = |word| Some(Permits::new(revision, change(held(word))?).0);
+        self.permits.fetch_update(Relaxed, Relaxed, step).ok().map(held)
     }
 
     /// The server's refusal, if it is known already.
@@ -99,11 +129,11 @@ impl Lease {
         patience: Duration,
     ) -> Option<Denied> {
         let known = Refusal::unpack(self.refusal.load(Relaxed));
-        let more = permits
-            .checked_sub(known.permits)
-            .filter(|_| known.revision == revision && known.until > rules.now)?;
-        let longer = if let Shape::Bucket = rules.shape { rules.terms.cost(more) } else { 0 };
-        let due = known.until.saturating_add(longer);
+        let more = permits.checked_sub(known.permits.under(revision).filter(|&it| it > 0)?)?;
+        let due = known.until.saturating_add(further_wait(rules, more));
+        if due <= rules.now {
+            return None;
+        }
         if patience.is_zero() {
             return Some(Denied::until(rules.now, due, scale));
         }
@@ -128,15 +158,15 @@ impl Lease {
             // Stays away until a whole batch has been earned, or each trip would bring a permit or two.
             ..=0 if batch > 1 => (1, scale.ticks(reply.next).max(rules.terms.cost(batch))),
             ..=0 => (1, scale.ticks(reply.next)),
-            _ if reply.taken == 0 && asked <= Refusal::MOST_PERMITS => {
-                (asked, scale.ticks(reply.wait))
+            available if reply.taken == 0 && asked <= Permits::MOST => {
+                let smallest = asked.min(available.unsigned_abs() + 1);
+                let further = further_wait(rules, asked - smallest);
+                (smallest, scale.ticks(reply.wait).saturating_sub(further))
             }
-            _ => return,
+            _ => return self.forget_refusal(),
         };
-        self.refusal.store(
-            Refusal { until: rules.now.saturating_add(wait), permits, revision }.pack(),
-            Relaxed,
-        );
+        let (until, permits) = (rules.now.saturating_add(wait), Permits::new(revision, permits));
+        self.refusal.store(Refusal { until, permits }.pack(), Relaxed);
     }
 
     pub(super) fn forget_refusal(&self) {
@@ -152,13 +182,11 @@ impl Lease {
         self.full_at.store(now.saturating_add(scale.ticks(reply.until_full)), Relaxed);
     }
 
-    /// The permits at hand and when the limit is full, as of the last reply.
+    /// The permits on the server and when the limit is full, as of the last reply.
     #[cfg(feature = "tower")]
-    pub(super) fn standing(&self) -> (i64, Ticks) {
-        (
-            self.available.load(Relaxed).max(0).saturating_add_unsigned(self.permits()),
-            self.full_at.load(Relaxed),
-        )
+    pub(super) fn standing(&self) -> Option<(i64, Ticks)> {
+        let full_at = self.full_at.load(Relaxed);
+        (full_at > 0).then(|| (self.available.load(Relaxed), full_at))
     }
 
     pub(super) fn note_foreign(&self, now: Ticks, scale: Scale) {

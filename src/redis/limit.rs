@@ -1,5 +1,6 @@
 //! One named limit as one replica sees it: from the lease, else the server, else the fallback.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,6 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Store;
 use super::fallback::TRY_AGAIN;
+use super::finish::whatever_happens;
 use super::lease::Lease;
 use super::link::{Failure, Probe};
 use super::wire::{Reply, Request, limit_key, user_key};
@@ -21,7 +23,7 @@ pub(super) struct Limit {
     pub(super) redis_key: String,
     /// The settings and a local clock. The state is the server's.
     pub(super) engine: Engine,
-    /// Counts changes of settings, which void what is remembered of refusals.
+    /// Counts changes of settings, which void leases and what is remembered of refusals.
     revision: AtomicU16,
     stand_in: Keyed<Digest>,
 }
@@ -54,12 +56,20 @@ impl Limit {
 
     pub(super) fn change(&self, to: impl FnOnce(Policy) -> Policy) -> Result<(), ConfigError> {
         let mut settings = self.engine.settings();
-        let policy = to(settings.policy());
-        check_change(settings.policy(), policy)?;
+        let (old, policy) = (settings.policy(), to(settings.policy()));
+        check_change(old, policy)?;
         self.stand_in.reconfigure(self.store.fallback.scale(policy))?;
         settings.change(policy, || {})?;
-        self.revision.fetch_add(1, Relaxed);
+        self.revision.fetch_add((policy != old).into(), Relaxed);
         Ok(())
+    }
+
+    pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(name)
+            .field("name", &self.redis_key)
+            .field("policy", &self.policy())
+            .field("store", &self.store)
+            .finish()
     }
 }
 
@@ -83,12 +93,10 @@ impl Slot {
         if !rules.could_grant(least, scale.ticks(patience)) {
             return Some(Err(Denied::NEVER));
         }
-        if let Some(taken) = self.lease.spend(least, most) {
+        if let Some(taken) = self.lease.spend(self.revision(), least, most) {
             return Some(Ok((taken, Duration::ZERO)));
         }
-        self.lease
-            .refusal(&rules, scale, self.limit.revision.load(Relaxed), least, patience)
-            .map(Err)
+        self.lease.refusal(&rules, scale, self.revision(), least, patience).map(Err)
     }
 
     async fn draw(&self, least: u64, most: u64, patience: Duration) -> Taken {
@@ -100,24 +108,28 @@ impl Slot {
         if let Some(taken) = self.take_locally(least, most, patience) {
             return taken;
         }
-        let (rules, revision) = (self.limit.engine.rules(), self.limit.revision.load(Relaxed));
+        let (rules, revision) = (self.limit.engine.rules(), self.revision());
         let mut turn = turn.ok();
         let batch = turn.as_mut().map_or(1, |demand| demand.next_batch(&rules, scale));
-        let extra = batch.saturating_sub(most.saturating_add(self.lease.permits()));
+        let extra = batch.saturating_sub(most.saturating_add(self.leased()));
         let turn = turn.filter(|demand| extra > 0 || demand.scarce);
 
-        let reply =
-            match self.ask(Request::Take { least, most: most + extra, patience }, deadline).await {
-                Some(reply) => {
-                    self.lease.add(reply.taken.saturating_sub(most.max(least)).min(extra));
-                    self.lease.learn(&rules, scale, revision, least, batch, &reply);
-                    if let Some(mut demand) = turn.or_else(|| self.lease.drawing.try_lock().ok()) {
-                        demand.scarce = reply.available <= 0 || reply.taken == 0;
-                    }
-                    reply
+        let with_extra = Request::Take { least, most: most + extra, patience };
+        let keep_extra = move |slot: &Self, reply: &Reply| {
+            if revision == slot.revision() {
+                slot.lease.add(revision, reply.taken.saturating_sub(most).min(extra));
+            }
+        };
+        let reply = match self.trip(with_extra, deadline, keep_extra).await {
+            Some(reply) => {
+                self.lease.learn(&rules, scale, revision, least, batch, &reply);
+                if let Some(mut demand) = turn.or_else(|| self.lease.drawing.try_lock().ok()) {
+                    demand.scarce = reply.available <= 0 || reply.taken == 0;
                 }
-                None => self.fall_back(request),
-            };
+                reply
+            }
+            None => self.fall_back(request),
+        };
         self.lease.note_standing(rules.now, scale, &reply);
         let beyond_patience = reply.wait.checked_sub(patience).filter(|wait| !wait.is_zero());
         match reply.taken {
@@ -129,7 +141,7 @@ impl Slot {
     /// The refusal that a try would get, if that is known without a trip.
     #[cfg(feature = "tower")]
     pub(super) fn known_refusal(&self, permits: u64) -> Option<Denied> {
-        let (engine, revision) = (&self.limit.engine, self.limit.revision.load(Relaxed));
+        let (engine, revision) = (&self.limit.engine, self.revision());
         let refusal = self.lease.refusal(
             &engine.rules(),
             engine.timeline.scale,
@@ -137,12 +149,24 @@ impl Slot {
             permits,
             Duration::ZERO,
         );
-        refusal.filter(|_| permits > self.lease.permits())
+        refusal.filter(|_| permits > self.leased())
     }
 
     /// Looks or refunds.
     pub(super) async fn tell(&self, request: Request) -> Reply {
-        self.ask(request, self.deadline()).await.unwrap_or_else(|| self.fall_back(request))
+        let reply = self.trip(request, self.deadline(), |_, _| {}).await;
+        let (reply, timeline) =
+            (reply.unwrap_or_else(|| self.fall_back(request)), &self.limit.engine.timeline);
+        self.lease.note_standing(timeline.now(), timeline.scale, &reply);
+        reply
+    }
+
+    pub(super) fn leased(&self) -> u64 {
+        self.lease.permits(self.revision())
+    }
+
+    fn revision(&self) -> u16 {
+        self.limit.revision.load(Relaxed)
     }
 
     pub(super) fn is_degraded(&self) -> bool {
@@ -154,6 +178,22 @@ impl Slot {
     }
 
     /// The server's reply, or `None` if the fallback has to give one.
+    ///
+    /// It goes on without a caller who gives up. Otherwise a batch would be lost, and callers with
+    /// less patience than the deadline would never find out about an outage.
+    async fn trip(
+        &self,
+        request: Request,
+        deadline: Instant,
+        on_reply: impl FnOnce(&Self, &Reply) + Send + 'static,
+    ) -> Option<Reply> {
+        let slot = self.clone();
+        whatever_happens(async move {
+            slot.ask(request, deadline).await.inspect(|reply| on_reply(&slot, reply))
+        })
+        .await
+    }
+
     async fn ask(&self, request: Request, deadline: Instant) -> Option<Reply> {
         let (Limit { store, redis_key, engine, .. }, policy) = (&*self.limit, self.limit.policy());
         if policy.rate() == Rate::UNLIMITED {

@@ -7,14 +7,18 @@ use std::time::Duration;
 use ::redis::aio::MultiplexedConnection;
 use ::redis::cluster::ClusterClient;
 use ::redis::cluster_async::ClusterConnection;
-use ::redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, RedisError, RedisResult, Script};
+use ::redis::{
+    AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue, RedisError, RedisResult, Script,
+};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::wire::{Arguments, Reply, SCRIPT};
-use crate::ConfigError;
+use super::wire::{Arguments, Reply, Request, SCRIPT};
 use crate::sync::lock;
+use crate::{Bucket, ConfigError, Rate};
 
 const RECONNECT_EVERY: Duration = Duration::from_millis(250);
+/// Keeps an idle connection from being closed, and finds a lost one before a caller does.
+const PING_EVERY: Duration = Duration::from_millis(500);
 /// For connecting and one call, however short the deadline of a decision is.
 const RECONNECT_WITHIN: Duration = Duration::from_secs(2);
 
@@ -46,11 +50,10 @@ impl Target {
                 let config = AsyncConnectionConfig::new()
                     .set_response_timeout(None)
                     .set_connection_timeout(None);
-                let mut connection =
-                    client.get_multiplexed_async_connection_with_config(&config).await?;
+                let connection = client.get_multiplexed_async_connection_with_config(&config);
+                let connection = Connection::Server(connection.await?);
                 // Without a password, a long command is only told that it is too long.
-                ::redis::cmd("PING").exec_async(&mut connection).await?;
-                Ok(Connection::Server(connection))
+                connection.ping().await.map(|()| connection)
             }
             Self::Cluster(client) => client.get_async_connection().await.map(Connection::Cluster),
         }
@@ -64,11 +67,15 @@ enum Connection {
 }
 
 impl Connection {
-    async fn query(&mut self, command: &Cmd) -> RedisResult<[f64; 5]> {
-        match self {
-            Self::Server(connection) => command.query_async(connection).await,
-            Self::Cluster(connection) => command.query_async(connection).await,
+    async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
+        match self.clone() {
+            Self::Server(mut connection) => command.query_async(&mut connection).await,
+            Self::Cluster(mut connection) => command.query_async(&mut connection).await,
         }
+    }
+
+    async fn ping(&self) -> RedisResult<()> {
+        self.query(&::redis::cmd("PING")).await
     }
 }
 
@@ -118,6 +125,14 @@ pub(super) struct Probe {
     pub(super) arguments: Arguments,
 }
 
+impl Probe {
+    /// For a failure that no key is to blame for. No limit has its key, whose name would be empty.
+    fn general() -> Self {
+        let policy = Bucket::new(Rate::per_second(1), 1).into();
+        Self { key: "nextfree:".into(), arguments: Request::Look(1).arguments(policy) }
+    }
+}
+
 pub(super) struct Link {
     target: Target,
     hash: String,
@@ -128,11 +143,11 @@ pub(super) struct Link {
 
 impl Link {
     /// Starts out degraded if the server can't be reached.
-    pub(super) async fn open(target: Target, probe: Probe) -> Result<Arc<Self>, ConfigError> {
+    pub(super) async fn open(target: Target) -> Result<Arc<Self>, ConfigError> {
         let hash = Script::new(SCRIPT).get_hash().to_owned();
         let (state, round_trips) = (Mutex::new(Err(Failure::timed_out())), AtomicU64::new(0));
         let link = Arc::new(Self { target, hash, state, round_trips });
-        match link.reconnect(&probe).await {
+        match link.reconnect(&Probe::general()).await {
             Ok(()) => {}
             Err(Failure::Credentials) => {
                 return Err(ConfigError::new(
@@ -141,7 +156,7 @@ impl Link {
                     "ones that the server accepts",
                 ));
             }
-            Err(_) => drop(tokio::spawn(recover(Arc::downgrade(&link), probe))),
+            Err(_) => drop(tokio::spawn(recover(Arc::downgrade(&link), Probe::general()))),
         }
         Ok(link)
     }
@@ -166,13 +181,22 @@ impl Link {
         let result = timeout_at(deadline, self.run(&connection, key, arguments)).await;
         let result = result.unwrap_or_else(|_| Err(Failure::timed_out()));
         if let Err(failure @ (Failure::Credentials | Failure::Unreachable(_))) = &result {
-            let mut state = lock(&self.state);
-            if state.as_ref().is_ok_and(|current| Arc::ptr_eq(current, &connection)) {
-                *state = Err(failure.clone());
-                tokio::spawn(recover(Arc::downgrade(self), probe()));
-            }
+            self.give_up(&connection, failure.clone(), probe);
         }
         result
+    }
+
+    fn give_up(
+        self: &Arc<Self>,
+        connection: &Arc<Connection>,
+        failure: Failure,
+        probe: impl FnOnce() -> Probe,
+    ) {
+        let mut state = lock(&self.state);
+        if state.as_ref().is_ok_and(|current| Arc::ptr_eq(current, connection)) {
+            *state = Err(failure);
+            tokio::spawn(recover(Arc::downgrade(self), probe()));
+        }
     }
 
     async fn run(
@@ -181,14 +205,14 @@ impl Link {
         key: &str,
         arguments: Arguments,
     ) -> Result<Reply, Failure> {
-        let (mut connection, (verb, kind, numbers)) = (connection.clone(), arguments);
+        let (verb, kind, numbers) = arguments;
         let command = |name, script| {
             self.round_trips.fetch_add(1, Relaxed);
             let mut command = ::redis::cmd(name);
             command.arg(script).arg(1).arg(key).arg(verb).arg(kind).arg(&numbers);
             command
         };
-        let reply = match connection.query(&command("EVALSHA", &*self.hash)).await {
+        let reply = match connection.query::<[f64; 5]>(&command("EVALSHA", &*self.hash)).await {
             // It didn't run. `EVAL` loads it on this node alone, while others may be down.
             Err(error) if error.code() == Some("NOSCRIPT") => {
                 connection.query(&command("EVAL", SCRIPT)).await
@@ -198,7 +222,7 @@ impl Link {
         Ok(reply?.into())
     }
 
-    async fn reconnect(&self, probe: &Probe) -> Result<(), Failure> {
+    async fn reconnect(self: &Arc<Self>, probe: &Probe) -> Result<(), Failure> {
         let attempt = async {
             let connection = self.target.connect().await?;
             match self.run(&connection, &probe.key, probe.arguments).await {
@@ -209,7 +233,9 @@ impl Link {
         let state =
             timeout(RECONNECT_WITHIN, attempt).await.unwrap_or_else(|_| Err(Failure::timed_out()));
         *lock(&self.state) = state.clone();
-        state.map(drop)
+        let connection = Arc::downgrade(&state?);
+        tokio::spawn(keep_alive(Arc::downgrade(self), connection));
+        Ok(())
     }
 }
 
@@ -221,5 +247,22 @@ async fn recover(link: Weak<Link>, probe: Probe) {
         }
         drop(link);
         sleep(RECONNECT_EVERY).await;
+    }
+}
+
+/// Ends when the connection is given up, or the link is dropped.
+async fn keep_alive(link: Weak<Link>, connection: Weak<Connection>) {
+    loop {
+        sleep(PING_EVERY).await;
+        let Some((link, connection)) = link.upgrade().zip(connection.upgrade()) else { return };
+        let failure = match timeout(RECONNECT_WITHIN, connection.ping()).await {
+            Ok(Ok(())) => continue,
+            Ok(Err(error)) => error.into(),
+            Err(_) => Failure::timed_out(),
+        };
+        // A cluster mends its own connections, and a node that no call needs is no outage.
+        if let Connection::Server(_) = *connection {
+            return link.give_up(&connection, failure, Probe::general);
+        }
     }
 }

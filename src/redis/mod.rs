@@ -16,6 +16,8 @@
 //! No call fails: while the server can't be reached, a [`Fallback`] answers.
 
 mod fallback;
+mod finish;
+mod key;
 mod lease;
 mod limit;
 mod limiter;
@@ -30,11 +32,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use self::fallback::Fallback;
+pub use self::key::Key;
 use self::limit::{Limit, Slot};
 pub use self::limiter::{Keyed, Limiter};
-use self::link::{Link, Probe, Target};
-use self::wire::Request;
-use crate::{Bucket, ConfigError, Policy, Rate};
+use self::link::{Link, Target};
+use crate::{ConfigError, Policy};
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -88,10 +90,7 @@ impl Connector {
             let allowed = format!("above zero and at most {LONGEST_DEADLINE:?}");
             return Err(ConfigError::new("deadline", format!("{deadline:?}"), allowed));
         }
-        // No limit has this key, as its name would be empty.
-        let arguments = Request::Look(1).arguments(Bucket::new(Rate::per_second(1), 1).into());
-        let probe = Probe { key: "nextfree:".into(), arguments };
-        let link = Link::open(Target::new(&urls, cluster)?, probe).await?;
+        let link = Link::open(Target::new(&urls, cluster)?).await?;
         Ok(Store { link, deadline, fallback })
     }
 }
@@ -133,7 +132,7 @@ impl Store {
     /// If a setting is out of range, or the name is empty or over 128 bytes.
     pub fn limiter(&self, name: &str, policy: impl Into<Policy>) -> Result<Limiter, ConfigError> {
         let limit = Limit::new(self, name, policy.into())?;
-        Ok(Limiter(Slot { limit, key: None, lease: Arc::default() }))
+        Ok(Limiter(Key(Slot { limit, key: None, lease: Arc::default() })))
     }
 
     /// Like [`limiter`](Self::limiter), with a limit for each key.
@@ -154,7 +153,7 @@ impl Store {
         self.link.outage()
     }
 
-    /// How many commands it has sent.
+    /// How many commands it has sent, apart from the pings that keep the connection open.
     pub fn round_trips(&self) -> u64 {
         self.link.round_trips.load(Relaxed)
     }

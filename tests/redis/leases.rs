@@ -1,11 +1,13 @@
 //! Batches and remembered refusals.
 
+use std::pin::pin;
 use std::time::Instant;
 
 use nextfree::redis::Limiter;
 use nextfree::{Bucket, Rate};
 
 use crate::common::server::Server;
+use crate::common::tasks::poll_once;
 use crate::common::*;
 use crate::{connect, daily, granted};
 
@@ -101,4 +103,68 @@ async fn replicas_in_overload_stay_within_the_envelope() {
     let total: u64 =
         tokio::task::JoinSet::from_iter(replicas.map(hammer)).join_all().await.iter().sum();
     assert!(total as f64 <= 2_000.0 + 100_000.0 * start.elapsed().as_secs_f64());
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_lease_ends_with_the_settings_that_it_was_drawn_under() {
+    let server = Server::start();
+    let [leasing, other, _] = three_replicas(&server, one_big_step(100_000)).await;
+    let leased = async || leasing.available().await - other.available().await;
+    while leased().await == 0 {
+        granted(&leasing, 101).await;
+    }
+    leasing.reconfigure(one_big_step(100_000)).unwrap();
+    assert!(leased().await > 0);
+    [&leasing, &other].iter().for_each(|it| it.reconfigure(one_big_step(10)).unwrap());
+    assert_eq!(granted(&leasing, 2_000).await, 10);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_batch_is_kept_when_its_caller_gives_up() {
+    let server = Server::start();
+    let [limiter, ..] = three_replicas(&server, one_big_step(100_000)).await;
+    let mut calls = 0;
+    for _ in 0..20 {
+        calls += granted(&limiter, 50).await + 1;
+        while poll_once(pin!(limiter.try_acquire(1))) {
+            calls += 1;
+        }
+    }
+    // In order on one connection, so the second look is after every reply has been handled.
+    limiter.available().await;
+    assert_eq!(limiter.available().await, 100_000 - calls as i64);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_remembered_refusal_has_the_servers_wait_for_every_weight() {
+    let (server, day) = (Server::start(), 86_400);
+    let stepped = Bucket::new(Rate::new(3, secs(300 * day)), 12).stepped();
+    for (policy, left) in [(stepped, 0), (stepped, 2), (daily(12), 0), (daily(12), 2)] {
+        server.run::<()>("FLUSHALL");
+        let store = connect(&server).await;
+        let limiter = store.limiter("api", policy).unwrap();
+        limiter.try_acquire(12 - left).await.unwrap();
+        limiter.try_acquire(7).await.unwrap_err();
+        for permits in left + 1..=12 {
+            let trips = store.round_trips();
+            let remembered = limiter.try_acquire(permits).await.unwrap_err().retry_after().unwrap();
+            assert_eq!(store.round_trips(), trips);
+            let real = limiter.wait_time(permits).await;
+            assert!(remembered.abs_diff(real) < secs(day / 2), "{policy:?}: {permits}");
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_replica_with_a_faster_rate_does_not_shorten_the_expiry() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    for policy in [daily(10), bucket(10, 10)] {
+        store.limiter("api", policy).unwrap().try_acquire(1).await.unwrap();
+    }
+    assert!(server.run::<u64>("TTL nextfree:api") > 80_000);
 }

@@ -13,7 +13,7 @@ mod sharing;
 
 use std::time::{Duration, Instant};
 
-use nextfree::redis::{Connector, Limiter, Store};
+use nextfree::redis::{Connector, Key, Store};
 use nextfree::{Bucket, Rate};
 
 fn daily(capacity: u64) -> Bucket {
@@ -26,7 +26,7 @@ async fn connect(server: &common::server::Server) -> Store {
 }
 
 /// How many of `tries` single tries are granted.
-async fn granted(limiter: &Limiter, tries: u64) -> u64 {
+async fn granted(limiter: &Key, tries: u64) -> u64 {
     let mut granted = 0;
     for _ in 0..tries {
         granted += u64::from(limiter.try_acquire(1).await.is_ok());

@@ -68,3 +68,23 @@ fn gateways_share_their_limits_and_outlive_the_server() {
     a.wait_for_log("Redis is back");
     assert_eq!(passed(a.address, 9, &[("x-api-key", "other")]), 6);
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_client_is_told_only_what_the_server_has_said_of_it() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    let tier = store.keyed("tier", daily(5)).unwrap();
+    let layer = RateLimitLayer::new(tier, KeyBy::header("x-key").unwrap()).with_headers();
+    let remaining = async |cap: GlobalCap, key| {
+        let service = tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(())));
+        let request = Request::builder().header("x-key", key).body(()).unwrap();
+        let response = layer.clone().global(cap).layer(service).oneshot(request).await.unwrap();
+        Some(response.headers().get("x-ratelimit-remaining")?.to_str().unwrap().to_owned())
+    };
+    let cap = || GlobalCap::from(store.limiter("cap", daily(1)).unwrap());
+    let knows_it_is_spent = cap();
+    assert_eq!(remaining(knows_it_is_spent.clone(), "granted").await.unwrap(), "4");
+    assert_eq!(remaining(knows_it_is_spent, "never asked").await, None);
+    assert_eq!(remaining(cap(), "refunded").await.unwrap(), "5");
+}

@@ -22,7 +22,9 @@ async fn a_replica_limits_locally_while_the_server_is_dead_and_then_recovers() {
     server.kill();
     assert_eq!([granted(&keyed.key("a"), 99).await, granted(&keyed.key("b"), 99).await], [5, 5]);
     assert!(keyed.key("c").is_degraded() && store.outage().is_some());
-    assert_eq!(keyed.key("c").try_acquire(8).await.unwrap_err().retry_after(), Some(secs(1)));
+    keyed.key("c").try_acquire(8).await.unwrap();
+    let until_full_again = keyed.key("c").try_acquire(8).await.unwrap_err().retry_after();
+    assert_eq!(until_full_again.unwrap().as_secs().div_ceil(86_400), 16);
 
     server.restart();
     recovery(&store).await;
@@ -188,4 +190,38 @@ async fn a_cluster_spreads_keys_and_survives_the_loss_of_a_node() {
         recovery(&store).await;
         assert_eq!(grants(&format!("up {round}")).await, [4; 30]);
     }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn callers_who_give_up_early_still_find_the_outage() {
+    let nodes = Server::cluster();
+    let store = Connector::cluster(nodes.iter().map(Server::url)).connect().await.unwrap();
+    let limiter = store.limiter("api", daily(1_000)).unwrap();
+    nodes.iter().for_each(|node| node.signal("STOP"));
+    for _ in 0..200 {
+        if timeout(millis(50), limiter.try_acquire(1)).await.is_ok() {
+            break;
+        }
+    }
+    assert!(store.is_degraded());
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn an_idle_connection_is_kept_open_and_a_lost_one_is_found_without_a_call() {
+    let mut server = Server::start_with(|| vec!["--timeout".into(), "1".into()]);
+    let store = connect(&server).await;
+    let limiter = store.limiter("api", daily(10)).unwrap();
+    assert_eq!(granted(&limiter, 9).await, 9);
+    tokio::time::sleep(secs(3)).await;
+    assert_eq!(granted(&limiter, 9).await, 1);
+
+    server.kill();
+    let found = async {
+        while !store.is_degraded() {
+            tokio::time::sleep(millis(10)).await;
+        }
+    };
+    timeout(secs(30), found).await.unwrap();
 }

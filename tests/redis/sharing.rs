@@ -106,7 +106,7 @@ async fn names_and_keys_stay_data() {
         for limiter in keys
             .map(|key| keyed.key(key))
             .into_iter()
-            .chain([store.limiter(name, daily(1)).unwrap()])
+            .chain([(*store.limiter(name, daily(1)).unwrap()).clone()])
         {
             assert_eq!(granted(&limiter, 2).await, 1);
         }
