@@ -50,7 +50,7 @@ struct Options {
     check: bool,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Config {
     default: Option<Policy>,
@@ -68,7 +68,14 @@ struct TierConfig {
 
 impl Config {
     fn parse(text: &str) -> Result<Self> {
-        let config: Self = toml::from_str(text)?;
+        // The error's own text would quote the line, with its API keys.
+        let config: Self = toml::from_str(text).map_err(|error| {
+            let before = &text[..error.span().map_or(0, |span| span.start)];
+            format!("line {}: {}", before.matches('\n').count() + 1, error.message())
+        })?;
+        if config.default.is_none() && config.global.is_none() && config.tiers.is_empty() {
+            return Err("the file sets no limit: it needs a [default], a [global] or a tier".into());
+        }
         let mut owners = HashMap::new();
         for (name, tier) in &config.tiers {
             if !(1..=100).contains(&name.len()) {
@@ -117,11 +124,11 @@ impl Backend {
         Ok(Self::Redis(store))
     }
 
-    fn global(&self) -> Result<GlobalCap> {
+    fn global(&self, cap: Bucket) -> Result<GlobalCap> {
         Ok(match self {
-            Self::Embedded => Limiter::new(NO_CAP)?.into(),
+            Self::Embedded => Limiter::new(cap)?.into(),
             #[cfg(feature = "redis")]
-            Self::Redis(store) => store.limiter("gateway.global", NO_CAP)?.into(),
+            Self::Redis(store) => store.limiter("gateway.global", cap)?.into(),
         })
     }
 
@@ -153,16 +160,13 @@ struct Limits {
 const NO_CAP: Bucket = Bucket::new(Rate::UNLIMITED, 1);
 
 impl Limits {
-    fn new(backend: Backend, fallback: Policy) -> Result<Self> {
-        let (default, global) = (backend.tier("", None, fallback)?, backend.global()?);
-        Ok(Self {
-            backend,
-            fallback,
-            default,
-            global,
-            by_name: HashMap::new(),
-            by_key: HashMap::new(),
-        })
+    fn new(backend: Backend, fallback: Policy, config: &Config) -> Result<Self> {
+        let default = backend.tier("", None, config.default.unwrap_or(fallback))?;
+        let global = backend.global(config.global.unwrap_or(NO_CAP))?;
+        let (by_name, by_key) = Default::default();
+        let mut limits = Self { backend, fallback, default, global, by_name, by_key };
+        limits.apply(config)?;
+        Ok(limits)
     }
 
     fn apply(&mut self, config: &Config) -> Result<()> {
@@ -204,16 +208,18 @@ fn reload_for_ever(path: PathBuf, applied: String, limits: &RwLock<Limits>) {
 }
 
 async fn run(options: Options) -> Result<()> {
-    let text = match &options.config {
-        Some(path) => {
-            std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?
-        }
-        None => String::new(),
+    let load = |path: &PathBuf| {
+        let text = std::fs::read_to_string(path)?;
+        Result::Ok((Config::parse(&text)?, text))
     };
-    let (config, fallback) =
-        (Config::parse(&text)?, Bucket::new(options.rate, options.burst).into());
-    let mut limits = Limits::new(Backend::open(&options).await?, fallback)?;
-    limits.apply(&config)?;
+    let (config, text) = match &options.config {
+        Some(path) => load(path).map_err(|error| format!("{}: {error}", path.display()))?,
+        None => Default::default(),
+    };
+    let fallback = Bucket::new(options.rate, options.burst);
+    // Checked even where the file takes its place, since a reload can bring it back.
+    Limiter::new(fallback)?;
+    let limits = Limits::new(Backend::open(&options).await?, fallback.into(), &config)?;
     if options.check {
         println!("{config:#?}");
         return Ok(());

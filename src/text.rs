@@ -119,9 +119,11 @@ impl<'a> Scanner<'a> {
         }
         let number = self.number()?.ok_or(RATE_FORM)?;
         let lowercase = self.0.to_ascii_lowercase();
+        let all_but = |last: usize| &self.0[..self.0.len() - last];
         let (unit, period) = match (lowercase.split_once('/'), lowercase.rsplit_once("per")) {
-            _ if ["rps", "qps"].contains(&&*lowercase) => ("", "s"),
-            _ if lowercase == "rpm" => ("", "min"),
+            _ if lowercase.ends_with("rps") || lowercase.ends_with("qps") => (all_but(3), "s"),
+            _ if lowercase.ends_with("rpm") => (all_but(3), "min"),
+            _ if self.0.ends_with("Bps") => (all_but(2), "s"),
             (Some((unit, period)), _) | (_, Some((unit, period))) => {
                 (&self.0[..unit.len()], &self.0[self.0.len() - period.len()..])
             }

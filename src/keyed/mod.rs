@@ -118,7 +118,8 @@ impl<K: Hash + Eq> Keyed<K> {
         self.len() == 0
     }
 
-    /// How many times a key found the table full, and was sent to an overflow limit.
+    /// How many times a key found the table full, and was sent to an overflow limit. Queries count
+    /// too, so one request to the middleware can count more than once.
     ///
     /// If this grows, there is a flood, or [`max_keys`](Self::max_keys) is too low.
     pub fn overflowed(&self) -> u64 {

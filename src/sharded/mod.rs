@@ -39,7 +39,7 @@ crate::sync::thread_local! {
 /// Each thread spends from its own stock of permits, with no clock read and no shared write, and
 /// restocks in batches from a central bucket. There is nothing to tune.
 ///
-/// The stocks are set aside from the capacity, so the bucket's envelope and rate hold exactly, and
+/// The stocks are set aside from the capacity, so the bucket's envelope holds exactly, and
 /// any thread can reach any stock. The price is at most 1/16 of the capacity:
 ///
 /// - After idling, a burst gets between 15/16 of the capacity and all of it.

@@ -53,3 +53,18 @@ fn it_checks_its_settings_before_it_listens() {
         );
     }
 }
+
+#[test]
+fn a_stepped_cap_works_and_a_bad_file_is_named_without_its_keys() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let arguments = ["--config", file.path().to_str().unwrap()];
+    for (text, cause) in [("", "sets no limit"), ("[tiers.a]\nkeys = ['secret' 'b']", "line 2")] {
+        fs::write(&file, text).unwrap();
+        let output = gateway_command(&arguments).arg("--check").output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(error.contains(cause) && !error.contains("secret"), "{error}");
+    }
+    fs::write(&file, "[global]\nrate = '2/day'\ncapacity = 2\nstepped = true").unwrap();
+    let gateway = Gateway::start(&arguments);
+    assert_eq!(passed(gateway.address, 5, &[]), 2);
+}

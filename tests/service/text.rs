@@ -15,7 +15,7 @@ fn rates_are_read_as_people_write_them() {
         ),
         (
             Rate::per_second(100),
-            &["100r/s", "100 requests per second", "100 RPS", "100\u{a0}/\u{a0}s", "0.1k/s"],
+            &["100r/s", "100 requests per second", "100 RPS", "100\u{a0}/\u{a0}s", "0.1k qps"],
         ),
         (
             Rate::per_minute(5),
@@ -27,13 +27,13 @@ fn rates_are_read_as_people_write_them() {
         (Rate::per_day(7), &["7/day", "7/24h"]),
         (Rate::new(9, secs(5_400)), &["9/1h30m", "9 per 1 hour 30 minutes", "9/1.5h"]),
         (Rate::new(3, secs(120)), &["1.5/min"]),
-        (Rate::per_second(10_000_000), &["10 MB/s", "10mB/S", "10M/s", "10 Mbytes/s", "0.01GB/s"]),
+        (Rate::per_second(10_000_000), &["10 MB/s", "10mB/S", "10M/s", "10 Mbytes/s", "10 MBps"]),
         (
             Rate::per_second(65_536),
             &["64KiB/s", "64 KIB/S", "64kib/s", "65536 B/s", "65536 bytes/s"],
         ),
         (Rate::per_second(1_500), &["1.5kB/s", "1.5 KB/s"]),
-        (Rate::per_second(1 << 40), &["1TiB/s", "1024 GiB/s"]),
+        (Rate::per_second(1 << 40), &["1TiB/s", "1024 GiB/s", "1024GiBps"]),
         (Rate::per_second(u64::MAX), &["18446744073709551615/s"]),
         (Rate::per_second_f64(1e30), &["1e30/s"]),
         (Rate::UNLIMITED, &["unlimited", " Unlimited "]),
@@ -49,7 +49,7 @@ fn what_is_unclear_is_an_error_that_says_what_to_write() {
     let errors: [(&str, &[&str]); 11] = [
         ("as in 100/s", &["100", "", "/s", "fast", "_/s", "NaN/s", "inf/s", "10 MB", "１０/s"]),
         ("write 1.5", &["1,5/s", "1,000/s", "1/1,5s"]),
-        ("capital B", &["10 Mb/s", "10 mb/s", "64 Kib/s", "8 Mbit/s", "100 Mbps", "9b/s"]),
+        ("capital B", &["10 Mb/s", "10 mb/s", "64 Kib/s", "8 Mbit/s", "100 Mbps", "1 MBPS"]),
         ("M for a million", &["10m/s"]),
         ("minute or a month", &["5/M"]),
         ("as in 5s", &["5/", "5/month", "5/10", "5/s/s", "5/s 2", "5/s2s", "5/1h30"]),

@@ -37,8 +37,9 @@ impl Outcome {
         (self.answers.iter().flatten().map(|answer| answer.firm).collect(), &self.state)
     }
 
-    fn estimates(&self) -> impl Iterator<Item = (usize, i128)> {
-        self.answers.iter().flatten().map(|answer| answer.estimate).enumerate()
+    /// Each call's estimate, with the firm answer that it came with.
+    fn estimates(&self) -> impl Iterator<Item = (usize, Answer)> {
+        self.answers.iter().flatten().copied().enumerate()
     }
 }
 

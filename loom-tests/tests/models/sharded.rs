@@ -74,6 +74,11 @@ fn no_pair_of_calls_makes_or_loses_a_permit() {
         let balance = i128::from(start - spent.iter().sum::<u64>());
         for outcome in &seen {
             assert_eq!(outcome.state, [balance - granted(outcome), 1], "{scenario}: {outcome:?}");
+            // It can count the permits in flight twice or not at all, and no others.
+            let is_near = |counted: i128| (counted - balance).abs() <= granted(outcome).abs() + 16;
+            let mut answers = [a, b].into_iter().zip(outcome.answers.iter().flatten());
+            let counted_well = answers.all(|(op, it)| op.0 != AVAILABLE.0 || is_near(it.estimate));
+            assert!(counted_well, "{scenario}: {outcome:?}");
         }
         assert!(seen.is_superset(&scenario.sequential()), "{scenario}: an order was missed");
         executions
