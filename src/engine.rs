@@ -73,7 +73,13 @@ impl Engine {
     #[inline(always)]
     fn with_rules<T>(&self, decide: impl Decide<T>) -> impl Fn(State) -> (State, T) + Copy {
         #[inline(always)]
-        move |state| decide(&self.rules_at(self.timeline.now()), state)
+        move |state| {
+            let mut rules = self.rules_at(self.timeline.now());
+            if rules.terms.is_fleeting() && state.ticket > rules.now - rules.terms.window {
+                rules.now = self.timeline.confirm(rules.now);
+            }
+            decide(&rules, state)
+        }
     }
 
     /// The hot path: tries for `permits`, with a first attempt small enough to inline.
@@ -96,16 +102,20 @@ impl Engine {
                     return (state, None);
                 };
                 let (state, booked) = decide(&Rules { shape, terms, now }, state);
-                (state, Some(booked.map(drop)))
+                (state, (booked.is_ok() || !terms.is_fleeting()).then(|| booked.map(drop)))
             },
         );
-        answer.flatten().unwrap_or_else(|| self.try_again(word, permits))
+        match answer {
+            Some(Some(answer)) => answer,
+            unsure => self.try_again(word, permits, unsure.is_none()),
+        }
     }
 
     #[cold]
     #[inline(never)]
-    fn try_again(&self, word: &impl Word, permits: u64) -> Result<(), Denied> {
-        atomic::retry(word, self.with_rules(booking(self, permits, Duration::ZERO))).map(drop)
+    fn try_again(&self, word: &impl Word, permits: u64, lost_race: bool) -> Result<(), Denied> {
+        let decide = self.with_rules(booking(self, permits, Duration::ZERO));
+        if lost_race { atomic::retry(word, decide) } else { atomic::update(word, decide) }.map(drop)
     }
 
     /// Locks the settings against other changes, but not against takers.

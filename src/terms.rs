@@ -64,6 +64,15 @@ impl Terms {
         self.single == 0
     }
 
+    /// Whether a permit and the whole burst take so little time that a clock reading which is a
+    /// cache miss old could refuse a caller who has plenty.
+    #[inline(always)]
+    pub(crate) fn is_fleeting(&self) -> bool {
+        /// From half a microsecond to one.
+        const LONGEST_MISS: Ticks = 1 << 13;
+        self.window.max(self.single) < LONGEST_MISS
+    }
+
     /// The time that `permits` take to earn.
     #[inline(always)]
     pub(crate) fn cost(&self, permits: u64) -> Ticks {

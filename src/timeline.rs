@@ -41,6 +41,18 @@ impl Timeline {
         self.scale.instant(age).min(LAST)
     }
 
+    /// Replaces a reading of the CPU's counter, which can be taken while an earlier load is still
+    /// under way, by one that comes after. The OS clock's read is the fence that safe code has.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn confirm(&self, reading: Ticks) -> Ticks {
+        if self.counter.is_none() {
+            return reading;
+        }
+        std::hint::black_box(self.clock.now());
+        self.now()
+    }
+
     pub(crate) fn length(&self, wait: Wait) -> Duration {
         self.scale.wait(wait.since, wait.due)
     }

@@ -2,7 +2,8 @@
 
 use std::hint::black_box;
 use std::num::NonZeroU32;
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use governor::Quota;
 use nextfree::{Bucket, Bursty, Limiter, Policy, Rate, Sharded, WarmingUp};
@@ -116,10 +117,10 @@ impl<S: Sync, Build: Fn(Limit) -> S, Take: Fn(&S) -> bool + Sync> Contender for 
 
     fn latencies(&self, threads: usize) -> Vec<u64> {
         let (subject, take, clock) = ((self.1)(Limit::GRANTING), &self.2, quanta::Clock::new());
-        let sample = |_, start: std::time::Instant| {
-            // Filled first, so that no page fault is timed.
-            let mut counts = vec![1; 10_000_000];
-            let start = start.max(std::time::Instant::now());
+        // Filled first, so that no page fault is timed and the threads start together.
+        let buffers: Vec<_> = (0..threads).map(|_| Mutex::new(vec![1; 10_000_000])).collect();
+        let sample = |index: usize, start: Instant| {
+            let mut counts = std::mem::take(&mut *buffers[index].lock().unwrap());
             let mut taken = 0;
             for chunk in counts.chunks_mut(1_000).take_while(|_| start.elapsed() < ROUND) {
                 let mut before = clock.raw();
@@ -151,15 +152,20 @@ fn ours(name: &'static str, policy: fn(Limit) -> Policy) -> Box<dyn Contender> {
     entry(name, move |limit| Limiter::new(policy(limit)).unwrap(), |it| it.try_acquire(1).is_ok())
 }
 
+/// Its batches are a share of the capacity, so it is timed with a small one too.
+fn sharded(name: &'static str, most: u32) -> Box<dyn Contender> {
+    let build = move |limit: Limit| {
+        Sharded::new(Limit { capacity: limit.capacity.min(most), ..limit }.bucket()).unwrap()
+    };
+    entry(name, build, |it| it.try_acquire(1).is_ok())
+}
+
 pub const BASELINE: &str = "governor";
 
 pub fn all() -> Vec<Box<dyn Contender>> {
     vec![
-        entry(
-            "nextfree Sharded",
-            |it| Sharded::new(it.bucket()).unwrap(),
-            |it| it.try_acquire(1).is_ok(),
-        ),
+        sharded("nextfree Sharded", u32::MAX),
+        sharded("nextfree Sharded, small", 100_000),
         ours("nextfree Bucket", |it| it.bucket().into()),
         ours("nextfree Bursty", |it| {
             Bursty::new(it.rate()).max_burst(it.burst()).starting_full().into()
