@@ -98,9 +98,9 @@ pub(crate) fn attempt<V: Copy + Eq, T>(
 
 /// [`update`] for a caller that has just lost a race.
 ///
-/// It stands back, so that the winner gets a run of calls out of its own cache. Then it tries twice
-/// in a row, because even a lost CAS brings the cache line here. So busy threads take turns, where
-/// a backoff that grows with each loss would starve the loser.
+/// It stands back, so that the winner gets a run of calls out of its own cache. Then it tries a few
+/// times in a row, because even a lost CAS brings the cache line here. So busy threads take turns,
+/// where a backoff that grows with each loss would starve the loser.
 #[cold]
 #[inline(never)]
 pub(crate) fn retry<V: Copy + Eq, T>(
@@ -109,9 +109,11 @@ pub(crate) fn retry<V: Copy + Eq, T>(
 ) -> T {
     /// About 400 ns. Each further pause buys less throughput, and adds to the tail latency.
     const PAUSES: u32 = 20;
+    /// With two, a `WarmingUp` thread could be left an eighth of the grants.
+    const TRIES: u32 = 4;
     loop {
         (0..PAUSES).for_each(|_| std::hint::spin_loop());
-        if let Some(answer) = (0..2).find_map(|_| attempt(word, decide)) {
+        if let Some(answer) = (0..TRIES).find_map(|_| attempt(word, decide)) {
             return answer;
         }
     }
@@ -146,13 +148,13 @@ impl LiveTerms {
         }
     }
 
-    /// As much of the terms as a booking of `permits` needs, unless they are being written.
+    /// The terms, unless they are being written. `for_one` leaves out what that doesn't need.
     #[inline(always)]
-    pub(crate) fn try_load_for(&self, permits: u64) -> Option<Terms> {
+    pub(crate) fn try_load(&self, for_one: bool) -> Option<Terms> {
         let version = self.version();
-        match (version % 2, permits) {
-            (0, 1) => self.read(version, 0, Terms::WORDS_FOR_ONE),
-            (0, _) => self.read(version, 0, Terms::WORDS),
+        match (version % 2, for_one) {
+            (0, true) => self.read(version, 0, Terms::WORDS_FOR_ONE),
+            (0, false) => self.read(version, 0, Terms::WORDS),
             _ => None,
         }
     }

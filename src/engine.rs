@@ -98,7 +98,8 @@ impl Engine {
             #[inline(always)]
             move |state| {
                 let now = self.timeline.now();
-                let Some(terms) = self.terms.try_load_for(permits) else {
+                let for_one = permits == 1 && !matches!(shape, Shape::WarmingUp(_));
+                let Some(terms) = self.terms.try_load(for_one) else {
                     return (state, None);
                 };
                 let (state, booked) = decide(&Rules { shape, terms, now }, state);

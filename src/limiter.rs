@@ -114,6 +114,19 @@ impl Limiter {
         match engine.shape {
             Shape::Bursty if permits > 0 => engine.try_as(&Shape::Bursty, word, permits),
             Shape::Bucket if permits > 0 => engine.try_as(&Shape::Bucket, word, permits),
+            _ => self.try_out_of_line(permits),
+        }
+    }
+
+    /// The policies whose arithmetic is too long to copy into every caller.
+    #[inline(never)]
+    fn try_out_of_line(&self, permits: u64) -> Result<(), Denied> {
+        let (engine, Words { narrow, wide }) = (&self.engine, &*self.words);
+        match engine.shape {
+            Shape::Stepped(step) if permits > 0 => {
+                engine.try_as(&Shape::Stepped(step), narrow, permits)
+            }
+            Shape::WarmingUp(_) if permits > 0 => engine.try_as(&engine.shape, wide, permits),
             _ => Account::try_acquire(self, permits),
         }
     }

@@ -66,7 +66,7 @@ impl Curve {
     }
 
     /// The coolness after taking `permits`, and what they cost beyond the stable rate.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&self, before: Coolness, permits: u64, terms: &Terms) -> (Coolness, Ticks) {
         let stable_cost = terms.interval.repeated(permits);
         let after = before.saturating_sub(self.warming.times(stable_cost).whole());
@@ -78,7 +78,7 @@ impl Curve {
         (after, paid(after) - paid(before))
     }
 
-    #[inline]
+    #[inline(always)]
     fn paid_from_cold(&self, coolness: Coolness) -> Fixed {
         let above = coolness.saturating_sub(self.threshold);
         let height = self.slope.repeated(above).whole();

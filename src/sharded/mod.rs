@@ -6,12 +6,11 @@ use std::cell::Cell;
 use std::fmt;
 use std::num::NonZero;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
 use self::stock::Stock;
-use crate::account::{Account, booking};
+use crate::account::Account;
 use crate::atomic::Word;
 use crate::error::check_change;
 use crate::{Bucket, Clock, ConfigError, Denied, Limiter, Rate};
@@ -162,20 +161,25 @@ impl Sharded {
         let Some(stock) = self.own_stock().filter(|_| permits > 0) else {
             return self.central.try_acquire(permits);
         };
+        match self.try_central(stock, permits) {
+            Err(denied) if self.stocked() > 0 => self.try_gathering(stock, permits, denied),
+            answer => answer,
+        }
+    }
+
+    #[inline(always)]
+    fn try_central(&self, stock: &Stock, permits: u64) -> Result<(), Denied> {
+        self.central.try_acquire(permits).inspect(|()| self.restock(stock))
+    }
+
+    /// After the central bucket has `denied` the permits, makes them up from the stocks.
+    #[inline(never)]
+    fn try_gathering(&self, stock: &Stock, permits: u64, denied: Denied) -> Result<(), Denied> {
+        if denied.retry_after().is_none() {
+            return Err(denied);
+        }
         loop {
-            let denied = match self.try_central(permits) {
-                Ok(false) => return Ok(()),
-                Ok(true) => {
-                    stock.fill(self.batch, |room| self.central.try_acquire_up_to(room));
-                    return Ok(());
-                }
-                Err(denied) => denied,
-            };
-            let stocked = self.stocked();
-            if stocked == 0 || denied.retry_after().is_none() {
-                return Err(denied);
-            }
-            let wait = self.central.wait_time(permits.saturating_sub(stocked));
+            let wait = self.central.wait_time(permits.saturating_sub(self.stocked()));
             if !wait.is_zero() {
                 return Err(Denied::after(wait));
             }
@@ -183,19 +187,19 @@ impl Sharded {
             let room = (self.bucket.capacity() - set_aside)
                 .saturating_add_signed(-self.central.available().max(0));
             // Each further round needs another thread to have been granted what was gathered.
-            if self.gather(room) == 0 {
-                return self.central.try_acquire(permits);
+            let (gathered, answer) = (self.gather(room), self.try_central(stock, permits));
+            if answer.is_ok() || gathered == 0 {
+                return answer;
             }
         }
     }
 
-    /// Takes `permits` from the central bucket, and says whether a whole batch is left there.
-    fn try_central(&self, permits: u64) -> Result<bool, Denied> {
-        let book = booking(self.central.engine(), permits, Duration::ZERO);
-        self.central.update(|rules, state| {
-            let (state, booked) = book(rules, state);
-            (state, booked.map(|_| rules.book(state, self.batch).due <= rules.now))
-        })
+    /// Only while a whole batch is at hand, so that scarce permits aren't hoarded.
+    #[inline(never)]
+    fn restock(&self, stock: &Stock) {
+        if self.central.read(|rules, state| rules.book(state, self.batch).due <= rules.now) {
+            stock.fill(self.batch, |room| self.central.try_acquire_up_to(room));
+        }
     }
 
     /// Moves at most `most` permits from the stocks to the central bucket, and returns how many.
