@@ -6,6 +6,7 @@ mod common;
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
 use std::pin::pin;
 use std::process::Command;
 use std::task::{Context, Poll, Waker};
@@ -13,9 +14,10 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::ConnectInfo;
+use common::PLENTY;
 use common::race::{Round, median, round};
 use common::report::publish;
-use common::{PLENTY, plenty_quota};
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use http::{Request, Response};
 use nextfree::middleware::{ClientAddress, KeyBy, RateLimitLayer};
 use nextfree::{Bucket, Keyed, ManualClock, Policy, Rate, WarmingUp};
@@ -41,28 +43,50 @@ fn take_turns<const N: usize>(contenders: [&dyn Fn() -> Round; N]) -> Vec<[f64; 
     (0..ROUNDS).map(|_| contenders.map(speed)).collect()
 }
 
-fn keyed_row(name: &str, keys: u64) -> Vec<String> {
-    let (ours, governor) = (
-        Keyed::<u64>::new(GRANTING).unwrap().max_keys(2_000_000),
-        governor::RateLimiter::keyed(plenty_quota()),
-    );
-    for key in 0..keys {
-        ours.key(&key).try_acquire(1).unwrap();
-        governor.check_key(&key).unwrap();
-    }
+/// Grants throughout, yet refills so slowly that no key is forgotten during the benchmark.
+fn lasting_tables() -> (Keyed<u64>, DefaultKeyedRateLimiter<u64>) {
+    let ours = Keyed::new(Bucket::new(Rate::per_hour(200_000), 4 * PLENTY)).unwrap();
+    let [rate, burst] = [200_000, 4 * PLENTY as u32].map(|it| NonZeroU32::new(it).unwrap());
+    (ours.max_keys(2_000_000), RateLimiter::keyed(Quota::per_hour(rate).allow_burst(burst)))
+}
+
+fn keyed_row(
+    name: &str,
+    ours: impl Fn(usize) -> Round,
+    peer: impl Fn(usize) -> Round,
+) -> Vec<String> {
     let cell = |threads| {
-        let turns = take_turns([
-            &|| {
-                round(threads, &ours, |it, call| it.key(&key_of(call, keys)).try_acquire(1).is_ok())
-            },
-            &|| round(threads, &governor, |it, call| it.check_key(&key_of(call, keys)).is_ok()),
-        ]);
+        let turns = take_turns([&|| ours(threads), &|| peer(threads)]);
         let ratio = median(turns.iter().map(|[ours, governor]| ours / governor));
         format!("{:.1} ({ratio:.2}x)", median(turns.iter().map(|turn| turn[0])) / 1e6)
     };
-    let row = vec![name.to_owned(), cell(1), cell(2)];
+    vec![name.to_owned(), cell(1), cell(2)]
+}
+
+fn known_keys(name: &str, keys: u64) -> Vec<String> {
+    let ((ours, peer), first) = (lasting_tables(), NonZeroU32::new(100_000).unwrap());
+    for key in 0..keys {
+        ours.key(&key).try_acquire(first.get().into()).unwrap();
+        peer.check_key_n(&key, first).unwrap().unwrap();
+    }
+    let take = |it: &Keyed<u64>, call| it.key(&key_of(call, keys)).try_acquire(1).is_ok();
+    let row = keyed_row(
+        name,
+        |threads| round(threads, &ours, take),
+        |threads| round(threads, &peer, |it, call| it.check_key(&key_of(call, keys)).is_ok()),
+    );
     assert_eq!(ours.len() as u64, keys, "not all the keys were known");
     row
+}
+
+fn new_keys() -> Vec<String> {
+    keyed_row(
+        "a new key each call",
+        |threads| {
+            round(threads, &lasting_tables().0, |it, key| it.key(&key).try_acquire(1).is_ok())
+        },
+        |threads| round(threads, &lasting_tables().1, |it, key| it.check_key(&key).is_ok()),
+    )
 }
 
 fn call(mut service: impl Service<Request<Body>, Response = Response<Body>>, number: u64) -> bool {
@@ -141,7 +165,8 @@ fn main() {
     }
     let titles = |first: &str| [first, "1 thread", "2 threads"].map(String::from);
     let keyed = [("one hot key", 1), ("10,000 keys", 10_000), ("a million keys", 1_000_000)];
-    publish("keyed", &titles("granted"), &keyed.map(|(name, keys)| keyed_row(name, keys)));
+    let known = keyed.map(|(name, keys)| known_keys(name, keys));
+    publish("keyed", &titles("granted"), &[&known[..], &[new_keys()]].concat());
     publish("middleware", &titles("ns per request"), &middleware_rows());
     let titles =
         ["bytes per key, after", "1M keys", "5M keys", "10M keys", "peak"].map(String::from);

@@ -112,17 +112,23 @@ impl Rules<'_> {
         }
     }
 
-    /// The ticket of a limiter that is as full as it may be.
+    /// Where the next booking begins. The clock comes in last, as it is the slowest to arrive.
     #[inline(always)]
+    fn start(&self, ticket: Ticks, refilled: Ticks) -> Ticks {
+        ticket.max(self.terms.earliest).max(refilled - self.terms.window)
+    }
+
+    /// The ticket of a limiter that is as full as it may be.
     fn fullest(&self, refilled: Ticks) -> Ticks {
-        (refilled - self.terms.window).max(self.terms.earliest)
+        self.start(0, refilled)
     }
 
     #[inline(always)]
     pub(crate) fn book(&self, state: State, permits: u64) -> Booking {
         let refilled = self.refilled();
-        let start = state.ticket.max(self.fullest(refilled));
+        let start = self.start(state.ticket, refilled);
         if self.terms.is_unlimited() {
+            rarely();
             return Booking { state, due: start };
         }
         let end = start.saturating_add(self.terms.cost(permits));
@@ -162,7 +168,7 @@ impl Rules<'_> {
     /// How many single permits can be had now; below zero in debt.
     pub(crate) fn available(&self, state: State) -> i128 {
         let refilled = self.refilled();
-        let start = state.ticket.max(self.fullest(refilled));
+        let start = self.start(state.ticket, refilled);
         if self.terms.is_unlimited() {
             return if start <= refilled { i128::MAX } else { 0 };
         }
@@ -228,7 +234,7 @@ impl Rules<'_> {
     pub(crate) fn paused(&self, state: State) -> State {
         match self.shape {
             Shape::WarmingUp(curve) => State {
-                ticket: state.ticket.max(self.fullest(self.now)),
+                ticket: self.start(state.ticket, self.now),
                 coolness: self.cooled(curve, state),
             },
             _ => state,
@@ -245,3 +251,8 @@ impl Rules<'_> {
         }
     }
 }
+
+/// Has the compiler branch around the caller's block, rather than blend it into the hot path.
+#[cold]
+#[inline]
+fn rarely() {}

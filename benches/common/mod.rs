@@ -58,12 +58,8 @@ pub fn refusing_like(policy: Policy) -> Limiter {
     limiter
 }
 
-pub fn plenty_quota() -> Quota {
-    Quota::per_second(NonZeroU32::new(PLENTY as u32).unwrap())
-}
-
 pub fn granting_governor() -> DefaultDirectRateLimiter {
-    governor::RateLimiter::direct(plenty_quota())
+    governor::RateLimiter::direct(Quota::per_second(NonZeroU32::new(PLENTY as u32).unwrap()))
 }
 
 pub fn refusing_governor() -> DefaultDirectRateLimiter {

@@ -23,27 +23,25 @@ enum Load {
 }
 
 impl Load {
-    /// The limit that puts `contender` under this load.
-    fn limit(self, contender: &dyn Contender, threads: usize) -> Limit {
-        match self {
-            Self::Granted => Limit::GRANTING,
-            Self::Refused => Limit::REFUSING,
-            // The demand is as many calls as it can answer, which itself depends on the rate.
-            Self::Overloaded => Limit::near((0..10).fold(5e6, |rate, _| {
-                let share = contender.round(Limit::near(rate), threads).granted_share();
-                rate * (0.5 / share).powf(0.7).clamp(0.5, 2.0)
-            })),
-        }
-    }
-
-    fn assert_timed(self, name: &str, rounds: &[Round]) {
-        let shares = || rounds.iter().map(Round::granted_share);
-        let timed = match self {
-            Self::Granted => shares().all(|share| share > 0.9999),
-            Self::Refused => shares().all(|share| share == 0.0),
-            Self::Overloaded => (0.35..0.65).contains(&median(shares())),
+    /// One round under this load, which fails unless it timed the path that it names.
+    ///
+    /// In overload the demand is as many calls as the contender can answer, which itself depends on
+    /// the limit. So `rate` is steered from round to round, and rounds that miss are run again.
+    fn round(self, contender: &dyn Contender, threads: usize, rate: &mut f64) -> Round {
+        let (limit, granted) = match self {
+            Self::Granted => (Limit::GRANTING, 0.9999..=1.0),
+            Self::Refused => (Limit::REFUSING, 0.0..=0.0),
+            Self::Overloaded => (Limit::near(*rate), 0.4..=0.6),
         };
-        assert!(timed, "{name} was not {self:?}: it granted {:?}", shares().collect::<Vec<_>>());
+        let (mut round, mut misses) = (contender.round(limit, threads), 0);
+        while !granted.contains(&round.granted_share()) {
+            let (name, share) = (contender.name(), round.granted_share());
+            assert!(self == Self::Overloaded && misses < 200, "{name}, {self:?}: granted {share}");
+            // In finer and finer steps, as the share can fall steeply with the rate.
+            *rate *= (0.5 / share).clamp(0.25, 4.0).powf(0.5 / f64::from(1 + misses % 12));
+            (round, misses) = (contender.round(Limit::near(*rate), threads), misses + 1);
+        }
+        round
     }
 }
 
@@ -52,15 +50,11 @@ struct Column(Vec<Vec<Round>>);
 
 impl Column {
     fn measure(contenders: &[Box<dyn Contender>], load: Load, threads: usize) -> Self {
-        let limits: Vec<_> = contenders.iter().map(|it| load.limit(&**it, threads)).collect();
+        let mut rates = vec![1e7; contenders.len()];
         let mut rounds = vec![Vec::new(); contenders.len()];
         for index in (0..contenders.len()).cycle().take(ROUNDS * contenders.len()) {
-            rounds[index].push(contenders[index].round(limits[index], threads));
+            rounds[index].push(load.round(&*contenders[index], threads, &mut rates[index]));
         }
-        contenders
-            .iter()
-            .zip(&rounds)
-            .for_each(|(it, rounds)| load.assert_timed(it.name(), rounds));
         Self(rounds)
     }
 
