@@ -134,9 +134,9 @@ fn flood(policy: Policy) {
     let keyed = Keyed::<u64>::with_clock(policy, &clock).unwrap();
     for key in 1..=10_000_000 {
         let _ = keyed.key(&key).try_acquire(1);
-        clock.advance(Duration::from_nanos(1_500));
+        clock.advance(Duration::from_nanos(900));
         if [1_000_000, 5_000_000, 10_000_000].contains(&key) {
-            assert!(keyed.len() > 990_000, "the table was not full");
+            assert!(keyed.len() == 1_000_000 || keyed.overflowed() > 0, "the table was never full");
             println!("{:.0}", (memory("VmRSS") - before) / 1e6);
         }
     }

@@ -30,6 +30,8 @@ pub(crate) trait Account {
         self.update(booking(self.engine(), permits, max_wait))
     }
 
+    /// [`Engine::try_acquire`] is the same, and faster where the word is at hand.
+    #[cfg(feature = "keyed")]
     #[inline(never)]
     fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
         self.book(permits, Duration::ZERO).map(drop)

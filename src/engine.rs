@@ -82,16 +82,42 @@ impl Engine {
         }
     }
 
-    /// The hot path: tries for `permits`, with a first attempt small enough to inline.
+    /// The hot path: tries for `permits` on whichever of the words the policy uses.
+    #[inline(always)]
+    pub(crate) fn try_acquire(
+        &self,
+        narrow: &impl Word,
+        wide: &impl Word,
+        permits: u64,
+    ) -> Result<(), Denied> {
+        match self.shape {
+            _ if permits == 0 => Ok(()),
+            Shape::Bursty => self.try_as(&Shape::Bursty, narrow, permits),
+            Shape::Bucket => self.try_as(&Shape::Bucket, narrow, permits),
+            _ => self.try_out_of_line(narrow, wide, permits),
+        }
+    }
+
+    /// The policies whose arithmetic is too long to copy into every caller.
+    #[inline(never)]
+    fn try_out_of_line(
+        &self,
+        narrow: &impl Word,
+        wide: &impl Word,
+        permits: u64,
+    ) -> Result<(), Denied> {
+        match self.shape {
+            Shape::Stepped(step) => self.try_as(&Shape::Stepped(step), narrow, permits),
+            Shape::WarmingUp(_) => self.try_as(&self.shape, wide, permits),
+            Shape::Bursty | Shape::Bucket => self.try_again(narrow, permits, false),
+        }
+    }
+
+    /// A first attempt that is small enough to inline.
     ///
     /// `shape` is this engine's as a constant, so that the other policies' code falls away.
     #[inline(always)]
-    pub(crate) fn try_as(
-        &self,
-        shape: &Shape,
-        word: &impl Word,
-        permits: u64,
-    ) -> Result<(), Denied> {
+    fn try_as(&self, shape: &Shape, word: &impl Word, permits: u64) -> Result<(), Denied> {
         let decide = booking(self, permits, Duration::ZERO);
         let answer = atomic::attempt(
             word,

@@ -110,25 +110,7 @@ impl Limiter {
     #[doc(alias = "tryAcquire", alias = "check", alias = "check_n", alias = "Allow")]
     #[inline(always)]
     pub fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        let (engine, word) = (&self.engine, &self.words.narrow);
-        match engine.shape {
-            Shape::Bursty if permits > 0 => engine.try_as(&Shape::Bursty, word, permits),
-            Shape::Bucket if permits > 0 => engine.try_as(&Shape::Bucket, word, permits),
-            _ => self.try_out_of_line(permits),
-        }
-    }
-
-    /// The policies whose arithmetic is too long to copy into every caller.
-    #[inline(never)]
-    fn try_out_of_line(&self, permits: u64) -> Result<(), Denied> {
-        let (engine, Words { narrow, wide }) = (&self.engine, &*self.words);
-        match engine.shape {
-            Shape::Stepped(step) if permits > 0 => {
-                engine.try_as(&Shape::Stepped(step), narrow, permits)
-            }
-            Shape::WarmingUp(_) if permits > 0 => engine.try_as(&engine.shape, wide, permits),
-            _ => Account::try_acquire(self, permits),
-        }
+        self.engine.try_acquire(&self.words.narrow, &self.words.wide, permits)
     }
 
     /// Takes what `permits` single tries would, in one step, and returns how many that is.

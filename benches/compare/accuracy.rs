@@ -35,9 +35,14 @@ impl ratelimit::Clock for Simulated {
     }
 }
 
+/// In seconds since 1970, as gardal's own clocks are.
 impl gardal::Clock for Simulated {
+    fn datum(&self) -> f64 {
+        1.8e9
+    }
+
     fn now(&self) -> f64 {
-        self.0.now().as_secs_f64()
+        self.datum() + self.0.now().as_secs_f64()
     }
 }
 

@@ -193,7 +193,7 @@ pub fn all() -> Vec<Box<dyn Contender>> {
     ]
 }
 
-/// On the fastest of its clocks that is exact.
+/// On the fastest of its clocks that reads the time on each call.
 fn full_gardal(
     limit: Limit,
 ) -> gardal::TokenBucket<gardal::PaddedAtomicStorage, gardal::QuantaClock> {

@@ -147,6 +147,8 @@ fn main() {
 
     contenders.pop();
     throughput(&contenders, Load::Refused, &threads);
+    // It grants everything above 8.4 million a second, so it can't be overloaded at its speed.
+    contenders.retain(|it| it.name() != "gardal");
     throughput(&contenders, Load::Overloaded, &threads);
     accuracy();
 }

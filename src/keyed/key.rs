@@ -42,7 +42,16 @@ where
     #[doc(alias = "check_key")]
     #[inline]
     pub fn try_acquire(self, permits: u64) -> Result<(), Denied> {
-        Account::try_acquire(&self, permits)
+        let Keyed { engine, tables, .. } = self.keyed;
+        let answer = match tables {
+            Tables::Narrow(table) => table.try_listed(engine, self.key, permits),
+            Tables::Wide(_) => None,
+        };
+        match answer {
+            Some(Ok(())) => Ok(()),
+            Some(Err(denied)) => Err(denied),
+            None => Account::try_acquire(&self, permits),
+        }
     }
 
     /// Takes what `permits` single tries would, and returns how many that is.

@@ -11,10 +11,12 @@ const MOST_EXAMINED: usize = 16;
 /// so the sweep outruns any flood.
 const MOST_KEPT: usize = 3;
 
+/// The hasher is seeded at random and built to hold up against chosen keys.
+type Entries<K, V> = papaya::HashMap<K, V, ahash::RandomState>;
+
 /// Reading takes no lock. Adding and removing take one, which also guards an `X`.
 pub(crate) struct Roster<K, V, X = ()> {
-    /// With the standard hasher, which is seeded and holds up against chosen keys.
-    pub(crate) entries: papaya::HashMap<K, V>,
+    pub(crate) entries: Entries<K, V>,
     desk: Mutex<Desk<K, X>>,
 }
 
@@ -28,7 +30,7 @@ pub(crate) struct Desk<K, X> {
 impl<K: Hash + Eq, V, X: Default> Roster<K, V, X> {
     pub(crate) fn new() -> Self {
         let desk = Desk { rota: VecDeque::new(), extra: X::default() };
-        Self { entries: papaya::HashMap::new(), desk: Mutex::new(desk) }
+        Self { entries: Entries::default(), desk: Mutex::new(desk) }
     }
 
     pub(crate) fn desk(&self) -> MutexGuard<'_, Desk<K, X>> {
@@ -45,7 +47,7 @@ impl<K: Hash + Eq, X> Desk<K, X> {
     /// size at which there is no room.
     pub(crate) fn sweep<V>(
         &mut self,
-        entries: &papaya::HashMap<K, V>,
+        entries: &Entries<K, V>,
         most: usize,
         mut evict: impl FnMut(&V, &mut X) -> bool,
     ) {
@@ -64,12 +66,7 @@ impl<K: Hash + Eq, X> Desk<K, X> {
     }
 
     /// Adds a key that isn't there. It is kept twice, so `key` is called twice.
-    pub(crate) fn insert<V>(
-        &mut self,
-        entries: &papaya::HashMap<K, V>,
-        key: impl Fn() -> K,
-        value: V,
-    ) {
+    pub(crate) fn insert<V>(&mut self, entries: &Entries<K, V>, key: impl Fn() -> K, value: V) {
         self.rota.push_back(key());
         entries.pin().insert(key(), value);
     }

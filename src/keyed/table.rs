@@ -5,10 +5,11 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::time::Duration;
 
 use super::roster::{Desk, Roster};
+use crate::Denied;
 use crate::atomic::Word;
 use crate::engine::{Decide, Engine};
 use crate::rules::{Rules, State};
-use crate::unit::{BIRTH, Ticks};
+use crate::unit::{BIRTH, NEVER, Ticks};
 use crate::warmup::COLD;
 
 /// The state of an entry that is being removed. Whoever finds it looks the key up again, so no
@@ -23,7 +24,29 @@ const KEYS_PER_OVERFLOW_LIMIT: usize = 16;
 const MOST_OVERFLOW_LIMITS: usize = 4_096;
 
 pub(super) struct Table<K, W> {
-    roster: Roster<K, W, Unlisted>,
+    roster: Roster<K, Entry<W>, Unlisted>,
+}
+
+/// A key's word as a try sees it: in endless debt once it is sealed, so that nothing is granted.
+struct Entry<W>(W);
+
+impl<W: Word> Word for Entry<W> {
+    fn new(state: State) -> Self {
+        Self(W::new(state))
+    }
+
+    #[inline(always)]
+    fn load(&self) -> State {
+        match self.0.load() {
+            SEALED => State::at(NEVER),
+            state => state,
+        }
+    }
+
+    #[inline(always)]
+    fn replace(&self, old: State, new: State) -> bool {
+        self.0.replace(old, new)
+    }
 }
 
 /// What is known about the keys that have no entry.
@@ -61,6 +84,27 @@ impl<K: Hash + Eq, W: Word> Table<K, W> {
         self.roster.desk().extra.overflowed
     }
 
+    /// The hot path: tries for `permits`, unless `key` has no entry.
+    #[inline(always)]
+    pub(super) fn try_listed<Q>(
+        &self,
+        engine: &Engine,
+        key: &Q,
+        permits: u64,
+    ) -> Option<Result<(), Denied>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let entries = self.roster.entries.pin();
+        let word = entries.get(key)?;
+        // Taken apart, because copying the whole answer through memory costs a fifth of the call.
+        match engine.try_acquire(word, word, permits) {
+            Ok(()) => Some(Ok(())),
+            Err(denied) => (word.0.load() != SEALED).then_some(Err(denied)),
+        }
+    }
+
     /// Applies `decide` to `key`'s state as one atomic step.
     #[inline(always)]
     pub(super) fn update<Q, T>(&self, access: Access<'_>, key: &Q, decide: impl Decide<T>) -> T
@@ -80,7 +124,7 @@ impl<K: Hash + Eq, W: Word> Table<K, W> {
     {
         let entries = self.roster.entries.pin();
         engine.update(
-            entries.get(key)?,
+            &entries.get(key)?.0,
             #[inline(always)]
             move |rules, state| {
                 if state == SEALED {
@@ -116,7 +160,7 @@ impl<K: Hash + Eq, W: Word> Table<K, W> {
                 desk.extra.share(key, new.ticket, access.max_keys);
             }
         } else if new != old {
-            desk.insert(&self.roster.entries, || key.to_owned().into(), W::new(new));
+            desk.insert(&self.roster.entries, || key.to_owned().into(), Entry::new(new));
         }
         answer
     }
@@ -125,7 +169,7 @@ impl<K: Hash + Eq, W: Word> Table<K, W> {
         let crowded = desk.len() >= access.max_keys - access.max_keys / 16;
         let grace = if crowded { 0 } else { access.engine.timeline.scale.ticks(GRACE) };
         let earlier = Rules { now: rules.now.saturating_sub(grace).max(BIRTH), ..*rules };
-        desk.sweep(&self.roster.entries, access.max_keys, |word, unlisted| {
+        desk.sweep(&self.roster.entries, access.max_keys, |Entry(word), unlisted| {
             let state = word.load();
             let sealed = earlier.is_at_rest(state) && word.replace(state, SEALED);
             if sealed {

@@ -73,18 +73,25 @@ impl ClientAddress {
     /// The client's IPv4 address, or the first address of its IPv6 prefix.
     pub fn of(&self, request: &Parts) -> Option<IpAddr> {
         let mut client = (self.peer)(request)?.ip().to_canonical();
-        let lines = request.headers.get_all("x-forwarded-for");
-        let mut hops =
-            lines.iter().rev().flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
-        while self.proxies.iter().any(|proxy| proxy.contains(&client)) {
+        if self.is_proxy(client) {
+            let lines = request.headers.get_all("x-forwarded-for").into_iter().rev();
+            let hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
             // If a proxy wrote nonsense, its clients share its limit.
-            let Some(hop) = hops.next().and_then(parse_hop) else { break };
-            client = hop.to_canonical();
+            for hop in hops.map_while(parse_hop) {
+                client = hop.to_canonical();
+                if !self.is_proxy(client) {
+                    break;
+                }
+            }
         }
         Some(match client {
             IpAddr::V4(_) => client,
             IpAddr::V6(address) => Ipv6Net::new(address, self.ipv6_prefix).ok()?.network().into(),
         })
+    }
+
+    fn is_proxy(&self, address: IpAddr) -> bool {
+        self.proxies.iter().any(|proxy| proxy.contains(&address))
     }
 }
 

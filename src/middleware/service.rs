@@ -48,6 +48,7 @@ where
         self.inner.poll_ready(cx)
     }
 
+    #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
         match self.guard.judge(&head) {
@@ -97,6 +98,8 @@ pin_project! {
 }
 
 impl<S: Service<Request<In>, Response = Response<Out>>, R: Respond<Out>, In, Out> Stage<S, R, In> {
+    /// Inlined, or the request's head is copied on the way in and out.
+    #[inline(always)]
     fn after(
         outcome: Result<(), Denied>,
         inner: &mut S,
@@ -116,25 +119,25 @@ impl<S: Service<Request<In>, Response = Response<Out>>, R: Respond<Out>, In, Out
 {
     type Output = Result<Response<Out>, S::Error>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         const SPENT: &str = "polled after it was ready";
         let mut this = self.project();
-        let mut response = loop {
-            match this.stage.as_mut().project() {
-                Projected::Deciding { verdict, held } => {
-                    let Verdict { outcome, quota } = ready!(verdict.as_mut().poll(cx));
-                    let (mut inner, respond, head, body) = *held.take().expect(SPENT);
-                    this.stage.set(Stage::after(outcome, &mut inner, &respond, head, body));
-                    *this.quota = quota;
-                }
-                Projected::Passed { future } => break ready!(future.poll(cx))?,
-                Projected::Refused { response } => break response.take().expect(SPENT),
-            }
+        if let Projected::Deciding { verdict, held } = this.stage.as_mut().project() {
+            let Verdict { outcome, quota } = ready!(verdict.as_mut().poll(cx));
+            let (mut inner, respond, head, body) = *held.take().expect(SPENT);
+            this.stage.set(Stage::after(outcome, &mut inner, &respond, head, body));
+            *this.quota = quota;
+        }
+        let mut answer = match this.stage.project() {
+            Projected::Passed { future } => future.poll(cx),
+            Projected::Refused { response } => Poll::Ready(Ok(response.take().expect(SPENT))),
+            Projected::Deciding { .. } => unreachable!("it has just been decided"),
         };
-        if let Some(quota) = this.quota {
+        if let (Some(quota), Poll::Ready(Ok(response))) = (this.quota, &mut answer) {
             quota.write(response.headers_mut());
         }
-        Poll::Ready(Ok(response))
+        answer
     }
 }
 
