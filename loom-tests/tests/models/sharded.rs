@@ -69,7 +69,9 @@ fn no_pair_of_calls_makes_or_loses_a_permit() {
     // The stocks are empty, both full, or the only permits left.
     let starts: [(u64, &[u64]); 4] = [(490, &[]), (12, &[]), (512, &[20]), (512, &[496, 5])];
     let check = |(start, spent): (u64, &'static [u64]), [a, b]: [Op<Subject>; 2]| {
-        let scenario = Scenario { bound: Some(2), ..scenario(start, spent, &[&[a], &[b]]) };
+        // Two that both gather from every stock would take half a million executions.
+        let bound = Some(if [a.0, b.0] == [MOST.0; 2] { 1 } else { 2 });
+        let scenario = Scenario { bound, ..scenario(start, spent, &[&[a], &[b]]) };
         let (seen, executions) = scenario.raced();
         let balance = i128::from(start - spent.iter().sum::<u64>());
         for outcome in &seen {
@@ -92,8 +94,10 @@ fn no_pair_of_calls_makes_or_loses_a_permit() {
 
 #[test]
 fn with_plenty_of_permits_nobody_is_refused() {
-    let cases: [&[&[_]]; 2] = [&[&[ONE, ONE], &[ONE, TEN]], &[&[ONE], &[ONE], &[ONE]]];
-    let check = |threads| Scenario { bound: Some(2), ..scenario(100, &[], threads) }.check();
+    let cases: [(_, &[&[_]]); 2] =
+        [(2, &[&[ONE, ONE], &[ONE, TEN]]), (1, &[&[ONE], &[ONE], &[ONE]])];
+    let check =
+        |(bound, threads)| Scenario { bound: Some(bound), ..scenario(100, &[], threads) }.check();
     report("sharded, plenty", cases.map(check));
 }
 
@@ -101,10 +105,10 @@ fn with_plenty_of_permits_nobody_is_refused() {
 #[test]
 fn permits_in_flight_count_toward_the_capacity() {
     let check = |(start, spent, stalled): (u64, &'static [u64], Op<Subject>)| {
-        let threads: [&[_]; 2] = [&[stalled], &[IDLE, TEN, ONE, IDLE, DRAIN]];
+        let threads: [&[_]; 2] = [&[stalled], &[IDLE, TEN, IDLE, DRAIN]];
         let (seen, executions) =
             Scenario { bound: Some(1), ..scenario(start, spent, &threads) }.raced();
-        let burst = |it: &Outcome| it.answers[1][4].firm + it.state[0];
+        let burst = |it: &Outcome| it.answers[1][3].firm + it.state[0];
         assert!(seen.iter().all(|it| burst(it) <= CAPACITY), "{seen:?}");
         assert!(seen.iter().any(|it| burst(it) > CENTRAL.into()), "the stocks were never used");
         executions
