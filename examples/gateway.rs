@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
+use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -62,8 +63,28 @@ struct Config {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct TierConfig {
-    keys: Vec<String>,
+    keys: Secrets,
     limit: Policy,
+}
+
+/// Shown neither by `Debug` nor in an error.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "keys must be a list of strings")]
+enum Secrets {
+    List(Vec<String>),
+}
+
+impl Secrets {
+    fn iter(&self) -> impl Iterator<Item = &String> {
+        let Self::List(keys) = self;
+        keys.iter()
+    }
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} keys", self.iter().count())
+    }
 }
 
 impl Config {

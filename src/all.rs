@@ -108,10 +108,12 @@ impl<M: Members> All<M> {
         if permits == 0 {
             return Ok(());
         }
-        match Denied::longest(self.ledgers().filter_map(|ledger| ledger.refusal(permits))) {
-            Some(denied) => Err(denied),
-            None => charge_all(self.ledgers().map(|ledger| (ledger, lateness(ledger))), permits),
+        if let Some(denied) = Denied::longest(self.ledgers().filter_map(|it| it.refusal(permits))) {
+            return Err(denied);
         }
+        charge_all(self.ledgers().map(|ledger| (ledger, lateness(ledger))), permits).map_err(
+            |(ledger, wait)| Denied::until(wait.since, wait.due, ledger.engine().timeline.scale),
+        )
     }
 
     /// Each distinct member, in order.

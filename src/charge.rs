@@ -1,6 +1,5 @@
 //! Bookings that can be taken back.
 
-use crate::Denied;
 use crate::account::Account;
 use crate::lateness::Lateness;
 use crate::member::Ledger;
@@ -21,12 +20,9 @@ pub(crate) struct Charge {
 pub(crate) trait Chargeable: Account {
     /// Takes `permits`, at least one, if that needs no wait.
     #[inline]
-    fn charge_now(&self, permits: u64, lateness: Option<&Lateness>) -> Result<Charge, Denied> {
-        let scale = self.engine().timeline.scale;
+    fn charge_now(&self, permits: u64, lateness: Option<&Lateness>) -> Result<Charge, Wait> {
         self.update(move |rules, state| match Charge::new(rules, state, permits, lateness) {
-            Charge { wait: Some(Wait { since, due }), .. } => {
-                (state, Err(Denied::until(since, due, scale)))
-            }
+            Charge { wait: Some(wait), .. } => (state, Err(wait)),
             charge => (charge.after, Ok(charge)),
         })
     }

@@ -3,7 +3,6 @@
 //! Nothing is booked until the permits are there, so a caller that gives up leaves no trace. Only a
 //! request above a bucket's capacity, for which they are never there, has to book ahead.
 
-use crate::Denied;
 use crate::account::Account;
 use crate::charge::{Charge, Chargeable};
 use crate::lateness::Lateness;
@@ -22,6 +21,8 @@ struct Claim<'a> {
     ledger: &'a dyn Ledger,
     lateness: &'a Lateness,
     debt: Option<Debt>,
+    /// When to look again after a refusal. Two keys on one overflow limit can each look ready.
+    refused_until: Ticks,
     /// It has slept through a saturated wait, whose end the clock can't reach.
     outlasted: bool,
 }
@@ -35,7 +36,7 @@ impl<'a> Pending<'a> {
     ) -> Self {
         let claim = |(ledger, spare): (&'a dyn Ledger, _)| {
             let lateness = ledger.lateness().unwrap_or(spare);
-            Claim { ledger, lateness, debt: None, outlasted: false }
+            Claim { ledger, lateness, debt: None, refused_until: 0, outlasted: false }
         };
         Self { permits, claims: limits.map(claim).collect() }
     }
@@ -46,14 +47,14 @@ impl<'a> Pending<'a> {
         let (wait, debt) = claim.ledger.update(|rules, state| match claim.debt {
             None => {
                 let due = rules.book(state, permits.min(rules.terms.capacity)).due;
-                (state, (Wait::until(due, rules.now), None))
+                (state, (Wait::until(due.max(claim.refused_until), rules.now), None))
             }
             Some(debt) => {
                 let (state, debt) = debt.reviewed(rules, state);
                 (state, (Wait::until(debt.due(rules), rules.now), Some(debt)))
             }
         });
-        claim.debt = debt;
+        (claim.debt, claim.refused_until) = (debt, 0);
         wait.filter(|_| !claim.outlasted)
     }
 
@@ -65,12 +66,6 @@ impl<'a> Pending<'a> {
         for (_, other) in self.claims.iter().enumerate().filter(|(at, _)| *at != index) {
             other.lateness.share(&other.ledger.engine().timeline, late);
         }
-    }
-
-    /// The last limit on which it has booked ahead.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn last_in_debt(&self) -> Option<usize> {
-        self.claims.iter().rposition(|claim| claim.debt.is_some())
     }
 
     /// Charges every limit, once none has a wait. False if there is more to wait for after all.
@@ -85,13 +80,18 @@ impl<'a> Pending<'a> {
                 booked_ahead = true;
             }
         }
-        let unpaid = self.claims.iter().filter(|claim| claim.is_unpaid());
-        let unpaid = unpaid.map(|claim| (claim.ledger, Some(claim.lateness)));
-        let charged = !booked_ahead && charge_all(unpaid, permits).is_ok();
-        if charged {
-            self.claims.clear();
+        if booked_ahead {
+            return false;
         }
-        charged
+        let unpaid = self.claims.iter().filter(|claim| claim.is_unpaid());
+        match charge_all(unpaid.map(|claim| (claim.ledger, Some(claim.lateness))), permits) {
+            Ok(()) => self.claims.clear(),
+            Err((ledger, wait)) => {
+                let refuser = self.claims.iter_mut().filter(|claim| claim.ledger.is(ledger));
+                refuser.for_each(|claim| claim.refused_until = wait.due);
+            }
+        }
+        self.claims.is_empty()
     }
 }
 
@@ -112,13 +112,13 @@ impl Drop for Pending<'_> {
     }
 }
 
-/// Takes `permits` from each limit in turn, and gives them all back if one refuses.
+/// Takes `permits` from each limit in turn, and gives them all back if one has a wait.
 pub(crate) fn charge_all<'a>(
     mut limits: impl Iterator<Item = (&'a dyn Ledger, Option<&'a Lateness>)>,
     permits: u64,
-) -> Result<(), Denied> {
+) -> Result<(), (&'a dyn Ledger, Wait)> {
     let Some((ledger, lateness)) = limits.next() else { return Ok(()) };
-    let charge = ledger.charge_now(permits, lateness)?;
+    let charge = ledger.charge_now(permits, lateness).map_err(|wait| (ledger, wait))?;
     // The stack holds the charges, so that trying allocates nothing.
     charge_all(limits, permits).inspect_err(|_| charge.settle(ledger, 0))
 }

@@ -82,7 +82,7 @@ pub(crate) async fn wait_for(limits: Vec<&dyn Ledger>, permits: u64) -> Duration
                 turns.push(queue.turn.lock().await);
             }
             if let Some(wait) = pending.wait_for(index) {
-                turns.truncate(pending.last_in_debt().unwrap_or(0).max(index) + 1);
+                turns.truncate(index + 1);
                 if queue.sleep(&ledger.engine().timeline, wait).await {
                     pending.slept(index, wait);
                 }

@@ -20,7 +20,7 @@ const LONGEST_PIECE: Duration = Duration::from_millis(10);
 const SHORTEST_PIECE: Duration = Duration::from_millis(1);
 /// How much more a stream is expected to move after it has used a whole piece.
 #[cfg(feature = "tokio")]
-const GROWTH: usize = 16;
+const GROWTH: usize = 128;
 
 pub(super) struct Meter<L: Member> {
     limit: L,
@@ -84,7 +84,10 @@ impl<L: Member> Meter<L> {
     /// [`settle`](Self::settle), after a poll that was offered `piece`.
     #[cfg(feature = "tokio")]
     pub(super) fn settle_poll(&mut self, piece: usize, moved: usize) {
-        self.expected = if moved < piece { moved } else { moved.saturating_mul(GROWTH) }.max(1);
+        self.expected = match moved < piece {
+            true => moved.max(1),
+            false => moved.saturating_mul(GROWTH).max(self.expected),
+        };
         self.settle(moved);
     }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::wire::{Reply, Request};
 use crate::account::Account;
 use crate::digest::Digest;
-use crate::{Bucket, ConfigError, Keyed, Policy, Rate};
+use crate::rules::Rules;
+use crate::{Bucket, ConfigError, Key, Policy, Rate};
 
 /// The wait that a replica names when it can't grant a request at all by itself.
 pub(super) const TRY_AGAIN: Duration = Duration::from_secs(1);
@@ -62,9 +63,9 @@ impl Fallback {
         }
     }
 
-    /// Answers `request` as the script would.
-    pub(super) fn answer(self, stand_in: &Keyed<Digest>, key: &Digest, request: Request) -> Reply {
-        let (wait, key) = (TRY_AGAIN, stand_in.key(key));
+    /// Answers `request` as the script would, from the stand-in for a limit of `capacity`.
+    pub(super) fn answer(self, key: Key<'_, Digest>, capacity: u64, request: Request) -> Reply {
+        let wait = TRY_AGAIN;
         match self {
             Self::Allow => return Reply::unlimited(request),
             Self::Refuse => {
@@ -73,26 +74,23 @@ impl Fallback {
             Self::Local(_) => {}
         }
         let scale = key.engine().timeline.scale;
+        // What is too large for the share alone goes once that is full, and leaves a debt.
+        let wait_for = |rules: &Rules<'_>, state, permits: u64| {
+            let needed =
+                if permits > capacity { permits } else { permits.min(rules.terms.capacity) };
+            scale.wait(rules.now, rules.book(state, needed).due)
+        };
         let (taken, wait) = match request {
             Request::Take { least, most, .. } if most > least => {
                 (key.try_acquire_up_to(most), Duration::ZERO)
             }
-            Request::Take { least, patience, .. } => match key.reserve_within(least, patience) {
-                Ok(wait) => (least, wait),
-                Err(denied) => match denied.retry_after() {
-                    Some(wait) => (0, patience.saturating_add(wait)),
-                    // Too large for the share alone: it goes once that is full, and leaves a debt.
-                    None => key.update(|rules, state| {
-                        match scale.wait(rules.now, rules.full_at(state)) {
-                            wait if wait <= patience => {
-                                (rules.book(state, least).state, (least, wait))
-                            }
-                            wait => (state, (0, wait)),
-                        }
-                    }),
-                },
-            },
-            Request::Look(permits) => (0, key.wait_time(permits)),
+            Request::Take { least, patience, .. } => {
+                key.update(|rules, state| match wait_for(rules, state, least) {
+                    wait if wait <= patience => (rules.book(state, least).state, (least, wait)),
+                    wait => (state, (0, wait)),
+                })
+            }
+            Request::Look(permits) => (0, key.read(|rules, state| wait_for(rules, state, permits))),
             Request::Refund(permits) => {
                 key.refund(permits);
                 (0, Duration::ZERO)

@@ -1,4 +1,7 @@
-//! Work that outlives a caller who gives up.
+//! Round trips that outlive a caller who gives up.
+//!
+//! Otherwise a batch would be lost with its caller, and callers with less patience than the
+//! deadline would never find out about an outage.
 
 use std::pin::Pin;
 

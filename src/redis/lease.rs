@@ -1,5 +1,6 @@
 //! What one replica holds and knows of one key, so that most calls needn't reach the server.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -32,7 +33,7 @@ pub(super) struct Lease {
     available: AtomicI64,
     full_at: AtomicU64,
     /// Its holder draws for all who wait.
-    pub(super) drawing: tokio::sync::Mutex<Demand>,
+    pub(super) drawing: Arc<tokio::sync::Mutex<Demand>>,
 }
 
 /// A count, which means something only under the revision of the settings in its low 16 bits.
@@ -71,7 +72,7 @@ impl Refusal {
 fn further_wait(rules: &Rules<'_>, more: u64) -> Ticks {
     match rules.shape {
         Shape::Bucket => rules.terms.cost(more),
-        Shape::Stepped(step) => step.round_down(rules.terms.cost(more)),
+        Shape::Stepped(step) => step.round_down(rules.terms.worth(more)),
         Shape::Bursty | Shape::WarmingUp(_) => 0,
     }
 }

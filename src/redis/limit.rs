@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
 
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, timeout_at};
 
 use super::Store;
 use super::fallback::TRY_AGAIN;
 use super::finish::whatever_happens;
-use super::lease::Lease;
+use super::lease::{Demand, Lease};
 use super::link::{Failure, Probe};
 use super::wire::{Reply, Request, limit_key, user_key};
 use crate::digest::Digest;
@@ -79,7 +80,7 @@ impl Slot {
         match self.take_locally(least, most, patience) {
             Some(taken) => taken,
             // Boxed, so that the future stays small on the path that doesn't wait.
-            None => Box::pin(self.draw(least, most, patience)).await,
+            None => Box::pin(self.wait_and_draw(least, most, patience)).await,
         }
     }
 
@@ -99,43 +100,52 @@ impl Slot {
         self.lease.refusal(&rules, scale, self.revision(), least, patience).map(Err)
     }
 
-    async fn draw(&self, least: u64, most: u64, patience: Duration) -> Taken {
-        let (deadline, scale) = (self.deadline(), self.limit.engine.timeline.scale);
-        let request = Request::Take { least, most, patience };
+    async fn wait_and_draw(&self, least: u64, most: u64, patience: Duration) -> Taken {
+        let (deadline, turn) = (self.deadline(), Arc::clone(&self.lease.drawing).lock_owned());
         // Half the time at most, so that a queue here isn't mistaken for an outage there.
-        let turn =
-            timeout_at(deadline - self.limit.store.deadline / 2, self.lease.drawing.lock()).await;
+        let turn = timeout_at(deadline - self.limit.store.deadline / 2, turn).await.ok();
         if let Some(taken) = self.take_locally(least, most, patience) {
             return taken;
         }
-        let (rules, revision) = (self.limit.engine.rules(), self.revision());
-        let mut turn = turn.ok();
-        let batch = turn.as_mut().map_or(1, |demand| demand.next_batch(&rules, scale));
-        let extra = batch.saturating_sub(most.saturating_add(self.leased()));
-        let turn = turn.filter(|demand| extra > 0 || demand.scarce);
-
-        let with_extra = Request::Take { least, most: most + extra, patience };
-        let keep_extra = move |slot: &Self, reply: &Reply| {
-            if revision == slot.revision() {
-                slot.lease.add(revision, reply.taken.saturating_sub(most).min(extra));
-            }
-        };
-        let reply = match self.trip(with_extra, deadline, keep_extra).await {
-            Some(reply) => {
-                self.lease.learn(&rules, scale, revision, least, batch, &reply);
-                if let Some(mut demand) = turn.or_else(|| self.lease.drawing.try_lock().ok()) {
-                    demand.scarce = reply.available <= 0 || reply.taken == 0;
-                }
-                reply
-            }
-            None => self.fall_back(request),
-        };
-        self.lease.note_standing(rules.now, scale, &reply);
+        let slot = self.clone();
+        let reply =
+            whatever_happens(async move { slot.draw(least, most, patience, turn, deadline).await })
+                .await;
         let beyond_patience = reply.wait.checked_sub(patience).filter(|wait| !wait.is_zero());
         match reply.taken {
             0 => Err(Denied::after(beyond_patience.unwrap_or(TRY_AGAIN))),
             taken => Ok((taken.clamp(least, most), reply.wait)),
         }
+    }
+
+    /// Asks for the caller's permits, and for a batch on top if it has the `turn`.
+    async fn draw(
+        &self,
+        least: u64,
+        most: u64,
+        patience: Duration,
+        mut turn: Option<OwnedMutexGuard<Demand>>,
+        deadline: Instant,
+    ) -> Reply {
+        let (engine, revision) = (&self.limit.engine, self.revision());
+        let (rules, scale) = (engine.rules(), engine.timeline.scale);
+        let batch = turn.as_mut().map_or(1, |demand| demand.next_batch(&rules, scale));
+        let extra = batch.saturating_sub(most.saturating_add(self.leased()));
+        let turn = turn.filter(|demand| extra > 0 || demand.scarce);
+
+        let request = |most| Request::Take { least, most, patience };
+        let Some(reply) = self.ask(request(most + extra), deadline).await else {
+            return self.noted(self.fall_back(request(most)));
+        };
+        if revision == self.revision() {
+            self.lease.add(revision, reply.taken.saturating_sub(most).min(extra));
+            self.lease.learn(&rules, scale, revision, least, batch, &reply);
+        }
+        if let Some(mut demand) = turn.or_else(|| self.lease.drawing.clone().try_lock_owned().ok())
+        {
+            demand.scarce = reply.available <= 0 || reply.taken == 0;
+        }
+        self.noted(reply)
     }
 
     /// The refusal that a try would get, if that is known without a trip.
@@ -154,9 +164,13 @@ impl Slot {
 
     /// Looks or refunds.
     pub(super) async fn tell(&self, request: Request) -> Reply {
-        let reply = self.trip(request, self.deadline(), |_, _| {}).await;
-        let (reply, timeline) =
-            (reply.unwrap_or_else(|| self.fall_back(request)), &self.limit.engine.timeline);
+        let (slot, deadline) = (self.clone(), self.deadline());
+        let reply = whatever_happens(async move { slot.ask(request, deadline).await }).await;
+        self.noted(reply.unwrap_or_else(|| self.fall_back(request)))
+    }
+
+    fn noted(&self, reply: Reply) -> Reply {
+        let timeline = &self.limit.engine.timeline;
         self.lease.note_standing(timeline.now(), timeline.scale, &reply);
         reply
     }
@@ -178,22 +192,6 @@ impl Slot {
     }
 
     /// The server's reply, or `None` if the fallback has to give one.
-    ///
-    /// It goes on without a caller who gives up. Otherwise a batch would be lost, and callers with
-    /// less patience than the deadline would never find out about an outage.
-    async fn trip(
-        &self,
-        request: Request,
-        deadline: Instant,
-        on_reply: impl FnOnce(&Self, &Reply) + Send + 'static,
-    ) -> Option<Reply> {
-        let slot = self.clone();
-        whatever_happens(async move {
-            slot.ask(request, deadline).await.inspect(|reply| on_reply(&slot, reply))
-        })
-        .await
-    }
-
     async fn ask(&self, request: Request, deadline: Instant) -> Option<Reply> {
         let (Limit { store, redis_key, engine, .. }, policy) = (&*self.limit, self.limit.policy());
         if policy.rate() == Rate::UNLIMITED {
@@ -214,10 +212,8 @@ impl Slot {
     }
 
     fn fall_back(&self, request: Request) -> Reply {
-        self.limit.store.fallback.answer(
-            &self.limit.stand_in,
-            &self.key.unwrap_or_default(),
-            request,
-        )
+        let Limit { store, engine, stand_in, .. } = &*self.limit;
+        let key = self.key.unwrap_or_default();
+        store.fallback.answer(stand_in.key(&key), engine.terms().capacity, request)
     }
 }

@@ -136,6 +136,8 @@ impl Probe {
 pub(super) struct Link {
     target: Target,
     hash: String,
+    /// How long a ping may take.
+    patience: Duration,
     /// Shared with the calls that use it, so that a late failure can't end its successor.
     state: Mutex<Result<Arc<Connection>, Failure>>,
     pub(super) round_trips: AtomicU64,
@@ -143,10 +145,11 @@ pub(super) struct Link {
 
 impl Link {
     /// Starts out degraded if the server can't be reached.
-    pub(super) async fn open(target: Target) -> Result<Arc<Self>, ConfigError> {
+    pub(super) async fn open(target: Target, deadline: Duration) -> Result<Arc<Self>, ConfigError> {
         let hash = Script::new(SCRIPT).get_hash().to_owned();
         let (state, round_trips) = (Mutex::new(Err(Failure::timed_out())), AtomicU64::new(0));
-        let link = Arc::new(Self { target, hash, state, round_trips });
+        let patience = deadline.max(RECONNECT_WITHIN);
+        let link = Arc::new(Self { target, hash, patience, state, round_trips });
         match link.reconnect(&Probe::general()).await {
             Ok(()) => {}
             Err(Failure::Credentials) => {
@@ -255,7 +258,7 @@ async fn keep_alive(link: Weak<Link>, connection: Weak<Connection>) {
     loop {
         sleep(PING_EVERY).await;
         let Some((link, connection)) = link.upgrade().zip(connection.upgrade()) else { return };
-        let failure = match timeout(RECONNECT_WITHIN, connection.ping()).await {
+        let failure = match timeout(link.patience, connection.ping()).await {
             Ok(Ok(())) => continue,
             Ok(Err(error)) => error.into(),
             Err(_) => Failure::timed_out(),

@@ -90,7 +90,7 @@ impl Connector {
             let allowed = format!("above zero and at most {LONGEST_DEADLINE:?}");
             return Err(ConfigError::new("deadline", format!("{deadline:?}"), allowed));
         }
-        let link = Link::open(Target::new(&urls, cluster)?).await?;
+        let link = Link::open(Target::new(&urls, cluster)?, deadline).await?;
         Ok(Store { link, deadline, fallback })
     }
 }

@@ -113,10 +113,10 @@ async fn a_request_above_a_capacity_books_only_once_every_member_is_ready() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_above_two_capacities_keeps_its_turn_on_both() {
+async fn a_request_above_two_capacities_holds_up_the_wide_one_only_for_its_debt() {
     let (slow, fast) = (on_tokio_clock(bucket(5, 5)), on_tokio_clock(bucket(10, 5)));
     let mut crowd = Crowd::new();
     join_all(&mut crowd, [&slow, &fast], 20).await;
     crowd.join_for(&fast, [1]).await;
-    assert_eq!(crowd.millis().await, [3_000, 3_000]);
+    assert_eq!(crowd.millis().await, [1_600, 3_000]);
 }

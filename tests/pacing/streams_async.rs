@@ -88,3 +88,13 @@ async fn a_piece_that_was_booked_and_never_moved_is_given_back() {
     drop(reader);
     assert_eq!(limiter.available(), 8);
 }
+
+#[tokio::test(start_paused = true)]
+async fn small_writes_between_large_ones_do_not_shrink_the_pieces() {
+    let limiter = on_tokio_clock(bucket(1_000_000, 10_000).starting_with(0));
+    let mut writer = Writer::new(sink(), &limiter);
+    writer.write_all(&[0; 1_000]).await.unwrap();
+    limiter.pause_for(secs(1));
+    writer.write_all(&[0]).await.unwrap();
+    assert_eq!(writer.write(&[0; 8_000]).await.unwrap(), 8_000);
+}

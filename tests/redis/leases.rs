@@ -145,7 +145,12 @@ async fn a_remembered_refusal_has_the_servers_wait_for_every_weight() {
     for (policy, left) in [(stepped, 0), (stepped, 2), (daily(12), 0), (daily(12), 2)] {
         server.run::<()>("FLUSHALL");
         let store = connect(&server).await;
-        let limiter = store.limiter("api", policy).unwrap();
+        // Built at another rate, so that a permit is no whole number of ticks.
+        let other_rate = Rate::new(31, policy.rate().period());
+        let built =
+            if policy.is_stepped() { Bucket::new(other_rate, 12).stepped() } else { policy };
+        let limiter = store.limiter("api", built).unwrap();
+        limiter.reconfigure(policy).unwrap();
         limiter.try_acquire(12 - left).await.unwrap();
         limiter.try_acquire(7).await.unwrap_err();
         for permits in left + 1..=12 {
@@ -167,4 +172,19 @@ async fn a_replica_with_a_faster_rate_does_not_shorten_the_expiry() {
         store.limiter("api", policy).unwrap().try_acquire(1).await.unwrap();
     }
     assert!(server.run::<u64>("TTL nextfree:api") > 80_000);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn callers_who_give_up_draw_one_batch_between_them() {
+    let server = Server::start();
+    let [hasty, other, _] = three_replicas(&server, one_big_step(100_000)).await;
+    server.signal("STOP");
+    for _ in 0..50 {
+        assert!(!poll_once(pin!(hasty.try_acquire(1))));
+    }
+    server.signal("CONT");
+    hasty.try_acquire(1).await.unwrap();
+    hasty.available().await;
+    assert!(other.available().await > 99_990);
 }

@@ -22,6 +22,8 @@ async fn a_replica_limits_locally_while_the_server_is_dead_and_then_recovers() {
     server.kill();
     assert_eq!([granted(&keyed.key("a"), 99).await, granted(&keyed.key("b"), 99).await], [5, 5]);
     assert!(keyed.key("c").is_degraded() && store.outage().is_some());
+    assert_eq!(keyed.key("c").wait_time(8).await, Duration::ZERO);
+    keyed.key("c").reserve_within(11, secs(86_400)).await.unwrap_err();
     keyed.key("c").try_acquire(8).await.unwrap();
     let until_full_again = keyed.key("c").try_acquire(8).await.unwrap_err().retry_after();
     assert_eq!(until_full_again.unwrap().as_secs().div_ceil(86_400), 16);
@@ -224,4 +226,14 @@ async fn an_idle_connection_is_kept_open_and_a_lost_one_is_found_without_a_call(
         }
     };
     timeout(secs(30), found).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_stall_within_the_deadline_is_no_outage() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    server.signal("STOP");
+    tokio::time::sleep(secs(3)).await;
+    assert_eq!(store.outage(), None);
 }

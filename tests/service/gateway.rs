@@ -58,7 +58,11 @@ fn it_checks_its_settings_before_it_listens() {
 fn a_stepped_cap_works_and_a_bad_file_is_named_without_its_keys() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let arguments = ["--config", file.path().to_str().unwrap()];
-    for (text, cause) in [("", "sets no limit"), ("[tiers.a]\nkeys = ['secret' 'b']", "line 2")] {
+    for (text, cause) in [
+        ("", "sets no limit"),
+        ("[tiers.a]\nkeys = ['secret' 'b']", "line 2"),
+        ("[tiers.a]\nkeys = 'secret'", "a list"),
+    ] {
         fs::write(&file, text).unwrap();
         let output = gateway_command(&arguments).arg("--check").output().unwrap();
         let error = String::from_utf8(output.stderr).unwrap();
