@@ -155,3 +155,31 @@ fn without_a_limit_everything_is_granted() {
     limit.set_rate(Rate::per_second(RATE)).unwrap();
     assert!((RELIABLE..=CAPACITY).contains(&empty(&limit)));
 }
+
+#[test]
+fn gathering_for_a_nearly_full_bucket_spills_nothing() {
+    for taken in [300, 999] {
+        let (limit, _) = sharded(bucket(RATE, CAPACITY));
+        let central = CAPACITY / 32 * 31;
+        assert_eq!([taken, central].map(|permits| limit.try_acquire(permits)), [Ok(()); 2]);
+        assert_eq!(empty(&limit), CAPACITY - central - taken);
+    }
+}
+
+#[test]
+fn a_refund_that_overflows_a_stock_is_counted_once() {
+    let (limit, _) = sharded(bucket(RATE, CAPACITY));
+    assert_eq!([10, 5_000].map(|permits| limit.try_acquire(permits)), [Ok(()); 2]);
+    limit.refund(1_000);
+    assert_eq!(empty(&limit), CAPACITY - 4_010);
+}
+
+#[test]
+fn the_smallest_bucket_that_is_split_holds_512() {
+    let (limit, _) = sharded(bucket(100, 512));
+    assert_eq!(limit.try_acquire(512).unwrap_err().retry_after(), None);
+    assert_eq!(
+        format!("{limit:?}"),
+        "Sharded { rate: Rate(100/s), capacity: 512, available: 512 }"
+    );
+}

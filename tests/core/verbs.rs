@@ -158,3 +158,30 @@ fn real_clocks_run_and_sleep() {
         assert!((19..=started.elapsed().as_millis() - 19).contains(&earned), "{earned}");
     }
 }
+
+#[test]
+fn refusals_are_equal_if_their_waits_are() {
+    let refusal = |rate| on_manual_clock(bucket(rate, 9).starting_with(0)).0.try_acquire(rate);
+    assert_eq!(refusal(3), refusal(7));
+    assert_ne!(refusal(3), refusal(10));
+}
+
+#[test]
+fn debug_output_shows_the_settings_and_the_state() {
+    let (limiter, clock) = on_manual_clock(bucket(4, 2));
+    clock.advance(secs(3));
+    limiter.try_acquire(2).unwrap();
+    let custom = nextfree::Clock::custom(Duration::default, drop);
+    let shown = format!("{limiter:?} {:?} {clock:?} {custom:?}", limiter.try_acquire(1));
+    let parts = ["Rate(4/s)", "available: 0", "Some(250ms)", "ManualClock(3s)", "Custom(..)"];
+    assert!(parts.iter().all(|part| shown.contains(part)), "{shown}");
+}
+
+#[test]
+fn a_rate_beyond_64_bits_still_charges_its_time() {
+    for (rate, wait) in [(1e20, 100_000), (2.5e22, 400)] {
+        let (limiter, _) = on_manual_clock(nextfree::Bursty::new(Rate::per_second_f64(rate)));
+        limiter.try_acquire(10_000_000_000_000_000_000).unwrap();
+        assert_eq!(limiter.wait_time(1).as_micros(), wait);
+    }
+}

@@ -122,3 +122,10 @@ fn late_sleeps_do_not_lower_the_rate() {
     (0..30_000).for_each(|_| _ = All::new(&limits).acquire(1));
     assert!((999..=1_001).contains(&time.now().as_millis()), "{time:?}");
 }
+
+#[test]
+fn debug_output_shows_what_each_member_has() {
+    let (a, b, _) = pair(bucket(1, 9), bucket(1, 3));
+    assert_eq!(format!("{:?}", All::new((&a, &b))), "All { available: [9, 3] }");
+    assert!(format!("{:?}", nextfree::io::Reader::new((), &a)).contains("available: 9"));
+}

@@ -120,3 +120,14 @@ async fn a_request_above_two_capacities_holds_up_the_wide_one_only_for_its_debt(
     crowd.join_for(&fast, [1]).await;
     assert_eq!(crowd.millis().await, [1_600, 3_000]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn permits_at_hand_need_no_allocation_and_none_need_no_turn() {
+    let (a, b, mut crowd) =
+        (on_tokio_clock(bucket(1, 1)), on_tokio_clock(bucket(1, 1)), Crowd::new());
+    let all = All::new((&a, &b));
+    let take = |permits| assert!(poll_once(std::pin::pin!(all.acquire_async(permits))));
+    assert_eq!(allocation_counter::measure(|| take(1)).count_total, 0);
+    crowd.join_for(&a, [1]).await;
+    take(0);
+}

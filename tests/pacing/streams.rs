@@ -141,3 +141,21 @@ fn streams_share_a_limit_and_keep_the_bytes_intact() {
     assert_eq!((clock.now(), reader.get_ref().len()), (secs(10), 0));
     assert_eq!(writer.into_inner(), [&data[..], &[7]].concat());
 }
+
+#[test]
+fn a_slow_short_write_is_charged_as_of_its_start() {
+    struct Slow(nextfree::ManualClock);
+    impl Write for Slow {
+        fn write(&mut self, _: &[u8]) -> std::io::Result<usize> {
+            self.0.advance(millis(2));
+            Ok(5)
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let (limiter, clock) = on_manual_clock(bucket(1_000, 10));
+    assert_eq!(Writer::new(Slow(clock), &limiter).write(&[0; 10]).unwrap(), 5);
+    assert_eq!(limiter.available(), 7);
+}

@@ -98,3 +98,26 @@ async fn small_writes_between_large_ones_do_not_shrink_the_pieces() {
     writer.write_all(&[0]).await.unwrap();
     assert_eq!(writer.write(&[0; 8_000]).await.unwrap(), 8_000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_has_gone_idle_waits_for_one_byte_again() {
+    let (limiter, (near, mut far)) = (on_tokio_clock(bucket(100_000, 1_000)), duplex(1_000));
+    let (mut reader, buffer) = (Reader::new(near, &limiter), &mut [0; 1_000]);
+    far.write_all(buffer).await.unwrap();
+    reader.read_exact(buffer).await.unwrap();
+    timeout(secs(1), reader.read(buffer)).await.unwrap_err();
+    limiter.try_acquire(limiter.available() as u64).unwrap();
+    assert!(!poll_once(std::pin::pin!(reader.read(buffer))));
+    assert_eq!(limiter.available(), -1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn flush_and_shutdown_reach_the_stream() {
+    let (limiter, (near, mut far)) = (on_tokio_clock(bucket(1_000, 10)), duplex(10));
+    let mut writer = Writer::new(tokio::io::BufWriter::new(near), &limiter);
+    writer.write_all(b"abc").await.unwrap();
+    writer.flush().await.unwrap();
+    assert!(writer.get_ref().buffer().is_empty());
+    writer.shutdown().await.unwrap();
+    assert_eq!(timeout(secs(1), far.read_to_end(&mut Vec::new())).await.unwrap().unwrap(), 3);
+}

@@ -252,3 +252,14 @@ async fn waiters_get_a_whole_step_even_if_the_bucket_holds_less() {
     crowd.join_for(&on_tokio_clock(policy), [1; 7]).await;
     assert_eq!(crowd.millis().await, [0, 10, 10, 10, 20, 20, 20]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_above_the_capacity_follows_one_change_after_another() {
+    let (limiter, mut crowd) = (on_tokio_clock(bucket(1, 5)), Crowd::new());
+    crowd.join_for(&limiter, [20]).await;
+    for change in [set_rate::<120>, set_rate::<240>] {
+        sleep(secs(1)).await;
+        change(&limiter);
+    }
+    assert_eq!(crowd.millis().await, [5_000]);
+}
