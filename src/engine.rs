@@ -76,7 +76,7 @@ impl Engine {
         move |state| {
             let mut rules = self.rules_at(self.timeline.now());
             if rules.terms.is_fleeting() && state.ticket > rules.now - rules.terms.window {
-                rules.now = self.timeline.confirm(rules.now);
+                rules.now = self.timeline.now_in_order();
             }
             decide(&rules, state)
         }

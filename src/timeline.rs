@@ -41,15 +41,14 @@ impl Timeline {
         self.scale.instant(age).min(LAST)
     }
 
-    /// Replaces a reading of the CPU's counter, which can be taken while an earlier load is still
-    /// under way, by one that comes after. The OS clock's read is the fence that safe code has.
+    /// [`now`](Self::now), but never from before an earlier load has finished, as the CPU's counter
+    /// can be. Reading the OS clock is the only such fence that safe code has.
     #[cold]
     #[inline(never)]
-    pub(crate) fn confirm(&self, reading: Ticks) -> Ticks {
-        if self.counter.is_none() {
-            return reading;
+    pub(crate) fn now_in_order(&self) -> Ticks {
+        if self.counter.is_some() {
+            std::hint::black_box(self.clock.now());
         }
-        std::hint::black_box(self.clock.now());
         self.now()
     }
 
@@ -130,5 +129,19 @@ impl Counter {
     #[inline(never)]
     fn out_of_range(&self, reading: u64) -> Ticks {
         if reading < self.origin { BIRTH } else { LAST }
+    }
+}
+
+#[cfg(all(test, not(nextfree_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_counter_stops_at_both_ends_of_the_timeline() {
+        let source = Box::leak(Box::new(quanta::Clock::new()));
+        let (origin, ticks_per_count) = (100, Fixed::new(2, 1 << 63));
+        let counter = Counter { source, origin, ticks_per_count, range: 10 };
+        let ticks = [0, 99, 100, 110, 111, u64::MAX].map(|reading| counter.ticks(reading));
+        assert_eq!(ticks, [BIRTH, BIRTH, BIRTH, BIRTH + 25, LAST, LAST]);
     }
 }

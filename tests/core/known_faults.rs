@@ -163,3 +163,19 @@ fn refill_goes_on_after_the_capacity_is_lowered_below_the_balance() {
     clock.advance(secs(1));
     assert_eq!(drain(&limiter), 1);
 }
+
+/// The CPU's counter can be read while the word is still being loaded.
+#[test]
+fn only_a_fleeting_burst_reads_the_clock_again_and_only_before_it_refuses() {
+    for (per_second, granted, readings) in [(10_000_000, true, 3), (500_000, false, 1)] {
+        let script = Arc::new(Mutex::new(vec![0]));
+        let shared = Arc::clone(&script);
+        let clock = Clock::custom(move || nanos(shared.lock().unwrap().pop().unwrap()), drop);
+        let limiter = Limiter::with_clock(bucket(per_second, 1), clock).unwrap();
+        *script.lock().unwrap() = vec![9_000];
+        assert_eq!(limiter.reserve(1), Duration::ZERO);
+        *script.lock().unwrap() = vec![9_200, 8_900, 8_900];
+        assert_eq!(limiter.try_acquire(1).is_ok(), granted);
+        assert_eq!(3 - script.lock().unwrap().len(), readings);
+    }
+}

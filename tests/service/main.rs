@@ -5,6 +5,8 @@ mod common;
 
 #[cfg(feature = "serde")]
 mod config;
+#[cfg(feature = "tower")]
+mod debug;
 #[cfg(all(feature = "tower", feature = "serde"))]
 mod gateway;
 #[cfg(feature = "keyed")]
