@@ -205,6 +205,8 @@ impl<'a> Scanner<'a> {
     }
 }
 
+const UNIT_FORM: Advice =
+    "a count of permits, or of bytes in B, kB, MB, GB, TB, KiB, MiB, GiB or TiB";
 const IN_BYTES: Advice =
     "in bytes with a capital B, as in 10 MB/s: a small b can mean bits, which are 1/8 of that";
 
@@ -221,15 +223,16 @@ fn unit_size(unit: &str) -> Result<u128, Advice> {
     let prefixed = |(prefix, power)| Some((power, lowercase.strip_prefix(prefix)?));
     let (power, rest) = "kmgt".chars().zip(1..).find_map(prefixed).unwrap_or((0, &lowercase));
     match rest {
+        "ib" if power == 0 => Err(UNIT_FORM),
         "b" if unit.ends_with('B') => Ok(1_000u128.pow(power)),
         // Nobody counts bits in `kib`, but `Kib` is spelled that way on purpose.
-        "ib" if power > 0 && (unit.ends_with('B') || unit == lowercase) => Ok(1_024u128.pow(power)),
+        "ib" if unit.ends_with('B') || unit == lowercase => Ok(1_024u128.pow(power)),
         "b" | "ib" | "bit" | "bits" => Err(IN_BYTES),
         _ if unit.starts_with('m') && is_noun(rest) => {
             Err("written with M for a million: m is a thousandth")
         }
         _ if is_noun(rest) => Ok(1_000u128.pow(power)),
-        _ => Err("a count of permits, or of bytes in B, kB, MB, GB, TB, KiB, MiB, GiB or TiB"),
+        _ => Err(UNIT_FORM),
     }
 }
 

@@ -43,6 +43,18 @@ fn spending_from_a_stock_reads_no_clock_and_allocates_nothing() {
 }
 
 #[test]
+fn a_refusal_and_a_refund_to_a_stock_do_not_read_the_clock_again() {
+    let readings = Arc::new(AtomicU64::new(0));
+    let counter = Arc::clone(&readings);
+    let clock = Clock::custom(move || nanos(counter.fetch_add(1, Relaxed)), drop);
+    let limit = Sharded::with_clock(bucket(RATE / 10, CAPACITY).starting_with(0), clock).unwrap();
+    let before = readings.load(Relaxed);
+    limit.try_acquire(1).unwrap_err();
+    limit.refund(1);
+    assert_eq!(readings.load(Relaxed), before + 1);
+}
+
+#[test]
 fn racing_threads_get_the_capacity_and_then_a_burst_after_each_rest() {
     let (limit, clock) = sharded(bucket(RATE, CAPACITY));
     assert_eq!(race(|| empty(&limit)).iter().sum::<u64>(), CAPACITY);
@@ -169,8 +181,9 @@ fn gathering_for_a_nearly_full_bucket_spills_nothing() {
 #[test]
 fn a_refund_that_overflows_a_stock_is_counted_once() {
     let (limit, _) = sharded(bucket(RATE, CAPACITY));
-    assert_eq!([10, 5_000].map(|permits| limit.try_acquire(permits)), [Ok(()); 2]);
+    assert_eq!([5_000, 10].map(|permits| limit.try_acquire(permits)), [Ok(()); 2]);
     limit.refund(1_000);
+    assert_eq!(limit.available(), (CAPACITY - 4_010) as i64);
     assert_eq!(empty(&limit), CAPACITY - 4_010);
 }
 

@@ -179,3 +179,22 @@ fn only_a_fleeting_burst_reads_the_clock_again_and_only_before_it_refuses() {
         assert_eq!(3 - script.lock().unwrap().len(), readings);
     }
 }
+
+#[test]
+fn a_try_reads_the_clock_once() {
+    for policy in every_policy() {
+        let readings = Arc::new(Mutex::new(0));
+        let counted = Arc::clone(&readings);
+        let read = move || {
+            *counted.lock().unwrap() += 1;
+            Duration::ZERO
+        };
+        let limiter = Limiter::with_clock(policy, Clock::custom(read, drop)).unwrap();
+        for rate in [10, 20] {
+            limiter.set_rate(Rate::per_second(rate)).unwrap();
+            *readings.lock().unwrap() = 0;
+            [1, 2, 9, 9, 1].into_iter().for_each(|permits| _ = limiter.try_acquire(permits));
+            assert_eq!(*readings.lock().unwrap(), 5, "{policy:?}");
+        }
+    }
+}

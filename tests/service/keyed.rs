@@ -1,6 +1,7 @@
 //! `Keyed`.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use nextfree::{All, Bucket, Keyed, ManualClock, Policy, Rate, WarmingUp};
 
@@ -189,4 +190,23 @@ fn racing_newcomers_and_eviction_lose_no_charge() {
         assert!(granted.iter().all(|granted| granted.load(Relaxed) == 3));
         clock.advance(secs(60));
     }
+}
+
+/// The keys left once a newcomer has met `active` keys, and then `rested` that refilled `since` ago.
+fn left_after_a_newcomer(max_keys: usize, active: u64, rested: u64, since: Duration) -> usize {
+    let (keyed, clock) = table(bucket(1, 1));
+    let keyed = keyed.max_keys(max_keys);
+    (0..active + rested).for_each(|key| _ = keyed.key(&key).reserve(1));
+    (0..active).for_each(|key| _ = keyed.key(&key).reserve(99));
+    clock.advance(secs(1) + since);
+    keyed.key(&u64::MAX).try_acquire(1).unwrap();
+    keyed.len() - 1
+}
+
+#[test]
+fn a_newcomer_does_a_bounded_share_of_the_forgetting() {
+    assert_eq!(left_after_a_newcomer(1_000, 0, 100, secs(2)), 84);
+    assert!(left_after_a_newcomer(1_000, 90, 10, secs(2)) >= 97, "it went on among active keys");
+    assert!(left_after_a_newcomer(8, 7, 1, secs(2)) == 7, "it gave up while there was no room");
+    assert_eq!([29, 30].map(|keys| left_after_a_newcomer(32, 0, keys, secs(0))), [29, 14]);
 }

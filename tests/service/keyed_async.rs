@@ -57,3 +57,22 @@ async fn two_keys_on_one_overflow_limit_wait_for_room_without_spinning() {
     let both = All::new((keyed.key(&3), keyed.key(&4)));
     assert_eq!(both.acquire_async(1).await, secs(3_600));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_known_key_with_permits_at_hand_allocates_nothing() {
+    let keyed = Keyed::<u8>::with_clock(bucket(1, 5), Clock::tokio()).unwrap();
+    let take = || assert!(poll_once(std::pin::pin!(keyed.key(&0).acquire_async(1))));
+    take();
+    assert_eq!(allocation_counter::measure(take).count_total, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn permits_that_a_stream_gives_back_reach_a_keys_waiters() {
+    let keyed = Arc::new(Keyed::<String>::with_clock(bucket(1, 1), Clock::tokio()).unwrap());
+    keyed.key("a").try_acquire(1).unwrap();
+    let mut reader = nextfree::io::Reader::new(tokio::io::repeat(0), keyed.key("a"));
+    assert!(!poll_once(std::pin::pin!(tokio::io::AsyncReadExt::read_u8(&mut reader))));
+    let crowd = crowd_for(&keyed, &[("a", 1)]).await;
+    drop(reader);
+    assert_eq!(crowd.millis().await, [1_000]);
+}

@@ -246,3 +246,36 @@ async fn it_wraps_a_tonic_service_too() {
         );
     }
 }
+
+#[test]
+fn it_is_ready_only_when_the_service_inside_is() {
+    use std::task::{Context, Poll, Waker};
+    use tower::{Layer, Service};
+
+    #[derive(Clone)]
+    struct Busy;
+    impl Service<http::Request<()>> for Busy {
+        type Response = http::Response<()>;
+        type Error = ();
+        type Future = std::future::Pending<Result<Self::Response, ()>>;
+
+        fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), ()>> {
+            Poll::Pending
+        }
+
+        fn call(&mut self, _: http::Request<()>) -> Self::Future {
+            std::future::pending()
+        }
+    }
+    let layer = RateLimitLayer::new(Keyed::new(bucket(1, 1)).unwrap(), KeyBy::nothing());
+    assert!(layer.layer(Busy).poll_ready(&mut Context::from_waker(Waker::noop())).is_pending());
+}
+
+#[test]
+fn clients_differ_in_their_bytes_and_their_hashes() {
+    use std::hash::BuildHasher;
+
+    let [a, b] = ["a", "b"].map(ClientKey::named);
+    let hasher = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default();
+    assert!(a.as_ref() != b.as_ref() && hasher.hash_one(a) != hasher.hash_one(b));
+}

@@ -38,6 +38,7 @@ fn rates_are_read_as_people_write_them() {
         (Rate::per_second_f64(1e30), &["1e30/s"]),
         (Rate::UNLIMITED, &["unlimited", " Unlimited "]),
     ];
+    assert_eq!(format!("{:128}", "1/s").parse(), Ok(Rate::per_second(1)));
     for (rate, texts) in spellings {
         texts.iter().for_each(|text| assert_eq!(text.parse(), Ok(rate), "{text:?}"));
     }
@@ -55,7 +56,7 @@ fn what_is_unclear_is_an_error_that_says_what_to_write() {
         ("as in 5s", &["5/", "5/month", "5/10", "5/s/s", "5/s 2", "5/s2s", "5/1h30"]),
         ("more than zero", &["0/s", "-1/s", "1/0s", "1/-1s"]),
         ("a single number", &["1 5/s", "1.2.3/s", "1. 5/s"]),
-        ("a count of permits", &["5 apples/s", "5x/s", "5é/s"]),
+        ("a count of permits", &["5 apples/s", "5 iB/s", "5x/s", "5é/s"]),
         (
             "neither this large",
             &["1e999/s", "1e-999/s", "1e30/h", "1/0.5ns", "1/1e30s", "1e99999/s"],
@@ -88,6 +89,7 @@ fn a_rate_prints_as_text_that_parses_back() {
         (Rate::per_second_f64(f64::MAX), "1.7976931348623157e308/s"),
         (Rate::UNLIMITED, "unlimited"),
     ];
+    assert_eq!(Rate::new(1, Duration::ZERO).to_string(), "1/0s");
     for (rate, text) in rates {
         assert_eq!((&*rate.to_string(), text.parse()), (text, Ok(rate)));
     }
