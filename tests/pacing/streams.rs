@@ -159,3 +159,11 @@ fn a_slow_short_write_is_charged_as_of_its_start() {
     assert_eq!(Writer::new(Slow(clock), &limiter).write(&[0; 10]).unwrap(), 5);
     assert_eq!(limiter.available(), 7);
 }
+
+#[test]
+fn the_end_of_file_does_not_wait_for_a_pause() {
+    let (limiter, clock) = on_manual_clock(bucket(1_000, 10));
+    limiter.pause_for(secs(60));
+    assert_eq!(Reader::new(std::io::empty(), &limiter).read(&mut [0; 9]).unwrap(), 0);
+    assert!(clock.now().is_zero());
+}
