@@ -71,3 +71,22 @@ impl<K: Hash + Eq, X> Desk<K, X> {
         entries.pin().insert(key(), value);
     }
 }
+
+#[cfg(all(test, not(nextfree_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sweep_stops_early_only_if_there_is_room() {
+        for (most, expected) in [(101, MOST_KEPT), (100, MOST_EXAMINED)] {
+            let (roster, mut examined) = (Roster::<u8, ()>::new(), 0);
+            let mut desk = roster.desk();
+            (0..100).for_each(|key| desk.insert(&roster.entries, || key, ()));
+            desk.sweep(&roster.entries, most, |(), ()| {
+                examined += 1;
+                false
+            });
+            assert_eq!(examined, expected);
+        }
+    }
+}

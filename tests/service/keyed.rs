@@ -1,7 +1,6 @@
 //! `Keyed`.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
 use nextfree::{All, Bucket, Keyed, ManualClock, Policy, Rate, WarmingUp};
 
@@ -192,21 +191,14 @@ fn racing_newcomers_and_eviction_lose_no_charge() {
     }
 }
 
-/// The keys left once a newcomer has met `active` keys, and then `rested` that refilled `since` ago.
-fn left_after_a_newcomer(max_keys: usize, active: u64, rested: u64, since: Duration) -> usize {
-    let (keyed, clock) = table(bucket(1, 1));
-    let keyed = keyed.max_keys(max_keys);
-    (0..active + rested).for_each(|key| _ = keyed.key(&key).reserve(1));
-    (0..active).for_each(|key| _ = keyed.key(&key).reserve(99));
-    clock.advance(secs(1) + since);
-    keyed.key(&u64::MAX).try_acquire(1).unwrap();
-    keyed.len() - 1
-}
-
 #[test]
-fn a_newcomer_does_a_bounded_share_of_the_forgetting() {
-    assert_eq!(left_after_a_newcomer(1_000, 0, 100, secs(2)), 84);
-    assert!(left_after_a_newcomer(1_000, 90, 10, secs(2)) >= 97, "it went on among active keys");
-    assert!(left_after_a_newcomer(8, 7, 1, secs(2)) == 7, "it gave up while there was no room");
-    assert_eq!([29, 30].map(|keys| left_after_a_newcomer(32, 0, keys, secs(0))), [29, 14]);
+fn a_newcomer_forgets_a_few_keys_and_sooner_in_a_crowded_table() {
+    for (max_keys, keys, idle, left) in [(1_000, 100, 3, 84), (32, 29, 1, 29), (32, 30, 1, 14)] {
+        let (keyed, clock) = table(bucket(1, 1));
+        let keyed = keyed.max_keys(max_keys);
+        (0..keys).for_each(|key| keyed.key(&key).try_acquire(1).unwrap());
+        clock.advance(secs(idle));
+        keyed.key(&keys).try_acquire(1).unwrap();
+        assert_eq!(keyed.len(), left + 1);
+    }
 }
