@@ -203,3 +203,59 @@ impl Lease {
         now.saturating_sub(self.last_trip.load(Relaxed)) > scale.ticks(KEPT_FOR)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::Engine;
+    use crate::{Bucket, ManualClock, Rate};
+
+    const MILLISECOND: Duration = Duration::from_millis(1);
+
+    /// A lease is at most 100 permits.
+    fn engine() -> (Engine, ManualClock) {
+        let (policy, clock) = (Bucket::new(Rate::per_second(10_000), 1_000), ManualClock::new());
+        (Engine::new(policy.into(), (&clock).into()).unwrap().0, clock)
+    }
+
+    #[test]
+    fn batches_double_while_they_go_quickly_and_shrink_as_they_last() {
+        let ((engine, clock), mut demand) = (engine(), Demand::default());
+        let batches = [0, 0, 0, 0, 0, 0, 0, 0, 0, 40, 1_000].map(|lasted| {
+            clock.advance(lasted * MILLISECOND);
+            demand.next_batch(&engine.rules(), engine.timeline.scale)
+        });
+        assert_eq!(batches, [1, 2, 4, 8, 16, 32, 64, 100, 100, 50, 1]);
+    }
+
+    #[test]
+    fn a_drained_limit_is_left_alone_until_it_has_earned_a_batch() {
+        let ((engine, clock), lease) = (engine(), Lease::default());
+        let (scale, next) = (engine.timeline.scale, MILLISECOND / 50);
+        let drained =
+            Reply { taken: 1, wait: Duration::ZERO, available: 0, next, until_full: next };
+        let retry_after = |revision, patience| {
+            lease.refusal(&engine.rules(), scale, revision, 1, patience)?.retry_after()
+        };
+        assert_eq!(retry_after(0, Duration::ZERO), None);
+        lease.learn(&engine.rules(), scale, 0, 1, 1, &drained);
+        assert_eq!(retry_after(0, Duration::ZERO), Some(next));
+
+        lease.learn(&engine.rules(), scale, 0, 1, 50, &drained);
+        let answers = [0, 2, 5].map(|patience| retry_after(0, patience * MILLISECOND));
+        assert_eq!(answers, [Some(5 * MILLISECOND), Some(3 * MILLISECOND), None]);
+        assert_eq!(retry_after(1, Duration::ZERO), None);
+        clock.advance(5 * MILLISECOND);
+        assert_eq!(retry_after(0, Duration::ZERO), None);
+    }
+
+    #[test]
+    fn what_is_known_of_a_key_runs_out() {
+        let (lease, scale, now) = (Lease::default(), Scale::NANOS, 1 << 60);
+        lease.note_trip(now);
+        lease.note_foreign(now, scale);
+        let (kept, foreign) = (now + scale.ticks(KEPT_FOR), now + scale.ticks(FOREIGN_FOR));
+        assert_eq!([now, kept, kept + 1].map(|at| lease.is_stale(at, scale)), [false, false, true]);
+        assert_eq!([foreign - 1, foreign].map(|at| lease.is_foreign(at)), [true, false]);
+    }
+}

@@ -237,3 +237,16 @@ async fn a_stall_within_the_deadline_is_no_outage() {
     tokio::time::sleep(secs(3)).await;
     assert_eq!(store.outage(), None);
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn the_local_limit_has_every_verb() {
+    let mut server = Server::start();
+    server.kill();
+    let keyed = connect(&server).await.keyed("api", daily(10)).unwrap();
+    let key = keyed.key("a");
+    assert_eq!([key.try_acquire_up_to(3).await, key.try_acquire_up_to(9).await], [3, 2]);
+    key.refund(2).await;
+    assert_eq!(key.available().await, 2);
+    assert_eq!(keyed.key("b").try_acquire(10).await, Ok(()));
+}

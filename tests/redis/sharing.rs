@@ -148,3 +148,37 @@ async fn bad_settings_are_named_before_anything_connects() {
     let error = Store::connect("redis://:hunter2@127.0.0.1:99999").await.unwrap_err();
     assert!(error.setting() == "Redis URL" && !format!("{error} {error:?}").contains("hunter2"));
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn settings_are_read_back_changed_and_shown() {
+    let server = Server::start();
+    let connector = Connector::server(server.url()).deadline(secs(60));
+    let store = connector.clone().connect().await.unwrap();
+    let (one, many) =
+        (store.limiter("one", daily(5)).unwrap(), store.keyed("many", daily(5)).unwrap());
+    let rate = Rate::per_day(2);
+    assert_eq!((one.set_rate(rate), many.set_rate(rate)), (Ok(()), Ok(())));
+    assert_eq!((one.rate(), many.rate()), (rate, rate));
+    assert_eq!((one.reconfigure(daily(3)), many.reconfigure(daily(3))), (Ok(()), Ok(())));
+    assert_eq!([one.policy(), many.policy()], [daily(3).into(); 2]);
+
+    let shown = format!("{connector:?} {one:?} {many:?} {:?}", many.key("secret"));
+    let parts = ["Connector {", "Limiter {", "Keyed {", "Key {", "Store {", "nextfree:many"];
+    assert!(parts.iter().all(|it| shown.contains(it)) && !shown.contains("secret"), "{shown}");
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn no_permits_and_no_limit_need_no_trip() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    let limiter = store.limiter("api", daily(1)).unwrap();
+    let _ = limiter.reserve(5).await;
+    let trips = store.round_trips();
+    limiter.refund(0).await;
+    assert_eq!((limiter.try_acquire(0).await, limiter.wait_time(0).await), (Ok(()), secs(0)));
+    limiter.set_rate(Rate::UNLIMITED).unwrap();
+    assert_eq!((limiter.try_acquire_up_to(9).await, limiter.available().await), (9, i64::MAX));
+    assert_eq!(store.round_trips(), trips);
+}
