@@ -11,8 +11,12 @@ use crate::common::server::Server;
 use crate::common::web::{Gateway, get, passed};
 use crate::{connect, daily};
 
+async fn accept(_: Request<()>) -> Result<Response<()>, Infallible> {
+    Ok(Response::new(()))
+}
+
 async fn statuses(layer: &RateLimitLayer, key: &str, count: usize) -> Vec<u16> {
-    let service = layer.layer(tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(()))));
+    let service = layer.layer(tower::service_fn(accept));
     let mut statuses = Vec::new();
     for _ in 0..count {
         let request = Request::builder().header("x-key", key).body(()).unwrap();
@@ -77,7 +81,7 @@ async fn a_client_is_told_only_what_the_server_has_said_of_it() {
     let tier = store.keyed("tier", daily(5)).unwrap();
     let layer = RateLimitLayer::new(tier, KeyBy::header("x-key").unwrap()).with_headers();
     let remaining = async |cap: GlobalCap, key| {
-        let service = tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(())));
+        let service = tower::service_fn(accept);
         let request = Request::builder().header("x-key", key).body(()).unwrap();
         let response = layer.clone().global(cap).layer(service).oneshot(request).await.unwrap();
         Some(response.headers().get("x-ratelimit-remaining")?.to_str().unwrap().to_owned())
