@@ -109,7 +109,7 @@ pub(crate) fn retry<V: Copy + Eq, T>(
 ) -> T {
     /// About 400 ns. Each further pause buys less throughput, and adds to the tail latency.
     const PAUSES: u32 = 20;
-    /// With two, a `WarmingUp` thread could be left an eighth of the grants.
+    /// Fewer leave a slow thread less of the grants, most of all under `WarmingUp`.
     const TRIES: u32 = 4;
     loop {
         (0..PAUSES).for_each(|_| std::hint::spin_loop());

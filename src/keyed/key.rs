@@ -47,6 +47,7 @@ where
             Tables::Narrow(table) => table.try_listed(engine, self.key, permits),
             Tables::Wide(_) => None,
         };
+        // Taken apart for speed, as in `try_listed`.
         match answer {
             Some(Ok(())) => Ok(()),
             Some(Err(denied)) => Err(denied),
