@@ -1,8 +1,7 @@
 // Included by `src/sync.rs` in place of the real primitives.
 
 pub(crate) use loom::sync::atomic::{AtomicU64, fence};
-pub(crate) use loom::sync::{Mutex, MutexGuard};
-use std::sync::atomic::Ordering;
+pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
 
 /// loom's macro doesn't take a `const` block.
 macro_rules! loom_thread_local {
@@ -46,6 +45,10 @@ impl AtomicU128 {
         self.value_of(self.number.load(order))
     }
 
+    pub(crate) fn store(&self, value: u128, order: Ordering) {
+        self.number.store(self.number_of(value), order);
+    }
+
     pub(crate) fn compare_exchange_weak(
         &self,
         old: u128,
@@ -58,5 +61,35 @@ impl AtomicU128 {
             .compare_exchange_weak(old, new, success, failure)
             .map(|number| self.value_of(number))
             .map_err(|number| self.value_of(number))
+    }
+}
+
+/// loom has none. The flag shows it the orderings of the real one.
+pub(crate) struct OnceLock<T> {
+    is_set: loom::sync::atomic::AtomicBool,
+    setter: Mutex<()>,
+    value: std::sync::OnceLock<T>,
+}
+
+impl<T> Default for OnceLock<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> OnceLock<T> {
+    pub(crate) fn new() -> Self {
+        Self { is_set: false.into(), setter: Mutex::new(()), value: std::sync::OnceLock::new() }
+    }
+
+    pub(crate) fn get(&self) -> Option<&T> {
+        self.is_set.load(Ordering::Acquire).then(|| self.value.get())?
+    }
+
+    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        let _setter = self.setter.lock().unwrap();
+        let value = self.value.get_or_init(make);
+        self.is_set.store(true, Ordering::Release);
+        value
     }
 }

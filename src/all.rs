@@ -3,16 +3,16 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::account::Account;
-use crate::lateness::Lateness;
-use crate::member::Ledger;
-use crate::pending::{Pending, charge_all};
-use crate::{Denied, Member};
+use crate::error::Denied;
+use crate::limit::{
+    Member, Times, Visitor, check_all, for_each_distinct_part, for_each_part, take_all,
+};
+use crate::wait::{self, Request, Want};
 
 /// Several limits that a call must pass together: it is charged to all of them or to none.
 ///
-/// It holds nothing but its members, so it is as cheap to make for each call as to keep. A limit
-/// that is named twice is charged once.
+/// It holds nothing but its members, so it is as cheap to make for each call as to keep. `times`
+/// gives a member its own cost. A limit that is named twice is charged once, at the larger cost.
 ///
 /// ```
 /// use nextfree::{All, Bucket, Limiter, Rate};
@@ -51,90 +51,91 @@ impl<M: Members> All<M> {
     /// Takes `permits` from every member if that needs no wait. It neither locks nor allocates.
     ///
     /// # Errors
-    /// [`Denied`], with the longest of the members' times to retry after.
+    /// [`Denied`], from the [`member`](Denied::member) with the longest wait. A cost that overflows
+    /// is refused for ever.
+    #[inline]
     pub fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        self.try_as_of(permits, |_| None)
+        if permits == 0 {
+            return Ok(());
+        }
+        check_all(self, permits)?;
+        take_all(self, permits, &|_| Some(None), &mut |_, _| {})
     }
 
     /// Blocks the thread until every member has `permits`, takes them, and returns the wait.
     ///
-    /// It doesn't book ahead, which would let calls bunch up on the members that were ready first.
-    /// So callers are not served in order, and small requests can keep a large one waiting.
+    /// It queues with each member's other waiters, and holds up only the one that it is waiting
+    /// for. So a tenant that is out of quota doesn't hold up a cap that it shares.
     pub fn acquire(&self, permits: u64) -> Duration {
-        if self.try_as_of(permits, |ledger| ledger.lateness()).is_ok() {
-            return Duration::ZERO;
-        }
-        let limits: Vec<_> = self.ledgers().map(|ledger| (ledger, Lateness::default())).collect();
-        let mut pending =
-            Pending::new(permits, limits.iter().map(|(it, lateness)| (*it, lateness)));
-        let mut waited = Duration::ZERO;
-        loop {
-            match (0..limits.len()).find_map(|index| Some((index, pending.wait_for(index)?))) {
-                Some((index, wait)) => {
-                    let timeline = &limits[index].0.engine().timeline;
-                    timeline.sleep_through(wait);
-                    pending.slept(index, wait);
-                    waited = waited.saturating_add(timeline.length(wait));
-                }
-                None if pending.complete() => return waited,
-                None => {}
-            }
-        }
+        // Without a deadline, it is never refused.
+        wait::block_on(self, Want::new(permits), &mut |_, _| {}).unwrap_or(Duration::MAX)
     }
 
-    /// Waits until every member has `permits`, takes them, and returns how long that took.
+    /// [`acquire`](Self::acquire) without blocking the thread.
     ///
-    /// It queues with each member's other waiters, and is as free to drop as
-    /// [`Limiter::acquire_async`](crate::Limiter::acquire_async). It queues for keys and narrow
-    /// limits first, so it doesn't hold up a wide limit while it waits for a narrow one. While it
-    /// waits for a wide one, it keeps its place at the head of the narrower ones' queues.
-    ///
-    /// # Panics
-    /// If it has to wait outside a tokio runtime that has timers enabled.
-    #[cfg(feature = "tokio")]
+    /// It is as free to drop as [`Limiter::acquire_async`](crate::Limiter::acquire_async).
+    #[cfg(feature = "async")]
     pub async fn acquire_async(&self, permits: u64) -> Duration {
-        let first_in_line = permits == 0 || !self.ledgers().any(|ledger| ledger.has_waiters());
-        if first_in_line && self.try_as_of(permits, |ledger| ledger.lateness()).is_ok() {
-            return Duration::ZERO;
-        }
-        crate::queue::wait_for(self.ledgers().collect(), permits).await
+        wait::acquire_async(self, permits).await
     }
 
-    fn try_as_of(
-        &self,
-        permits: u64,
-        lateness: fn(&dyn Ledger) -> Option<&Lateness>,
-    ) -> Result<(), Denied> {
-        if permits == 0 {
-            return Ok(());
-        }
-        if let Some(denied) = Denied::longest(self.ledgers().filter_map(|it| it.refusal(permits))) {
-            return Err(denied);
-        }
-        charge_all(self.ledgers().map(|ledger| (ledger, lateness(ledger))), permits).map_err(
-            |(ledger, wait)| Denied::until(wait.since, wait.due, ledger.engine().timeline.scale),
-        )
+    /// Starts a [`Request`] for `permits`, which queues with a priority or a deadline.
+    pub fn request(&self, permits: u64) -> Request<&Self> {
+        Request::new(self, permits)
     }
 
-    /// Each distinct member, in order.
-    fn ledgers(&self) -> impl Iterator<Item = &dyn Ledger> {
-        let all = || (0..).map_while(|index| Some(self.members.member(index)?.handle().0));
-        let is_first = move |&(index, ledger): &(usize, &dyn Ledger)| {
-            !all().take(index).any(|it| it.is(ledger))
-        };
-        all().enumerate().filter(is_first).map(|(_, ledger)| ledger)
+    /// These limits as a member that is charged `cost` for each permit.
+    pub fn times(&self, cost: u64) -> Times<&Self> {
+        Times::new(self, cost)
+    }
+
+    /// The least that any member has available, counted in its cost. `i64::MAX` without members.
+    #[must_use]
+    pub fn available(&self) -> i64 {
+        let mut least = i64::MAX;
+        for_each_part(self, |part| match part.limit.status().available() {
+            // There is no limit, whatever the cost.
+            i64::MAX => {}
+            available => {
+                least = least.min(i128::from(available).div_euclid(part.times.into()) as i64)
+            }
+        });
+        least
+    }
+
+    /// The longest of the members' waits for `permits`. Books nothing.
+    #[must_use]
+    pub fn wait_time(&self, permits: u64) -> Duration {
+        let mut longest = Duration::ZERO;
+        for_each_part(self, |it| longest = longest.max(it.limit.wait_behind(0, it.cost(permits))));
+        longest
+    }
+
+    /// Gives back to each member what `permits` cost it, never beyond full.
+    pub fn refund(&self, permits: u64) {
+        for_each_distinct_part(self, |part| part.limit.refund(part.cost(permits)));
+    }
+}
+
+impl<M: Members> Member for All<M> {
+    #[inline]
+    fn visit<'a>(&'a self, mut visitor: Visitor<'_, 'a>) {
+        for (index, member) in (0..).map_while(|index| self.members.member(index)).enumerate() {
+            member.visit(visitor.at(index));
+        }
     }
 }
 
 impl<M: Members> fmt::Debug for All<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let available: Vec<_> = self.ledgers().map(Account::available).collect();
+        let mut available = Vec::new();
+        for_each_distinct_part(self, |part| available.push(part.limit.status().available()));
         f.debug_struct("All").field("available", &available).finish()
     }
 }
 
 /// A list of [`Member`]s: a tuple of up to eight, an array, a slice or a `Vec`.
-pub trait Members {
+pub trait Members: Sync {
     /// The member at `index`, or `None` past the end.
     fn member(&self, index: usize) -> Option<&dyn Member>;
 }

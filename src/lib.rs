@@ -1,6 +1,8 @@
 #![cfg_attr(not(nextfree_loom), doc = include_str!("../README.md"))]
 #![forbid(unsafe_code)]
 #![warn(unreachable_pub)]
+// The core has no gates for the layers, so without them parts of it go unused.
+#![cfg_attr(not(all(feature = "redis", feature = "tower")), allow(dead_code, unused_imports))]
 
 // Lets the unit tests share the integration tests' helpers.
 #[cfg(all(test, feature = "redis"))]
@@ -15,58 +17,62 @@ extern crate self as nextfree;
 #[doc = include_str!("../docs/redis.md")]
 mod manual {}
 
-// What users name.
-mod clock;
-mod denied;
-mod error;
-mod limiter;
-mod policy;
-mod rate;
+// Each module uses only those above it, which `tests/layout.rs` checks.
 
-// The arithmetic: pure functions on `Copy` values.
-mod fixed;
-mod rules;
-mod terms;
-mod unit;
-mod warmup;
-
-// What ties the arithmetic to clocks and threads.
-mod account;
-mod atomic;
-mod engine;
+// The core.
 mod sync;
-mod timeline;
 
-// Layers, which build on the core.
+mod time;
+
+mod error;
+
+mod policy;
+
+mod algorithm;
+
+mod queue;
+
+mod limit;
+
+mod state;
+
+// The layers.
+mod wait;
+
+mod limiter;
+
 mod all;
-mod charge;
-#[cfg(any(feature = "tower", feature = "redis"))]
-mod digest;
+
+mod sharded;
+
 pub mod io;
+
+#[cfg(feature = "async")]
+mod throttle;
+
 #[cfg(feature = "keyed")]
 mod keyed;
-mod lateness;
-mod member;
-#[cfg(feature = "tower")]
-pub mod middleware;
-mod pending;
-#[cfg(feature = "tokio")]
-mod queue;
+
+#[cfg(any(feature = "tower", feature = "redis"))]
+mod digest;
+
 #[cfg(feature = "redis")]
 pub mod redis;
-#[cfg(feature = "serde")]
-mod serde;
-mod sharded;
-mod text;
+
+#[cfg(feature = "tower")]
+pub mod middleware;
 
 pub use all::{All, Members};
-pub use clock::{Clock, ManualClock};
-pub use denied::Denied;
-pub use error::ConfigError;
+pub use error::{ConfigError, Denied};
 #[cfg(feature = "keyed")]
-pub use keyed::{Key, Keyed};
+pub use keyed::{Key, Keyed, OwnedKey};
+pub use limit::{Member, Status, Times};
 pub use limiter::Limiter;
-pub use member::Member;
-pub use policy::{Bucket, Bursty, Policy, WarmingUp};
-pub use rate::Rate;
+pub use policy::{Bucket, Bursty, Policy, Rate, WarmingUp};
 pub use sharded::Sharded;
+#[cfg(feature = "async")]
+pub use throttle::{Throttle, ThrottleExt};
+pub use time::{Clock, ManualClock};
+#[cfg(feature = "async")]
+pub use wait::RequestFuture;
+pub use wait::{Grant, Request};

@@ -1,34 +1,30 @@
 //! One limit, shared between threads.
 
 use std::fmt;
-#[cfg(feature = "tokio")]
 use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use crate::account::Account;
-use crate::atomic::{Narrow, Wide, Word};
-#[cfg(feature = "tokio")]
-use crate::charge::Chargeable;
-use crate::engine::{Decide, Engine};
-use crate::lateness::Lateness;
-use crate::member::{Change, Handle, Ledger, Member};
-#[cfg(feature = "tokio")]
-use crate::queue::{self, Queue};
-use crate::rules::{Rules, Shape, State};
-use crate::{Clock, ConfigError, Denied, Policy, Rate};
+use crate::error::{ConfigError, Denied};
+use crate::limit::{Limit, LimitId, Member, Status, Times, Visitor};
+use crate::policy::{Algorithm, Policy, Rate};
+use crate::queue::Queue;
+use crate::state::{Decide, Engine, OwnedWord, Start, State64, State128, Stored};
+use crate::time::Clock;
+use crate::wait::{self, Request};
 
 /// A rate limiter. Share it by reference, `Arc` or `LazyLock`.
 ///
-/// Taking and querying permits never locks, allocates or panics. Asking for 0 permits succeeds at
-/// once and changes nothing.
+/// Taking permits that are at hand, and querying, never locks, allocates or panics. Asking for 0
+/// permits succeeds at once and changes nothing.
 ///
 /// | If the permits aren't there | Returns the wait | Sleeps |
 /// |---|---|---|
 /// | refuse | [`try_acquire`](Self::try_acquire) | |
 /// | wait up to a limit | [`reserve_within`](Self::reserve_within) | [`acquire_within`](Self::acquire_within) |
 /// | wait as long as it takes | [`reserve`](Self::reserve) | [`acquire`](Self::acquire) |
+/// | queue, with a priority or a deadline | | [`request`](Self::request) |
 ///
 /// ```
 /// use nextfree::{Bucket, Limiter, Rate};
@@ -45,30 +41,13 @@ pub struct Limiter {
     engine: Engine,
     /// Padded, so that writing it doesn't take the engine out of other cores' caches.
     words: CachePadded<Words>,
-    lateness: Lateness,
-    #[cfg(feature = "tokio")]
     queue: Arc<Queue>,
 }
 
-/// The engine's shape says which one is in use. They share the padding, so the other is free.
+/// The engine's algorithm says which one is in use. They share the padding, so the other is free.
 struct Words {
-    narrow: Narrow,
-    wide: Wide,
-}
-
-impl Account for Limiter {
-    #[inline(always)]
-    fn engine(&self) -> &Engine {
-        &self.engine
-    }
-
-    #[inline(always)]
-    fn update<T>(&self, decide: impl Decide<T>) -> T {
-        match self.engine.shape {
-            Shape::WarmingUp(_) => self.engine.update(&self.words.wide, decide),
-            _ => self.engine.update(&self.words.narrow, decide),
-        }
-    }
+    state64: State64,
+    state128: State128,
 }
 
 impl Limiter {
@@ -92,15 +71,8 @@ impl Limiter {
         clock: impl Into<Clock>,
     ) -> Result<Self, ConfigError> {
         let (engine, state) = Engine::new(policy.into(), clock.into())?;
-        let (narrow, wide) = (Narrow::new(state), Wide::new(state));
-        let words = CachePadded::new(Words { narrow, wide });
-        Ok(Self {
-            #[cfg(feature = "tokio")]
-            queue: Arc::new(Queue::of_limiter(&engine)),
-            engine,
-            words,
-            lateness: Lateness::default(),
-        })
+        let words = Words { state64: State64::new(state), state128: State128::new(state) };
+        Ok(Self { queue: Queue::new(engine.stopwatch.clone()), engine, words: words.into() })
     }
 
     /// Takes `permits` if that needs no wait.
@@ -110,23 +82,24 @@ impl Limiter {
     #[doc(alias = "tryAcquire", alias = "check", alias = "check_n", alias = "Allow")]
     #[inline(always)]
     pub fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        self.engine.try_acquire(&self.words.narrow, &self.words.wide, permits)
+        let Words { state64, state128 } = &*self.words;
+        self.engine.try_acquire(state64, state128, permits, |start| self.try_again(start, permits))
     }
 
     /// Takes what `permits` single tries would, in one step, and returns how many that is.
     #[doc(alias = "TakeAvailable")]
     #[must_use = "it may have taken fewer permits than asked for"]
     pub fn try_acquire_up_to(&self, permits: u64) -> u64 {
-        Account::try_acquire_up_to(self, permits)
+        self.take_up_to(permits)
     }
 
     /// Books `permits`, and returns how long to wait before using them.
     ///
-    /// They may exceed the burst. This is the way to wait on any async runtime's own timer.
+    /// They may exceed the burst. The booking stands, whatever happens during the wait.
     #[doc(alias = "Take")]
     #[must_use = "the permits are only yours after this wait"]
     pub fn reserve(&self, permits: u64) -> Duration {
-        Account::reserve(self, permits)
+        self.book(permits)
     }
 
     /// Books `permits` if the wait is at most `max_wait`, and returns it.
@@ -135,13 +108,16 @@ impl Limiter {
     /// [`Denied`] if the wait would be longer. Nothing is booked.
     #[doc(alias = "TakeMaxDuration")]
     pub fn reserve_within(&self, permits: u64, max_wait: Duration) -> Result<Duration, Denied> {
-        Account::reserve_within(self, permits, max_wait)
+        self.book_within(permits, max_wait)
     }
 
     /// Books `permits`, blocks the thread until they are due, and returns that wait.
+    ///
+    /// It keeps the time that it was given. But during a pause it queues instead of booking, so
+    /// that it goes on after [`resume`](Self::resume).
     #[doc(alias = "Wait")]
     pub fn acquire(&self, permits: u64) -> Duration {
-        Account::acquire(self, permits)
+        wait::acquire(self, permits)
     }
 
     /// Like [`acquire`](Self::acquire), if the wait is at most `max_wait`.
@@ -150,18 +126,16 @@ impl Limiter {
     /// [`Denied`], at once, if the wait would be longer. Nothing is booked.
     #[doc(alias = "WaitMaxDuration", alias = "tryAcquire")]
     pub fn acquire_within(&self, permits: u64, max_wait: Duration) -> Result<Duration, Denied> {
-        Account::acquire_within(self, permits, max_wait)
+        wait::acquire_within(self, permits, max_wait)
     }
 
     /// Waits for `permits` without blocking the thread, and returns how long that took.
     ///
-    /// Async waiters are served in the order of their first poll, whatever their sizes. Synchronous
-    /// calls don't queue behind them. Changes of settings, refunds and pauses reach those who are
-    /// already waiting.
+    /// Waiters are served in the order of their first poll, whatever their sizes, on any executor.
+    /// Changes of settings, refunds and pauses reach those who are already waiting.
     ///
-    /// Dropping the future is free, so wrap it in `tokio::time::timeout` for a deadline. The one
-    /// exception is a request above a bucket's capacity: it is booked once the bucket is full, and
-    /// dropping it then returns only the part of its wait that is left.
+    /// Dropping the future is free, unless a caller that doesn't queue has overtaken it. Then it
+    /// has booked its permits so as not to starve, and loses at most those.
     ///
     /// ```
     /// use nextfree::{Bucket, Clock, Limiter, Rate};
@@ -174,17 +148,31 @@ impl Limiter {
     /// # Ok(())
     /// # }
     /// ```
-    ///
-    /// # Panics
-    /// If it has to wait outside a tokio runtime that has timers enabled.
-    #[cfg(feature = "tokio")]
+    #[cfg(feature = "async")]
     #[doc(alias = "until_ready", alias = "until_n_ready")]
     pub async fn acquire_async(&self, permits: u64) -> Duration {
-        if permits == 0 || !self.has_waiters() && self.charge_now(permits, self.lateness()).is_ok()
-        {
-            return Duration::ZERO;
-        }
-        queue::wait_for(vec![self], permits).await
+        wait::acquire_async(self, permits).await
+    }
+
+    /// Starts a [`Request`] for `permits`, which queues with a priority or a deadline.
+    pub fn request(&self, permits: u64) -> Request<&Self> {
+        Request::new(self, permits)
+    }
+
+    /// How many threads and tasks are in its queue.
+    pub fn waiting(&self) -> usize {
+        Limit::waiting(self)
+    }
+
+    /// This limit as a member of an [`All`](crate::All) that is charged `cost` for each permit.
+    pub fn times(&self, cost: u64) -> Times<&Self> {
+        Times::new(self, cost)
+    }
+
+    /// The capacity, what is available and the time until it is full, from one reading.
+    #[must_use]
+    pub fn status(&self) -> Status {
+        Limit::status(self)
     }
 
     /// How many single permits can be had now. Zero or less in debt or during a pause.
@@ -193,13 +181,13 @@ impl Limiter {
     #[doc(alias = "Available")]
     #[must_use]
     pub fn available(&self) -> i64 {
-        Account::available(self)
+        self.status().available()
     }
 
     /// What [`reserve`](Self::reserve) would return now. Books nothing.
     #[must_use]
     pub fn wait_time(&self, permits: u64) -> Duration {
-        Account::wait_time(self, permits)
+        self.wait_behind(0, permits)
     }
 
     /// Gives back `permits` that were taken and not used, never beyond full or into a pause.
@@ -207,15 +195,30 @@ impl Limiter {
     /// [`WarmingUp`](crate::WarmingUp) takes their stable cost off the next caller's wait, and
     /// stays as warm as it is.
     pub fn refund(&self, permits: u64) {
-        Account::refund(self, permits);
-        self.wake();
+        Limit::refund(self, permits);
+    }
+
+    /// Lowers what is available to at most `permits`, as an upstream's header says. Never raises it.
+    ///
+    /// ```
+    /// use nextfree::{Bucket, Limiter, Rate};
+    ///
+    /// let limiter = Limiter::new(Bucket::new(Rate::per_day(100), 100))?;
+    /// limiter.cap_available(7);
+    /// limiter.cap_available(50);
+    /// assert_eq!(limiter.available(), 7);
+    /// # Ok::<(), nextfree::ConfigError>(())
+    /// ```
+    pub fn cap_available(&self, permits: u64) {
+        self.cap(permits);
     }
 
     /// Grants nothing new for `duration`, as after an upstream's `Retry-After`.
     ///
-    /// The saved burst is given up: at the end one permit is ready and the rest follow at the rate.
-    /// A stepped bucket resumes at its next step, and `WarmingUp` as warm as it was. Existing
-    /// bookings stand. Only [`reset`](Self::reset) shortens a pause.
+    /// A stepped bucket keeps its balance. The others give up their saved burst: at the end one
+    /// permit is ready and the rest follow at the rate, with `WarmingUp` as warm as it was. Existing
+    /// bookings stand. A shorter pause doesn't cut a longer one, and `Duration::MAX` is a stop that
+    /// lasts until [`resume`](Self::resume).
     ///
     /// ```
     /// use nextfree::{Bucket, Limiter, ManualClock, Rate};
@@ -227,9 +230,13 @@ impl Limiter {
     /// # Ok::<(), nextfree::ConfigError>(())
     /// ```
     pub fn pause_for(&self, duration: Duration) {
-        let mut settings = self.engine.settings();
-        let now = settings.pause_for(duration);
-        self.write(move |rules, state| Rules { now, ..*rules }.paused(state));
+        self.engine.settings().pause_for(duration, self);
+        self.wake();
+    }
+
+    /// Ends a pause now, as if it had been that short. No debt is forgiven.
+    pub fn resume(&self) {
+        self.engine.settings().resume(self);
         self.wake();
     }
 
@@ -237,21 +244,7 @@ impl Limiter {
     ///
     /// A stepped bucket's steps stay where they were.
     pub fn reset(&self) {
-        let mut settings = self.engine.settings();
-        let policy = settings.policy();
-        // The word takes over a pause, so that lifting it doesn't uncover the burst from before.
-        let paused = self.update(|rules, state| {
-            let held = State { ticket: state.ticket.max(rules.terms.earliest), ..state };
-            (held, (held != state).then_some(state))
-        });
-        settings.forget_pauses();
-        self.write(move |rules, _| match rules.starting_state(policy) {
-            // A stalled caller may be about to book the end of the pause on that very word.
-            start if Some(start) == paused => {
-                State { ticket: start.ticket.saturating_sub(1), ..start }
-            }
-            start => start,
-        });
+        self.engine.settings().reset(self);
         self.wake();
     }
 
@@ -269,8 +262,9 @@ impl Limiter {
 
     /// Changes the rate while in use.
     ///
-    /// What is saved or owed is time: booked waits stand, and idle time carries over, up to the new
-    /// burst. So the balance scales with the rate.
+    /// A [`Bucket`](crate::Bucket) keeps its balance in permits, be that a saving or a debt.
+    /// `Bursty` and `WarmingUp` keep it as time, as Guava does, so theirs scales with the rate.
+    /// Callers who are asleep on a booking keep the time that they were given.
     ///
     /// ```
     /// use nextfree::{Bucket, Limiter, ManualClock, Rate};
@@ -278,7 +272,7 @@ impl Limiter {
     /// let policy = Bucket::new(Rate::per_second(10), 100).starting_with(10);
     /// let limiter = Limiter::with_clock(policy, ManualClock::new())?;
     /// limiter.set_rate(Rate::per_second(30))?;
-    /// assert_eq!(limiter.available(), 30);
+    /// assert_eq!(limiter.available(), 10);
     /// # Ok::<(), nextfree::ConfigError>(())
     /// ```
     ///
@@ -291,7 +285,8 @@ impl Limiter {
 
     /// Changes the rate and the burst together, in the way of [`set_rate`](Self::set_rate).
     ///
-    /// The new policy's starting state is used only by [`reset`](Self::reset).
+    /// A bucket keeps what it has used: a larger capacity adds the difference, and a smaller one
+    /// takes it away, though never into debt. Only [`reset`](Self::reset) uses the new starting state.
     ///
     /// # Errors
     /// If a setting is out of range, or is one that can't change: the kind of policy, a stepped
@@ -303,47 +298,45 @@ impl Limiter {
     }
 
     fn change(&self, to: impl FnOnce(Policy) -> Policy) -> Result<(), ConfigError> {
-        let mut settings = self.engine.settings();
-        let prepare = || self.write(|rules, state| rules.before_change(state));
-        settings.change(to(settings.policy()), prepare).inspect(|()| self.wake())
+        self.engine.settings().change(to, || self.visit_state())?;
+        self.wake();
+        Ok(())
+    }
+}
+
+impl Stored for Limiter {
+    #[inline(always)]
+    fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    fn identity(&self) -> LimitId {
+        LimitId { owner: self.engine.address(), key: 0 }
+    }
+
+    #[inline(always)]
+    fn update_from<T>(&self, start: Start, decide: impl Decide<T>) -> T {
+        let answer = match self.engine.algorithm {
+            Algorithm::WarmingUp => self.engine.update(start, &self.words.state128, decide),
+            _ => self.engine.update(start, &self.words.state64, decide),
+        };
+        answer.expect("only a table seals its words")
+    }
+
+    #[inline]
+    fn with_queue(&self, look: &mut dyn FnMut(&Queue)) {
+        look(&self.queue);
+    }
+
+    fn shared_queue(&self) -> Arc<Queue> {
+        Arc::clone(&self.queue)
     }
 }
 
 impl Member for Limiter {
-    fn handle(&self) -> Handle<'_> {
-        Handle(self)
-    }
-}
-
-impl Ledger for Limiter {
-    fn shared_engine(&self) -> &Engine {
-        &self.engine
-    }
-
-    fn apply(&self, change: Change<'_>) {
-        self.write(change);
-    }
-
     #[inline]
-    fn lateness(&self) -> Option<&Lateness> {
-        Some(&self.lateness)
-    }
-
-    #[inline]
-    fn wake(&self) {
-        #[cfg(feature = "tokio")]
-        self.queue.wake();
-    }
-
-    #[cfg(feature = "tokio")]
-    #[inline]
-    fn has_waiters(&self) -> bool {
-        Arc::strong_count(&self.queue) > 1
-    }
-
-    #[cfg(feature = "tokio")]
-    fn queue(&self) -> Arc<Queue> {
-        Arc::clone(&self.queue)
+    fn visit<'a>(&'a self, visitor: Visitor<'_, 'a>) {
+        visitor.show(self);
     }
 }
 

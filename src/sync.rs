@@ -1,10 +1,14 @@
-//! Names the synchronisation primitives, so that loom can replace them.
+//! Every atomic and lock that the crate uses, so that loom can replace them.
+//!
+//! The atomics are portable-atomic's, which exist on targets where the standard library's don't.
 
+/// For a `static` that orders nothing. loom's atomics can't be made at compile time.
+pub(crate) use portable_atomic::AtomicU64 as StaticU64;
+pub(crate) use std::sync::atomic::Ordering;
 #[cfg(not(nextfree_loom))]
 pub(crate) use {
-    portable_atomic::{AtomicU64, AtomicU128},
-    std::sync::atomic::fence,
-    std::sync::{Mutex, MutexGuard},
+    portable_atomic::{AtomicU64, AtomicU128, fence},
+    std::sync::{Condvar, Mutex, MutexGuard, OnceLock},
     std::thread_local,
 };
 

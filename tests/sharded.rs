@@ -32,7 +32,7 @@ fn it_starts_with_exactly_the_starting_permits() {
 }
 
 #[test]
-fn spending_from_a_stock_reads_no_clock_and_allocates_nothing() {
+fn spending_from_a_shard_reads_no_clock_and_allocates_nothing() {
     let readings = Arc::new(AtomicU64::new(0));
     let counter = Arc::clone(&readings);
     let clock = Clock::custom(move || nanos(counter.fetch_add(1, Relaxed)), drop);
@@ -43,7 +43,7 @@ fn spending_from_a_stock_reads_no_clock_and_allocates_nothing() {
 }
 
 #[test]
-fn a_refusal_and_a_refund_to_a_stock_do_not_read_the_clock_again() {
+fn a_refusal_and_a_refund_to_a_shard_do_not_read_the_clock_again() {
     let readings = Arc::new(AtomicU64::new(0));
     let counter = Arc::clone(&readings);
     let clock = Clock::custom(move || nanos(counter.fetch_add(1, Relaxed)), drop);
@@ -58,9 +58,9 @@ fn a_refusal_and_a_refund_to_a_stock_do_not_read_the_clock_again() {
 fn racing_threads_get_the_capacity_and_then_a_burst_after_each_rest() {
     let (limit, clock) = sharded(bucket(RATE, CAPACITY));
     assert_eq!(race(|| empty(&limit)).iter().sum::<u64>(), CAPACITY);
-    for stocked in [0, 10, 1_000] {
+    for in_shards in [0, 10, 1_000] {
         clock.advance(secs(1));
-        race(|| (0..stocked).for_each(|_| limit.try_acquire(1).unwrap()));
+        race(|| (0..in_shards).for_each(|_| limit.try_acquire(1).unwrap()));
         clock.advance(secs(1));
         assert!((RELIABLE..=CAPACITY).contains(&race(|| empty(&limit)).iter().sum()));
     }
@@ -77,7 +77,7 @@ fn nobody_is_refused_within_fifteen_sixteenths_of_the_capacity() {
 }
 
 #[test]
-fn a_large_request_collects_the_stocks_of_finished_threads() {
+fn a_large_request_collects_the_shards_of_finished_threads() {
     let (limit, clock) = sharded(bucket(RATE, CAPACITY));
     race(|| (0..CAPACITY / 16 / THREADS as u64).for_each(|_| limit.try_acquire(1).unwrap()));
     let denied = limit.try_acquire(RELIABLE + 7).unwrap_err();
@@ -130,11 +130,11 @@ fn a_refund_undoes_a_take_and_stops_at_full() {
 }
 
 #[test]
-fn stocked_permits_scale_with_the_rate_too() {
+fn a_new_rate_leaves_the_balance_alone() {
     let (limit, _) = sharded(bucket(RATE, CAPACITY).starting_with(10_001));
     limit.try_acquire(1).unwrap();
     limit.set_rate(Rate::per_second(RATE / 100)).unwrap();
-    assert_eq!((limit.rate(), empty(&limit)), (Rate::per_second(RATE / 100), 100));
+    assert_eq!((limit.rate(), empty(&limit)), (Rate::per_second(RATE / 100), 10_000));
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn gathering_for_a_nearly_full_bucket_spills_nothing() {
 }
 
 #[test]
-fn a_refund_that_overflows_a_stock_is_counted_once() {
+fn a_refund_that_overflows_a_shard_is_counted_once() {
     let (limit, _) = sharded(bucket(RATE, CAPACITY));
     assert_eq!([5_000, 10].map(|permits| limit.try_acquire(permits)), [Ok(()); 2]);
     limit.refund(1_000);

@@ -1,8 +1,11 @@
 //! Byte streams at a limited rate. A permit is a byte.
 //!
-//! [`Reader`] and [`Writer`] wrap the `std::io` traits, and tokio's with the `tokio` feature. They
-//! charge the bytes that really moved, pass errors and end of file through, and split large buffers
-//! into pieces of 1 to 10 ms, so that the stream is even. Any number of them can share a limit.
+//! [`Reader`], [`Writer`] and [`Duplex`] wrap the `std::io` traits, futures-io's with the feature
+//! `async`, and tokio's with `tokio`. They charge the bytes that really moved, pass errors and end
+//! of file through, and split large buffers into pieces of 1 to 10 ms, so that the stream is even.
+//! Streams that share a limit get equal bytes.
+//!
+//! An async stream must be `Unpin`; `Box::pin` makes it so.
 //!
 //! ```
 //! use nextfree::{Bucket, Limiter, ManualClock, Rate, io::Writer};
@@ -16,30 +19,96 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod blocking;
+#[cfg(feature = "async")]
+mod futures;
 mod meter;
 #[cfg(feature = "tokio")]
-mod polling;
+mod tokio;
 
-use std::io::{Read, Result, Write};
+use std::time::Duration;
 
 use self::meter::Meter;
-use crate::Member;
+use crate::limit::Member;
 
-macro_rules! stream {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Debug)]
-        pub struct $name<S, L: Member> {
-            inner: S,
-            meter: Meter<L>,
-        }
+/// Reads no faster than a limit allows.
+#[derive(Debug)]
+pub struct Reader<S, L: Member> {
+    inner: S,
+    reading: Meter<L>,
+}
 
-        impl<S, L: Member> $name<S, L> {
-            /// Charges `limit`, such as a `&Limiter` or an `Arc<Limiter>`, for each byte of `inner`.
-            pub fn new(inner: S, limit: L) -> Self {
-                Self { inner, meter: Meter::new(limit) }
-            }
+/// Writes no faster than a limit allows.
+#[derive(Debug)]
+pub struct Writer<S, L: Member> {
+    inner: S,
+    writing: Meter<L>,
+}
 
+/// A two-way stream, such as a `TcpStream`, with a limit for each direction.
+///
+/// ```
+/// use nextfree::{Bucket, Limiter, ManualClock, Rate, io::Duplex};
+/// use std::io::{Cursor, Write};
+///
+/// let limit = |rate| Limiter::with_clock(Bucket::new(Rate::per_second(rate), 1), ManualClock::new());
+/// let mut stream = Duplex::new(Cursor::new(Vec::new()), limit(8_000)?, limit(100)?);
+/// stream.write_all(&[0; 201])?;
+/// assert_eq!((stream.read_waited().as_secs(), stream.write_waited().as_secs()), (0, 2));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Duplex<S, R: Member, W: Member = R> {
+    inner: S,
+    reading: Meter<R>,
+    writing: Meter<W>,
+}
+
+impl<S, L: Member> Reader<S, L> {
+    /// Charges `limit`, such as a `&Limiter` or an `Arc<Limiter>`, for each byte of `inner`.
+    pub fn new(inner: S, limit: L) -> Self {
+        Self { inner, reading: Meter::new(limit) }
+    }
+
+    /// How long the limit has held it up in all, including a wait that is going on.
+    pub fn waited(&self) -> Duration {
+        self.reading.waited()
+    }
+}
+
+impl<S, L: Member> Writer<S, L> {
+    /// Charges `limit`, such as a `&Limiter` or an `Arc<Limiter>`, for each byte of `inner`.
+    pub fn new(inner: S, limit: L) -> Self {
+        Self { inner, writing: Meter::new(limit) }
+    }
+
+    /// How long the limit has held it up in all, including a wait that is going on.
+    pub fn waited(&self) -> Duration {
+        self.writing.waited()
+    }
+}
+
+impl<S, R: Member, W: Member> Duplex<S, R, W> {
+    /// Charges one limit for each byte that is read, and one for each that is written. They may
+    /// be the same.
+    pub fn new(inner: S, read_limit: R, write_limit: W) -> Self {
+        Self { inner, reading: Meter::new(read_limit), writing: Meter::new(write_limit) }
+    }
+
+    /// How long reading has been held up in all, including a wait that is going on.
+    pub fn read_waited(&self) -> Duration {
+        self.reading.waited()
+    }
+
+    /// How long writing has been held up in all, including a wait that is going on.
+    pub fn write_waited(&self) -> Duration {
+        self.writing.waited()
+    }
+}
+
+macro_rules! access {
+    ($($name:ident<$($limit:ident),*>),*) => {$(
+        impl<S, $($limit: Member),*> $name<S, $($limit),*> {
             /// The stream inside.
             pub fn get_ref(&self) -> &S {
                 &self.inner
@@ -55,40 +124,7 @@ macro_rules! stream {
                 self.inner
             }
         }
-    };
+    )*};
 }
 
-stream! {
-    /// Reads no faster than a limit allows. An async stream must be `Unpin`; `Box::pin` makes it so.
-    Reader
-}
-
-stream! {
-    /// Writes no faster than a limit allows. An async stream must be `Unpin`; `Box::pin` makes it so.
-    Writer
-}
-
-impl<S: Read, L: Member> Read for Reader<S, L> {
-    fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        // Paid for afterwards, so that a read that blocks holds no permits.
-        let piece = self.meter.piece(buffer.len());
-        let moved = self.inner.read(&mut buffer[..piece])?;
-        self.meter.prepay(moved);
-        self.meter.settle(moved);
-        Ok(moved)
-    }
-}
-
-impl<S: Write, L: Member> Write for Writer<S, L> {
-    fn write(&mut self, buffer: &[u8]) -> Result<usize> {
-        let piece = self.meter.piece(buffer.len());
-        self.meter.prepay(piece);
-        let result = self.inner.write(&buffer[..piece]);
-        self.meter.settle(*result.as_ref().unwrap_or(&0));
-        result
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.inner.flush()
-    }
-}
+access!(Reader<L>, Writer<L>, Duplex<R, W>);

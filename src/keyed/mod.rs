@@ -1,34 +1,45 @@
 //! One limit for each key, in bounded memory.
 
+mod directory;
+mod eviction;
+mod handle;
 mod key;
-#[cfg(feature = "tokio")]
+mod own_policy;
+mod page;
 mod queues;
-mod roster;
+mod record;
 mod table;
 
 use std::borrow::Borrow;
 use std::fmt;
-use std::hash::{Hash, RandomState};
+use std::hash::Hash;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
 
-pub use self::key::Key;
-#[cfg(feature = "tokio")]
-pub(crate) use self::queues::Listing;
-#[cfg(feature = "redis")]
-pub(crate) use self::roster::Roster;
+use self::handle::Handle;
+pub use self::key::{Key, OwnedKey};
+use self::queues::Queues;
 use self::table::Table;
-use crate::atomic::{Narrow, Wide};
-use crate::engine::Engine;
-use crate::rules::Shape;
-use crate::{Clock, ConfigError, Policy, Rate};
+use crate::error::ConfigError;
+use crate::policy::{Algorithm, Policy, Rate};
+use crate::state::{Engine, State64, State128};
+use crate::sync::Ordering::Relaxed;
+use crate::time::Clock;
 
-/// One limit for each key, all under the same settings. For several tiers, keep several tables.
+const DEFAULT_MAX_KEYS: usize = 1_000_000;
+
+/// One limit for each key.
 ///
 /// A key that isn't in the table has been idle for ever: it is full, or cold, whatever the policy's
-/// starting state. So keys that have refilled are forgotten, a few with each newcomer, and there is
-/// no thread and no upkeep call. A known key's decision takes no lock and allocates nothing.
+/// starting state. So keys that have refilled are forgotten as room is needed, and there is no
+/// thread and no upkeep call. A known key's decision takes no lock and allocates nothing.
 ///
-/// When the table is full of active keys, none is pushed out, so a flood can't reset a throttled
-/// key. Newcomers share overflow limits instead, and may be refused for one another's use.
+/// When the table is full, a newcomer takes the place of a key that has used at most half of its
+/// burst. So new users are served during a flood, and a throttled key stays throttled.
+///
+/// Only a 64-bit hash of each key is stored, with a random seed. Keys are told apart by what their
+/// [`Hash`] feeds the hasher, so unequal keys must feed it different data, as derived ones do.
 ///
 /// ```
 /// use nextfree::{Bucket, Keyed, Rate};
@@ -41,21 +52,47 @@ use crate::{Clock, ConfigError, Policy, Rate};
 /// ```
 #[doc(alias = "DefaultKeyedRateLimiter")]
 pub struct Keyed<K> {
-    pub(crate) engine: Engine,
-    tables: Tables<K>,
+    shared: Shared,
     max_keys: usize,
-    /// Makes the tags that tell keys apart in an `All` and name their queues.
-    tagger: RandomState,
-    #[cfg(feature = "tokio")]
-    queues: queues::Queues,
+    key_type: PhantomData<fn() -> K>,
 }
 
-enum Tables<K> {
-    Narrow(Table<K, Narrow>),
-    Wide(Table<K, Wide>),
+/// All of a table that doesn't depend on the type of its keys.
+struct Shared {
+    engine: Engine,
+    tables: Tables,
+    hasher: ahash::RandomState,
+    queues: Queues,
+    /// What can't change in it is what a key's own policy must have too.
+    first_policy: Policy,
 }
 
-impl<K: Hash + Eq> Keyed<K> {
+enum Tables {
+    State64(Table<State64>),
+    State128(Table<State128>),
+}
+
+/// Runs the same code on whichever of the [`Tables`] there is.
+macro_rules! on_table {
+    ($shared:expr, $table:ident => $work:expr) => {
+        match &$shared.tables {
+            Tables::State64($table) => $work,
+            Tables::State128($table) => $work,
+        }
+    };
+}
+use on_table;
+
+impl Tables {
+    fn new(algorithm: Algorithm, max_keys: usize) -> Self {
+        match algorithm {
+            Algorithm::WarmingUp => Self::State128(Table::new(max_keys)),
+            _ => Self::State64(Table::new(max_keys)),
+        }
+    }
+}
+
+impl<K> Keyed<K> {
     /// A table on [`Clock::system`].
     ///
     /// # Errors
@@ -72,45 +109,64 @@ impl<K: Hash + Eq> Keyed<K> {
         policy: impl Into<Policy>,
         clock: impl Into<Clock>,
     ) -> Result<Self, ConfigError> {
-        let (engine, _) = Engine::new(policy.into(), clock.into())?;
-        Ok(Self {
-            tables: match engine.shape {
-                Shape::WarmingUp(_) => Tables::Wide(Table::new()),
-                _ => Tables::Narrow(Table::new()),
-            },
-            engine,
-            max_keys: 1_000_000,
-            tagger: RandomState::new(),
-            #[cfg(feature = "tokio")]
-            queues: queues::Queues::default(),
-        })
+        let first_policy = policy.into();
+        let (engine, _) = Engine::new(first_policy, clock.into())?;
+        let tables = Tables::new(engine.algorithm, DEFAULT_MAX_KEYS);
+        let (hasher, queues) = (random_hasher(), Queues::default());
+        let shared = Shared { engine, tables, hasher, queues, first_policy };
+        Ok(Self { shared, max_keys: DEFAULT_MAX_KEYS, key_type: PhantomData })
     }
 
-    /// Sets the most keys that have a state of their own: one million by default.
+    /// Sets how many keys in use always fit: one million by default.
     ///
-    /// Memory is taken as keys arrive. This counts keys, not bytes, so bound the length of a
-    /// `String` that a stranger chooses.
+    /// Memory is taken as keys arrive, up to a bound that doesn't depend on their length. Keys that
+    /// the table has already are kept, even if they are more.
     #[must_use]
-    pub fn max_keys(self, max_keys: usize) -> Self {
+    pub fn max_keys(mut self, max_keys: usize) -> Self {
+        let fitting = max_keys.max(self.len());
+        match &mut self.shared.tables {
+            Tables::State64(table) => table.resize(fitting),
+            Tables::State128(table) => table.resize(fitting),
+        }
         Self { max_keys, ..self }
     }
 
-    /// The limit of `key`, in any borrowed form. The key is copied only when it is first charged.
+    /// The limit of `key`, in any borrowed form.
     #[inline]
-    pub fn key<'a, Q>(&'a self, key: &'a Q) -> Key<'a, K, Q>
+    pub fn key<Q: Hash + ?Sized>(&self, key: &Q) -> Key<'_, K, Q>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        Key::new(self, key)
+        Key::new(Handle { keyed: &self.shared, key: self.hash(key), own: None })
+    }
+
+    /// The limit of `key`, in a form that can move into a task or a thread.
+    ///
+    /// ```
+    /// use nextfree::{Bucket, Keyed, Rate};
+    /// use std::sync::Arc;
+    ///
+    /// let users = Arc::new(Keyed::<String>::new(Bucket::new(Rate::per_day(5), 5))?);
+    /// let ada = users.owned_key("ada");
+    /// std::thread::spawn(move || ada.acquire(2)).join().unwrap();
+    /// assert_eq!(users.key("ada").available(), 3);
+    /// # Ok::<(), nextfree::ConfigError>(())
+    /// ```
+    pub fn owned_key<Q: Hash + ?Sized>(self: &Arc<Self>, key: &Q) -> OwnedKey<K>
+    where
+        K: Borrow<Q>,
+    {
+        OwnedKey::new(Arc::clone(self), self.hash(key))
+    }
+
+    #[inline]
+    fn hash(&self, key: impl Hash) -> u64 {
+        self.shared.hasher.hash_one(key).max(1)
     }
 
     /// How many keys are in the table, counting those that have refilled but aren't forgotten yet.
     pub fn len(&self) -> usize {
-        match &self.tables {
-            Tables::Narrow(table) => table.len(),
-            Tables::Wide(table) => table.len(),
-        }
+        on_table!(self.shared, table => table.len())
     }
 
     /// Whether no key is in the table.
@@ -118,15 +174,17 @@ impl<K: Hash + Eq> Keyed<K> {
         self.len() == 0
     }
 
-    /// How many times a key found the table full, and was sent to an overflow limit. Queries count
-    /// too, so one request to the middleware can count more than once.
+    /// How many keys were pushed out before they had refilled, to make room for newcomers.
     ///
     /// If this grows, there is a flood, or [`max_keys`](Self::max_keys) is too low.
+    pub fn evicted(&self) -> u64 {
+        on_table!(self.shared, table => table.counts.evicted.load(Relaxed))
+    }
+
+    /// How many times a key found no room even so, and shared an overflow limit with others.
+    /// Queries count too, so one request to the middleware can count more than once.
     pub fn overflowed(&self) -> u64 {
-        match &self.tables {
-            Tables::Narrow(table) => table.overflowed(),
-            Tables::Wide(table) => table.overflowed(),
-        }
+        on_table!(self.shared, table => table.counts.overflowed.load(Relaxed))
     }
 
     /// The current rate of each key.
@@ -136,18 +194,20 @@ impl<K: Hash + Eq> Keyed<K> {
 
     /// The current settings.
     pub fn policy(&self) -> Policy {
-        self.engine.settings().policy()
+        self.shared.engine.settings().policy()
     }
 
-    /// [`Limiter::set_rate`](crate::Limiter::set_rate) for all keys at once, without visiting any.
+    /// [`Limiter::set_rate`](crate::Limiter::set_rate) for all keys but those on their own policy.
+    ///
+    /// It visits every key, and known keys don't wait for it.
     ///
     /// # Errors
-    /// If the rate is out of range, or has another period than a stepped bucket's. Nothing changes.
+    /// If the rate is out of range, or has a period that can't change. Nothing changes.
     pub fn set_rate(&self, rate: Rate) -> Result<(), ConfigError> {
         self.change(|policy| policy.with_rate(rate))
     }
 
-    /// [`Limiter::reconfigure`](crate::Limiter::reconfigure) for all keys at once, without visiting any.
+    /// [`Limiter::reconfigure`](crate::Limiter::reconfigure), in the way of [`set_rate`](Self::set_rate).
     ///
     /// # Errors
     /// If a setting is out of range, or is one that can't change. Nothing changes.
@@ -156,17 +216,39 @@ impl<K: Hash + Eq> Keyed<K> {
         self.change(|_| policy)
     }
 
+    /// [`Limiter::pause_for`](crate::Limiter::pause_for) for all keys, unknown ones too.
+    pub fn pause_for(&self, duration: Duration) {
+        self.shared.engine.settings().pause_all(duration, || self.visit());
+        self.shared.queues.wake_all();
+    }
+
+    /// Ends the table's pause now. A key's own pause goes on, and no debt is forgiven.
+    pub fn resume(&self) {
+        self.shared.engine.settings().resume_all(|| self.visit());
+        self.shared.queues.wake_all();
+    }
+
     fn change(&self, to: impl FnOnce(Policy) -> Policy) -> Result<(), ConfigError> {
-        let mut settings = self.engine.settings();
-        settings.change(to(settings.policy()), || {})?;
-        #[cfg(feature = "tokio")]
-        self.queues.wake_all();
+        self.shared.engine.settings().change(to, || self.visit())?;
+        self.shared.queues.wake_all();
         Ok(())
+    }
+
+    fn visit(&self) {
+        on_table!(self.shared, table => table.visit(&self.shared.engine));
+    }
+}
+
+/// loom replays each run, so there the keys must land in the same slots every time.
+fn random_hasher() -> ahash::RandomState {
+    match cfg!(nextfree_loom) {
+        true => ahash::RandomState::with_seeds(1, 2, 3, 4),
+        false => ahash::RandomState::new(),
     }
 }
 
 /// Shows no keys, which are often secrets.
-impl<K: Hash + Eq> fmt::Debug for Keyed<K> {
+impl<K> fmt::Debug for Keyed<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Keyed")
             .field("policy", &self.policy())

@@ -1,73 +1,84 @@
-//! The queues of the keys that have async waiters.
+//! The queues of the keys that have waiters.
 
-use std::sync::atomic::{Ordering::SeqCst, fence};
-use std::sync::{Arc, Weak};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use crate::queue::Queue;
+use crate::sync::Ordering::{Relaxed, SeqCst};
+use crate::sync::{AtomicU64, Mutex, OnceLock, fence, lock};
+use crate::time::Stopwatch;
 
-/// By the hash of the key, so that waiting needs no copy of it.
-#[derive(Clone, Default)]
-pub(super) struct Queues(Arc<papaya::HashMap<u64, Weak<Queue>>>);
+/// So many queues are kept after their last waiter has left. A task that loops on one key leaves
+/// its queue at each grant, and the next call needs what that has learned of late timers.
+const KEPT: usize = 256;
 
-/// Removes a queue's entry when it is dropped with the queue.
-pub(crate) struct Listing {
-    queues: Queues,
-    tag: u64,
+#[derive(Default)]
+pub(super) struct Queues {
+    /// By the key's hash. Readers take no lock, and a table without waiters needn't make it.
+    by_key: OnceLock<papaya::HashMap<u64, Entry, ahash::RandomState>>,
+    /// The keys whose queues were left last. Its lock orders all writers.
+    left: Mutex<VecDeque<u64>>,
 }
 
-impl Drop for Listing {
-    fn drop(&mut self) {
-        // A new queue may have taken the entry over.
-        let _ = self.queues.0.pin().remove_if(&self.tag, |_, queue| queue.strong_count() == 0);
-    }
+struct Entry {
+    queue: Arc<Queue>,
+    /// Its waiters, and its mentions in `left`. Relaxed, as it is used under that lock.
+    holders: AtomicU64,
 }
 
 impl Queues {
-    pub(super) fn has(&self, tag: u64) -> bool {
-        self.0.pin().contains_key(&tag)
-    }
-
-    pub(super) fn join(&self, tag: u64) -> Arc<Queue> {
-        let queues = self.0.pin();
-        let fresh = Arc::new(Queue::of_key(Listing { queues: self.clone(), tag }));
-        let unless_alive = |listed: &Weak<Queue>| match listed.strong_count() {
-            0 => Arc::downgrade(&fresh),
-            _ => listed.clone(),
-        };
-        loop {
-            if let Some(queue) =
-                queues.update_or_insert(tag, unless_alive, Arc::downgrade(&fresh)).upgrade()
-            {
-                // Pairs with the wakers' fence: they see this queue, or the waiter sees their change.
-                fence(SeqCst);
-                return queue;
-            }
+    #[inline]
+    pub(super) fn look_at(&self, key: u64, look: &mut dyn FnMut(&Queue)) {
+        if let Some(by_key) = self.by_key.get()
+            && let Some(entry) = by_key.pin().get(&key)
+        {
+            look(&entry.queue);
         }
     }
 
-    pub(super) fn wake(&self, tag: u64) {
-        fence(SeqCst);
-        self.0.pin().get(&tag).and_then(Weak::upgrade).inspect(|queue| queue.wake());
+    pub(super) fn join(&self, key: u64, stopwatch: &Stopwatch) -> Arc<Queue> {
+        let (_writer, by_key) = (lock(&self.left), self.by_key.get_or_init(Default::default).pin());
+        let new = || Entry { queue: Queue::new(stopwatch.clone()), holders: AtomicU64::new(0) };
+        let entry = by_key.get_or_insert_with(key, new);
+        entry.holders.fetch_add(1, Relaxed);
+        Arc::clone(&entry.queue)
+    }
+
+    pub(super) fn leave(&self, key: u64) {
+        let (mut left, by_key) =
+            (lock(&self.left), self.by_key.get_or_init(Default::default).pin());
+        left.push_back(key);
+        if left.len() > KEPT
+            && let Some(oldest) = left.pop_front()
+            && by_key.get(&oldest).is_some_and(|entry| entry.holders.fetch_sub(1, Relaxed) == 1)
+        {
+            by_key.remove(&oldest);
+        }
     }
 
     pub(super) fn wake_all(&self) {
+        // Pairs with the fence in `Queue::attend`: this sees the waiter, or it sees the change.
         fence(SeqCst);
-        self.0.pin().values().filter_map(Weak::upgrade).for_each(|queue| queue.wake());
+        if let Some(by_key) = self.by_key.get() {
+            by_key.pin().values().for_each(|entry| entry.queue.wake());
+        }
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(nextfree_loom)))]
 mod tests {
     use super::*;
+    use crate::time::Clock;
 
     #[test]
-    fn a_queue_is_listed_only_while_it_has_waiters() {
-        let queues = Queues::default();
-        let (first, second) = (queues.join(7), queues.join(7));
-        assert!(Arc::ptr_eq(&first, &second));
-        drop(first);
-        assert!(queues.has(7) && !queues.has(8));
-        drop(second);
-        assert!(queues.0.is_empty());
+    fn a_queue_is_kept_while_it_has_waiters_and_for_a_while_after() {
+        let (queues, stopwatch) = (Queues::default(), Stopwatch::start(Clock::monotonic()));
+        let busy = queues.join(0, &stopwatch);
+        for key in 0..10_000 {
+            queues.join(key, &stopwatch);
+            queues.leave(key);
+        }
+        assert_eq!(queues.by_key.get().unwrap().len(), KEPT + 1);
+        assert!(Arc::ptr_eq(&busy, &queues.join(0, &stopwatch)));
     }
 }

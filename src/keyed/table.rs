@@ -1,204 +1,258 @@
-//! The states of all keys: their own, and the shared ones for when there is no room.
+//! The states of all keys: found without a lock if that can be, and otherwise under their page's.
 
-use std::borrow::Borrow;
-use std::hash::{BuildHasher, Hash, RandomState};
-use std::time::Duration;
+use super::directory::Directory;
+use super::own_policy::{OwnPolicy, fingerprint};
+use super::page::{LockedPage, Occupant, Slot, tag};
+use super::record::{Moment, OpenKey};
+use crate::algorithm::{Params, Rules, State};
+use crate::state::{Decide, Engine, Masked, OwnedWord, Start, Word};
+use crate::sync::{AtomicU64, Ordering::Relaxed};
 
-use super::roster::{Desk, Roster};
-use crate::Denied;
-use crate::atomic::Word;
-use crate::engine::{Decide, Engine};
-use crate::rules::{Rules, State};
-use crate::unit::{BIRTH, NEVER, Ticks};
-use crate::warmup::COLD;
-
-/// The state of an entry that is being removed. Whoever finds it looks the key up again, so no
-/// charge can land on an entry and vanish with it. No real ticket is this early but zero.
-const SEALED: State = State { ticket: 1, coolness: 0 };
-
-/// Unless the table is nearly full, a key stays this long after it has refilled. Otherwise a busy key with a
-/// generous limit would be forgotten and added again at nearly every call.
-const GRACE: Duration = Duration::from_secs(1);
-
-const KEYS_PER_OVERFLOW_LIMIT: usize = 16;
-const MOST_OVERFLOW_LIMITS: usize = 4_096;
-
-pub(super) struct Table<K, W> {
-    roster: Roster<K, Entry<W>, Unlisted>,
+pub(super) struct Table<W> {
+    pub(super) pages: Directory<W>,
+    pub(super) counts: Box<Counts>,
 }
 
-/// A key's word as a try sees it: in endless debt once it is sealed, so that nothing is granted.
-struct Entry<W>(W);
-
-impl<W: Word> Word for Entry<W> {
-    fn new(state: State) -> Self {
-        Self(W::new(state))
-    }
-
-    #[inline(always)]
-    fn load(&self) -> State {
-        match self.0.load() {
-            SEALED => State::at(NEVER),
-            state => state,
-        }
-    }
-
-    #[inline(always)]
-    fn replace(&self, old: State, new: State) -> bool {
-        self.0.replace(old, new)
-    }
-}
-
-/// What is known about the keys that have no entry.
+/// Apart from what takers read, because a flood writes them all the time.
 #[derive(Default)]
-struct Unlisted {
-    /// The tickets that they share. Empty until the table is first full.
-    overflow: Vec<Ticks>,
-    hasher: RandomState,
-    overflowed: u64,
-    /// When a key was last forgotten, and the latest ticket of any. If the clock steps back to
-    /// before then, a key without an entry may not have refilled after all.
-    forgotten_at: Ticks,
-    forgotten_ticket: Ticks,
+pub(super) struct Counts {
+    pub(super) evicted: AtomicU64,
+    pub(super) overflowed: AtomicU64,
 }
 
-/// How a call may use the table.
+/// One call on one key.
 #[derive(Clone, Copy)]
-pub(super) struct Access<'a> {
+pub(super) struct Call<'a> {
     pub(super) engine: &'a Engine,
-    pub(super) max_keys: usize,
-    /// False for a refund, which on a shared limit could forgive another key's charge.
-    pub(super) may_overflow: bool,
+    pub(super) key: u64,
+    pub(super) own: Option<&'a OwnPolicy>,
+    pub(super) kind: CallKind,
 }
 
-impl<K: Hash + Eq, W: Word> Table<K, W> {
-    pub(super) fn new() -> Self {
-        Self { roster: Roster::new() }
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum CallKind {
+    /// Moves the key to the call's policy, even if it is refused.
+    Charge,
+    /// Answers as if it had, and changes nothing.
+    Query,
+    /// Only for a key that has a slot. On an overflow limit it could forgive another key's charge.
+    Forgive,
+    /// May use the slots that a full page keeps free, as sharing a pause would hold up others.
+    Pause,
+}
+
+impl<W: OwnedWord> Table<W> {
+    pub(super) fn new(max_keys: usize) -> Self {
+        Self { pages: Directory::new(max_keys), counts: Box::default() }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.roster.entries.len()
-    }
-
-    pub(super) fn overflowed(&self) -> u64 {
-        self.roster.desk().extra.overflowed
-    }
-
-    /// The hot path: tries for `permits`, unless `key` has no entry.
     #[inline(always)]
-    pub(super) fn try_listed<Q>(
+    pub(super) fn find(&self, key: u64, fingerprint: u64) -> Option<Slot<'_, W>> {
+        self.pages.page_of(key)?.1.find(key, tag(key, fingerprint))
+    }
+
+    /// Applies `decide` to the key's state as one atomic step. `None` if there is none to forgive.
+    #[inline]
+    pub(super) fn update<T>(
         &self,
-        engine: &Engine,
-        key: &Q,
-        permits: u64,
-    ) -> Option<Result<(), Denied>>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
-    {
-        let entries = self.roster.entries.pin();
-        let word = entries.get(key)?;
-        // Taken apart, because copying the whole answer through memory costs a fifth of the call.
-        match engine.try_acquire(word, word, permits) {
-            Ok(()) => Some(Ok(())),
-            Err(denied) => (word.0.load() != SEALED).then_some(Err(denied)),
-        }
-    }
-
-    /// Applies `decide` to `key`'s state as one atomic step.
-    #[inline(always)]
-    pub(super) fn update<Q, T>(&self, access: Access<'_>, key: &Q, decide: impl Decide<T>) -> T
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
-    {
-        self.update_listed(access.engine, key, decide)
-            .unwrap_or_else(|| self.update_unlisted(access, key, decide))
-    }
-
-    #[inline(always)]
-    fn update_listed<Q, T>(&self, engine: &Engine, key: &Q, decide: impl Decide<T>) -> Option<T>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
-    {
-        let entries = self.roster.entries.pin();
-        engine.update(
-            &entries.get(key)?.0,
-            #[inline(always)]
-            move |rules, state| {
-                if state == SEALED {
-                    return (state, None);
-                }
-                let (state, answer) = decide(rules, state);
-                (state, Some(answer))
-            },
-        )
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn update_unlisted<Q, T>(&self, access: Access<'_>, key: &Q, decide: impl Decide<T>) -> T
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
-    {
-        let mut desk = self.roster.desk();
-        // Another thread may have added it. With the desk held, none can now, and none is sealed.
-        if let Some(answer) = self.update_listed(access.engine, key, decide) {
-            return answer;
-        }
-        let rules = access.engine.rules();
-        self.sweep(&mut desk, &rules, access);
-
-        let old = State { ticket: desk.extra.ticket_of(key, rules.now), coolness: COLD };
-        let (new, answer) = decide(&rules, old);
-        if desk.len() >= access.max_keys {
-            desk.extra.overflowed += 1;
-            if new != old && access.may_overflow {
-                // The warmth isn't kept: one key's use must not speed up another.
-                desk.extra.share(key, new.ticket, access.max_keys);
+        call: Call<'_>,
+        start: Start,
+        decide: impl Decide<T>,
+    ) -> Option<T> {
+        let Call { engine, key, own, .. } = call;
+        // A booking during a pause has to be noted for `resume`, which takes the lock.
+        let unless_booked_in_pause = move |rules: &Rules<'_>, old: State| match decide(rules, old) {
+            (new, _) if new != old && rules.is_paused() => (old, None),
+            (new, answer) => (new, Some(answer)),
+        };
+        let answer = self.find(key, fingerprint(own)).and_then(|slot| match own {
+            None => engine.update(start, &slot, unless_booked_in_pause)?,
+            Some(own) => {
+                let params =
+                    |table: &Params| Moment { engine, table, reading: 0 }.params(Some(own), None);
+                engine.update_under(params, start, &slot, unless_booked_in_pause)?
             }
-        } else if new != old {
-            desk.insert(&self.roster.entries, || key.to_owned().into(), Entry::new(new));
+        });
+        answer.or_else(|| self.update_locked(call, decide))
+    }
+
+    #[inline]
+    pub(super) fn update_locked<T>(&self, call: Call<'_>, decide: impl Decide<T>) -> Option<T> {
+        let (_, mut page) = self.pages.lock_page_of(call.key);
+        if call.own.is_none()
+            && let Err(free) = page.search(call.key)
+            && !self.is_crowded(&page)
+            && let Some(answer) = Self::add_plain_key(&mut page, free, call, decide)
+        {
+            return Some(answer);
         }
+        drop(page);
+        let mut answer = None;
+        self.work_on(call, &mut |key, now| {
+            if call.kind != CallKind::Forgive {
+                key.switch(call.own.copied(), now);
+            }
+            answer = Some(key.decide(now, decide));
+        });
         answer
     }
 
-    fn sweep(&self, desk: &mut Desk<K, Unlisted>, rules: &Rules<'_>, access: Access<'_>) {
-        let crowded = desk.len() >= access.max_keys - access.max_keys / 16;
-        let grace = if crowded { 0 } else { access.engine.timeline.scale.ticks(GRACE) };
-        let earlier = Rules { now: rules.now.saturating_sub(grace).max(BIRTH), ..*rules };
-        desk.sweep(&self.roster.entries, access.max_keys, |Entry(word), unlisted| {
-            let state = word.load();
-            let sealed = earlier.is_at_rest(state) && word.replace(state, SEALED);
-            if sealed {
-                unlisted.forgotten_at = unlisted.forgotten_at.max(rules.now);
-                unlisted.forgotten_ticket = unlisted.forgotten_ticket.max(state.ticket);
+    /// The usual newcomer, with none of the work that the others need.
+    #[inline]
+    fn add_plain_key<T>(
+        page: &mut LockedPage<'_, W>,
+        free: usize,
+        Call { engine, key, .. }: Call<'_>,
+        decide: impl Decide<T>,
+    ) -> Option<T> {
+        let params = &engine.params();
+        let rules = Rules::at_reading(engine.algorithm, params, engine.stopwatch.read());
+        if rules.is_paused() {
+            return None;
+        }
+        let old = rules.unknown_state(page.details.refilled_by);
+        let (new, answer) = decide(&rules, old);
+        if new != old {
+            page.put(
+                free,
+                Occupant { tag: key, word: Masked::new(new, params.mask), record: None },
+            );
+        }
+        Some(answer)
+    }
+
+    /// Lets `work` at the key under its page's lock.
+    pub(super) fn work_on(&self, call: Call<'_>, work: &mut dyn FnMut(&mut OpenKey, Moment<'_>)) {
+        let Call { engine, key, own, kind } = call;
+        let (mut page, place) = self.place_for(call);
+        let mut work = |key: &mut OpenKey, now: Moment<'_>| match kind {
+            CallKind::Query => work(&mut { *key }, now),
+            _ => work(key, now),
+        };
+        match place {
+            Place::Own(index) => Self::work_on_slot(engine, &mut page, index, key, &mut work),
+            _ if kind == CallKind::Forgive => {}
+            Place::Free(index) => engine.at_one_moment(|table, reading| {
+                let now = Moment { engine, table, reading };
+                let unknown = OpenKey::unknown(own.copied(), page.details.refilled_by, now);
+                let mut open = unknown;
+                work(&mut open, now);
+                if !open.is_same(&unknown) {
+                    page.put(index, open.close(key, None, now));
+                }
+            }),
+            Place::Overflow => {
+                self.counts.overflowed.fetch_add(1, Relaxed);
+                Self::work_on_overflow(engine, &mut page, &mut work);
             }
-            sealed
+        }
+    }
+
+    fn place_for(&self, call: Call<'_>) -> (LockedPage<'_, W>, Place) {
+        loop {
+            let (index, mut page) = self.pages.lock_page_of(call.key);
+            if let Ok(slot) = page.search(call.key) {
+                return (page, Place::Own(slot));
+            }
+            if call.kind != CallKind::Forgive
+                && self.is_crowded(&page)
+                && self.make_room(call.engine, index, &mut page)
+            {
+                continue;
+            }
+            let is_spare = call.kind == CallKind::Pause && page.details.len + 1 < page.slot_count();
+            let place = match page.search(call.key) {
+                Err(free) if is_spare || !self.is_crowded(&page) => Place::Free(free),
+                _ => Place::Overflow,
+            };
+            return (page, place);
+        }
+    }
+
+    fn work_on_slot(
+        engine: &Engine,
+        page: &mut LockedPage<'_, W>,
+        index: usize,
+        key: u64,
+        work: &mut dyn FnMut(&mut OpenKey, Moment<'_>),
+    ) {
+        let word = page.slot(index).seal();
+        engine.at_one_moment(|table, reading| {
+            let now = Moment { engine, table, reading };
+            let record = page.take_record(index);
+            let mut open = OpenKey::open(word, record.as_deref(), now);
+            work(&mut open, now);
+            page.put(index, open.close(key, record, now));
         });
+    }
+
+    fn work_on_overflow(
+        engine: &Engine,
+        page: &mut LockedPage<'_, W>,
+        work: &mut dyn FnMut(&mut OpenKey, Moment<'_>),
+    ) {
+        engine.at_one_moment(|table, reading| {
+            let (now, details) = (Moment { engine, table, reading }, &mut *page.details);
+            let mut open = match &details.overflow {
+                Some(record) => OpenKey::open(Masked::SEALED, Some(record), now),
+                None => OpenKey::unknown(None, details.refilled_by, now),
+            };
+            work(&mut open, now);
+            open.share(&mut details.overflow, now);
+        });
+    }
+
+    /// Brings every state up to date with the table's settings.
+    pub(super) fn visit(&self, engine: &Engine) {
+        let work: &mut dyn FnMut(&mut OpenKey, Moment<'_>) = &mut |_, _| {};
+        self.pages.for_each_page(|page| {
+            for index in 0..page.slot_count() {
+                match (page.key(index), page.record(index)) {
+                    (Some(key), Some(record)) if record.held.is_some() => {
+                        Self::work_on_slot(engine, page, index, key, work);
+                    }
+                    (Some(_), None) => {
+                        _ = engine.update(Start::Fresh, &page.slot(index), |_, it| (it, ()))
+                    }
+                    // A policy of its own doesn't change with the table's.
+                    _ => {}
+                }
+            }
+            if page.details.overflow.is_some() {
+                Self::work_on_overflow(engine, page, work);
+            }
+        });
+    }
+
+    /// Moves the keys to pages for `max_keys`, which they fit in.
+    pub(super) fn resize(&mut self, max_keys: usize) {
+        let old = std::mem::replace(&mut self.pages, Directory::new(max_keys));
+        old.for_each_page(|from| {
+            for (slot, key) in (0..from.slot_count())
+                .filter_map(|it| Some((it, from.key(it)?)))
+                .collect::<Vec<_>>()
+            {
+                let (mut index, mut page) = self.pages.lock_page_of(key);
+                while self.is_crowded(&page) && self.pages.can_split(&page) {
+                    self.pages.split(index, &mut page);
+                    page.close_gaps();
+                    drop(page);
+                    (index, page) = self.pages.lock_page_of(key);
+                }
+                from.move_out(slot, key, &mut page);
+            }
+        });
+    }
+
+    pub(super) fn len(&self) -> usize {
+        let mut len = 0;
+        self.pages.for_each_page(|page| len += page.details.len);
+        len
     }
 }
 
-impl Unlisted {
-    fn slot(&self, key: impl Hash) -> Option<usize> {
-        let slots = self.overflow.len();
-        (slots > 0).then(|| self.hasher.hash_one(key) as usize % slots)
-    }
-
-    fn ticket_of(&self, key: impl Hash, now: Ticks) -> Ticks {
-        let shared = self.slot(key).map_or(0, |slot| self.overflow[slot]);
-        if now < self.forgotten_at { shared.max(self.forgotten_ticket) } else { shared }
-    }
-
-    fn share(&mut self, key: impl Hash, ticket: Ticks, max_keys: usize) {
-        if self.overflow.is_empty() {
-            self.overflow =
-                vec![0; (max_keys / KEYS_PER_OVERFLOW_LIMIT).clamp(1, MOST_OVERFLOW_LIMITS)];
-        }
-        if let Some(slot) = self.slot(key) {
-            self.overflow[slot] = ticket;
-        }
-    }
+enum Place {
+    Own(usize),
+    Free(usize),
+    Overflow,
 }

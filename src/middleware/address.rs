@@ -9,7 +9,7 @@ use http::request::Parts;
 use ipnet::{IpNet, Ipv6Net};
 
 use super::FromRequest;
-use crate::ConfigError;
+use crate::error::ConfigError;
 
 /// How to find the address of a request's client.
 ///

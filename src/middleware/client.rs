@@ -8,8 +8,8 @@ use http::HeaderName;
 use http::request::Parts;
 
 use super::{ClientAddress, FromRequest};
-use crate::ConfigError;
 use crate::digest::digest;
+use crate::error::ConfigError;
 
 /// A client, in 17 bytes however long its name. A name never equals an address.
 #[derive(Clone, Copy, PartialEq, Eq)]

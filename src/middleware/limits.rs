@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use super::ClientKey;
 use super::response::{Quota, Verdict};
-use crate::account::Account;
-use crate::engine::Engine;
+use crate::all::All;
+use crate::error::{ConfigError, Denied};
+use crate::keyed::Keyed;
+use crate::limiter::Limiter;
+use crate::policy::Policy;
 #[cfg(feature = "redis")]
 use crate::redis;
-use crate::{All, ConfigError, Denied, Keyed, Limiter, Policy};
 
 /// The limit of each client in one tier. Clones share it.
 ///
@@ -81,7 +83,7 @@ conversions!(redis::Keyed => Tier(Table::Shared), redis::Limiter => GlobalCap(Ca
 
 /// What one request is charged.
 #[derive(Clone, Copy)]
-pub(super) struct Bill {
+pub(super) struct RequestCost {
     pub(super) client: ClientKey,
     pub(super) weight: u64,
     pub(super) with_quota: bool,
@@ -96,7 +98,7 @@ pub(super) enum Decision {
 
 pub(super) type PendingVerdict = std::pin::Pin<Box<dyn Future<Output = Verdict> + Send>>;
 
-impl Bill {
+impl RequestCost {
     pub(super) fn charge(self, tier: &Tier, global: Option<&GlobalCap>) -> Decision {
         match (&tier.0, global.map(|cap| &cap.0)) {
             (Table::Local(keyed), None) => Decision::Made(self.charge_locally(keyed, None)),
@@ -113,15 +115,15 @@ impl Bill {
     fn charge_locally(self, keyed: &Keyed<ClientKey>, cap: Option<&Limiter>) -> Verdict {
         let own = keyed.key(&self.client);
         let outcome = match cap {
-            _ if self.exceeds_burst(own.engine()) => Err(Denied::NEVER),
-            Some(cap) if self.exceeds_burst(cap.engine()) => Err(Denied::NEVER),
+            _ if self.exceeds_burst(|| own.status().capacity()) => Err(Denied::NEVER),
+            Some(cap) if self.exceeds_burst(|| cap.status().capacity()) => Err(Denied::NEVER),
             Some(cap) => All::new((own, cap)).try_acquire(self.weight),
             None => own.try_acquire(self.weight),
         };
-        Verdict { outcome, quota: self.with_quota.then(|| Quota::of(&own)).flatten() }
+        Verdict { outcome, quota: self.with_quota.then(|| Quota::of(own.status())).flatten() }
     }
 
-    pub(super) fn exceeds_burst(self, engine: &Engine) -> bool {
-        self.weight > 1 && self.weight > engine.rules().burst()
+    pub(super) fn exceeds_burst(self, burst: impl FnOnce() -> u64) -> bool {
+        self.weight > 1 && self.weight > burst()
     }
 }

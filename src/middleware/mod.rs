@@ -42,12 +42,12 @@ type FromRequest<T> = Arc<dyn Fn(&Parts) -> T + Send + Sync>;
 /// All clones of the layer, and all services made from it, share one state.
 #[derive(Clone)]
 pub struct RateLimitLayer<R = EmptyBody> {
-    guard: Guard,
+    config: LayerConfig,
     respond: R,
 }
 
 #[derive(Clone)]
-struct Guard {
+struct LayerConfig {
     default_tier: Tier,
     key: KeyBy,
     global: Option<GlobalCap>,
@@ -60,7 +60,7 @@ struct Guard {
 impl RateLimitLayer {
     /// Charges each request one permit, under the `key` that it has in `tier`.
     pub fn new(tier: impl Into<Tier>, key: KeyBy) -> Self {
-        let guard = Guard {
+        let config = LayerConfig {
             default_tier: tier.into(),
             key,
             global: None,
@@ -69,7 +69,7 @@ impl RateLimitLayer {
             exempt: None,
             headers: false,
         };
-        Self { guard, respond: EmptyBody }
+        Self { config, respond: EmptyBody }
     }
 }
 
@@ -77,14 +77,14 @@ impl<R> RateLimitLayer<R> {
     /// Puts a cap on all clients together. A request is charged to both limits or to neither.
     #[must_use]
     pub fn global(mut self, cap: impl Into<GlobalCap>) -> Self {
-        self.guard.global = Some(cap.into());
+        self.config.global = Some(cap.into());
         self
     }
 
     /// Picks each request's tier. `None` is the one that the layer was made with.
     #[must_use]
     pub fn tier(mut self, tier: impl Fn(&Parts) -> Option<Tier> + Send + Sync + 'static) -> Self {
-        self.guard.tier = Some(Arc::new(tier));
+        self.config.tier = Some(Arc::new(tier));
         self
     }
 
@@ -94,14 +94,14 @@ impl<R> RateLimitLayer<R> {
     /// one request can't close the limit for years. The burst of `WarmingUp` is one.
     #[must_use]
     pub fn weight(mut self, weight: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
-        self.guard.weight = Some(Arc::new(weight));
+        self.config.weight = Some(Arc::new(weight));
         self
     }
 
     /// Lets the requests for which `exempt` is true pass, charged to no limit.
     #[must_use]
     pub fn exempt(mut self, exempt: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
-        self.guard.exempt = Some(Arc::new(exempt));
+        self.config.exempt = Some(Arc::new(exempt));
         self
     }
 
@@ -109,7 +109,7 @@ impl<R> RateLimitLayer<R> {
     /// `-Reset` (the seconds until it is full).
     #[must_use]
     pub fn with_headers(mut self) -> Self {
-        self.guard.headers = true;
+        self.config.headers = true;
         self
     }
 
@@ -126,9 +126,9 @@ impl<R> RateLimitLayer<R> {
     /// ```
     pub fn on_refusal<F, B>(self, respond: F) -> RateLimitLayer<F>
     where
-        F: Fn(&Parts, crate::Denied) -> http::Response<B> + Clone,
+        F: Fn(&Parts, crate::error::Denied) -> http::Response<B> + Clone,
     {
-        RateLimitLayer { guard: self.guard, respond }
+        RateLimitLayer { config: self.config, respond }
     }
 }
 
@@ -136,15 +136,15 @@ impl<S, R: Clone> tower_layer::Layer<S> for RateLimitLayer<R> {
     type Service = RateLimit<S, R>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        RateLimit { inner, guard: Arc::new(self.guard.clone()), respond: self.respond.clone() }
+        RateLimit { inner, config: Arc::new(self.config.clone()), respond: self.respond.clone() }
     }
 }
 
 impl<R> fmt::Debug for RateLimitLayer<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RateLimitLayer")
-            .field("tier", &self.guard.default_tier)
-            .field("global", &self.guard.global)
+            .field("tier", &self.config.default_tier)
+            .field("global", &self.config.global)
             .finish_non_exhaustive()
     }
 }

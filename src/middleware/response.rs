@@ -6,10 +6,8 @@ use http::header::RETRY_AFTER;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Response, StatusCode};
 
-use crate::Denied;
-use crate::account::Account;
-use crate::rules::Rules;
-use crate::unit::{Scale, Ticks};
+use crate::error::Denied;
+use crate::limit::Status;
 
 /// What makes the response to a refused request: [`EmptyBody`], or the closure that was given to
 /// [`on_refusal`](super::RateLimitLayer::on_refusal). It is here to be named in bounds.
@@ -51,23 +49,10 @@ pub(super) struct Quota {
 
 impl Quota {
     /// `None` if there is no limit to tell of.
-    pub(super) fn new(
-        rules: &Rules<'_>,
-        scale: Scale,
-        available: i128,
-        full_at: Ticks,
-    ) -> Option<Self> {
-        let burst = rules.burst();
-        let (remaining, until_full) =
-            (available.clamp(0, burst.into()) as u64, scale.wait(rules.now, full_at));
-        (!rules.terms.is_unlimited()).then_some(Self { burst, remaining, until_full })
-    }
-
-    pub(super) fn of(account: &(impl Account + ?Sized)) -> Option<Self> {
-        let scale = account.engine().timeline.scale;
-        account.read(|rules, state| {
-            Self::new(rules, scale, rules.available(state), rules.full_at(state))
-        })
+    pub(super) fn of(status: Status) -> Option<Self> {
+        let (burst, until_full) = (status.capacity(), status.full_in());
+        let remaining = burst.min(status.available().max(0).unsigned_abs());
+        (burst < u64::MAX).then_some(Self { burst, remaining, until_full })
     }
 
     pub(super) fn write(self, headers: &mut HeaderMap) {

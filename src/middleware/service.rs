@@ -10,28 +10,28 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::limits::{Bill, Decision, PendingVerdict};
+use super::limits::{Decision, PendingVerdict, RequestCost};
 use super::response::{Quota, Respond, Verdict, refusal};
-use super::{EmptyBody, Guard};
-use crate::Denied;
+use super::{EmptyBody, LayerConfig};
+use crate::error::Denied;
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 #[derive(Clone)]
 pub struct RateLimit<S, R = EmptyBody> {
     pub(super) inner: S,
-    pub(super) guard: Arc<Guard>,
+    pub(super) config: Arc<LayerConfig>,
     pub(super) respond: R,
 }
 
-impl Guard {
+impl LayerConfig {
     fn judge(&self, request: &Parts) -> Decision {
         if self.exempt.as_ref().is_some_and(|exempt| exempt(request)) {
             return Decision::Made(Verdict { outcome: Ok(()), quota: None });
         }
         let tier = self.tier.as_ref().and_then(|tier| tier(request));
         let weight = self.weight.as_ref().map_or(1, |weight| weight(request));
-        let bill = Bill { client: self.key.of(request), weight, with_quota: self.headers };
-        bill.charge(tier.as_ref().unwrap_or(&self.default_tier), self.global.as_ref())
+        let cost = RequestCost { client: self.key.of(request), weight, with_quota: self.headers };
+        cost.charge(tier.as_ref().unwrap_or(&self.default_tier), self.global.as_ref())
     }
 }
 
@@ -51,7 +51,7 @@ where
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
-        match self.guard.judge(&head) {
+        match self.config.judge(&head) {
             Decision::Made(Verdict { outcome, quota }) => ResponseFuture {
                 stage: Stage::after(outcome, &mut self.inner, &self.respond, head, body),
                 quota,

@@ -1,62 +1,58 @@
 //! Charging a request when one of its limits is on a server.
 
 use super::ClientKey;
-use super::limits::{Bill, Cap, Table};
+use super::limits::{Cap, RequestCost, Table};
 use super::response::{Quota, Verdict};
-use crate::account::Account;
-use crate::engine::Engine;
-use crate::member::Ledger;
-use crate::{Denied, Key, redis};
+use crate::error::Denied;
+use crate::keyed::Key;
+use crate::limit::{Member, Status, check_all, for_each_part, take_all};
+use crate::redis;
 
 enum Limit<'a> {
-    Local(&'a dyn Ledger),
+    Local(&'a dyn Member),
     Shared(&'a redis::Key),
 }
 
 impl Limit<'_> {
-    fn engine(&self) -> &Engine {
+    fn status(&self) -> Option<Status> {
+        let mut status = None;
         match self {
-            Self::Local(ledger) => ledger.engine(),
-            Self::Shared(limiter) => limiter.engine(),
+            Self::Local(member) => for_each_part(member, |part| status = Some(part.limit.status())),
+            Self::Shared(key) => status = key.known_status(),
+        }
+        status
+    }
+
+    fn burst(&self) -> u64 {
+        match self {
+            Self::Local(_) => self.status().map_or(u64::MAX, |status| status.capacity()),
+            Self::Shared(key) => key.burst(),
         }
     }
 
     fn known_refusal(&self, permits: u64) -> Option<Denied> {
         match self {
-            Self::Local(ledger) => ledger.refusal(permits),
-            Self::Shared(limiter) => limiter.known_refusal(permits),
+            Self::Local(member) => check_all(member, permits).err(),
+            Self::Shared(key) => key.known_refusal(permits),
         }
     }
 
     async fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
         match self {
-            Self::Local(ledger) => ledger.try_acquire(permits),
-            Self::Shared(limiter) => limiter.try_acquire(permits).await,
+            Self::Local(member) => take_all(member, permits, &|_| Some(None), &mut |_, _| {}),
+            Self::Shared(key) => key.try_acquire(permits).await,
         }
     }
 
     async fn refund(&self, permits: u64) {
         match self {
-            Self::Local(ledger) => {
-                ledger.refund(permits);
-                ledger.wake();
-            }
-            Self::Shared(limiter) => limiter.refund(permits).await,
-        }
-    }
-
-    fn quota(&self) -> Option<Quota> {
-        match self {
-            Self::Local(ledger) => Quota::of(*ledger),
-            Self::Shared(limiter) => {
-                let ((available, full_at), engine) = (limiter.standing()?, limiter.engine());
-                Quota::new(&engine.rules(), engine.timeline.scale, available.into(), full_at)
-            }
+            Self::Local(member) => for_each_part(member, |part| part.limit.refund(permits)),
+            Self::Shared(key) => key.refund(permits).await,
         }
     }
 }
 
-impl Bill {
+impl RequestCost {
     pub(super) async fn charge_in_turn(self, table: Table, cap: Option<Cap>) -> Verdict {
         let (local, shared): (Key<'_, ClientKey>, redis::Key);
         let own = match &table {
@@ -74,17 +70,17 @@ impl Bill {
             Cap::Shared(limiter) => Limit::Shared(limiter),
         });
         let outcome = self.charge_both(&own, cap.as_ref()).await;
-        Verdict { outcome, quota: self.with_quota.then(|| own.quota()).flatten() }
+        Verdict { outcome, quota: self.with_quota.then(|| Quota::of(own.status()?)).flatten() }
     }
 
     /// The client's own limit goes first, so that a flood from it never touches the cap.
     async fn charge_both(self, own: &Limit<'_>, cap: Option<&Limit<'_>>) -> Result<(), Denied> {
         let limits = || [own].into_iter().chain(cap);
-        if limits().any(|limit| self.exceeds_burst(limit.engine())) {
+        if limits().any(|limit| self.exceeds_burst(|| limit.burst())) {
             return Err(Denied::NEVER);
         }
         if let Some(denied) =
-            Denied::longest(limits().filter_map(|limit| limit.known_refusal(self.weight)))
+            limits().filter_map(|limit| limit.known_refusal(self.weight)).reduce(Denied::longer)
         {
             return Err(denied);
         }

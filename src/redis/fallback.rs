@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::wire::{Reply, Request};
-use crate::account::Account;
 use crate::digest::Digest;
-use crate::rules::Rules;
-use crate::{Bucket, ConfigError, Key, Policy, Rate};
+use crate::error::ConfigError;
+use crate::keyed::Key;
+use crate::policy::{Bucket, Policy, Rate};
 
 /// The wait that a replica names when it can't grant a request at all by itself.
 pub(super) const TRY_AGAIN: Duration = Duration::from_secs(1);
@@ -64,7 +64,12 @@ impl Fallback {
     }
 
     /// Answers `request` as the script would, from the stand-in for a limit of `capacity`.
-    pub(super) fn answer(self, key: Key<'_, Digest>, capacity: u64, request: Request) -> Reply {
+    pub(super) fn answer(
+        self,
+        key: Key<'_, Digest>,
+        capacity: Option<u64>,
+        request: Request,
+    ) -> Reply {
         let wait = TRY_AGAIN;
         match self {
             Self::Allow => return Reply::unlimited(request),
@@ -73,35 +78,30 @@ impl Fallback {
             }
             Self::Local(_) => {}
         }
-        let scale = key.engine().timeline.scale;
         // What is too large for the share alone goes once that is full, and leaves a debt.
-        let wait_for = |rules: &Rules<'_>, state, permits: u64| {
-            let needed =
-                if permits > capacity { permits } else { permits.min(rules.terms.capacity) };
-            scale.wait(rules.now, rules.book(state, needed).due)
-        };
+        let share = key.status().capacity();
+        let needed =
+            |permits: u64| if Some(permits) > capacity { permits } else { permits.min(share) };
         let (taken, wait) = match request {
             Request::Take { least, most, .. } if most > least => {
                 (key.try_acquire_up_to(most), Duration::ZERO)
             }
             Request::Take { least, patience, .. } => {
-                key.update(|rules, state| match wait_for(rules, state, least) {
-                    wait if wait <= patience => (rules.book(state, least).state, (least, wait)),
-                    wait => (state, (0, wait)),
-                })
+                match key.reserve_within(needed(least), patience) {
+                    Ok(wait) => {
+                        let _debt = key.reserve(least - needed(least));
+                        (least, wait)
+                    }
+                    Err(_) => (0, key.wait_time(needed(least))),
+                }
             }
-            Request::Look(permits) => (0, key.read(|rules, state| wait_for(rules, state, permits))),
+            Request::Look(permits) => (0, key.wait_time(needed(permits))),
             Request::Refund(permits) => {
                 key.refund(permits);
                 (0, Duration::ZERO)
             }
         };
-        key.read(|rules, state| Reply {
-            taken,
-            wait,
-            available: rules.available(state).clamp(i64::MIN.into(), i64::MAX.into()) as i64,
-            next: scale.wait(rules.now, rules.book(state, 1).due),
-            until_full: scale.wait(rules.now, rules.full_at(state)),
-        })
+        let (status, next) = (key.status(), key.wait_time(1));
+        Reply { taken, wait, available: status.available(), next, until_full: status.full_in() }
     }
 }

@@ -4,9 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use super::fallback::TRY_AGAIN;
-use super::limit::Slot;
+use super::limit::RemoteKey;
 use super::wire::Request;
-use crate::Denied;
+use crate::error::Denied;
+use crate::limit::Status;
 
 /// One state that replicas share, with the verbs of a local [`Limiter`](crate::Limiter).
 ///
@@ -15,7 +16,7 @@ use crate::Denied;
 /// A call makes at most one round trip, and ends within the store's deadline, plus any wait for the
 /// permits. If it is dropped midway, it may still be charged. Clones share one lease.
 #[derive(Clone)]
-pub struct Key(pub(super) Slot);
+pub struct Key(pub(super) RemoteKey);
 
 impl Key {
     /// Takes `permits` if that needs no wait.
@@ -114,20 +115,24 @@ impl Key {
 }
 
 /// For the middleware, none of which makes a trip.
-#[cfg(feature = "tower")]
 impl Key {
-    pub(crate) fn engine(&self) -> &crate::engine::Engine {
-        &self.0.limit.engine
+    pub(crate) fn burst(&self) -> u64 {
+        self.0.limit.prices.burst()
     }
 
     pub(crate) fn known_refusal(&self, permits: u64) -> Option<Denied> {
         self.0.known_refusal(permits)
     }
 
-    /// The permits at hand and when the limit is full, if the server has said.
-    pub(crate) fn standing(&self) -> Option<(i64, crate::unit::Ticks)> {
-        let (available, full_at) = self.0.lease.standing()?;
-        Some((available.max(0).saturating_add_unsigned(self.0.leased()), full_at))
+    /// The status as of the server's last reply, if there was one.
+    pub(crate) fn known_status(&self) -> Option<Status> {
+        let (available, full_at) = self.0.lease.last_status()?;
+        let available = available.max(0).saturating_add_unsigned(self.0.leased());
+        Some(Status::new(
+            self.burst(),
+            available,
+            full_at.saturating_sub(self.0.limit.prices.age()),
+        ))
     }
 }
 

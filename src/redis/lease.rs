@@ -1,15 +1,12 @@
 //! What one replica holds and knows of one key, so that most calls needn't reach the server.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use portable_atomic::{AtomicI64, AtomicU64, AtomicU128};
-
 use super::wire::Reply;
-use crate::Denied;
-use crate::rules::{Rules, Shape};
-use crate::unit::{Scale, Ticks};
+use crate::error::Denied;
+use crate::state::Prices;
+use crate::sync::{AtomicU64, AtomicU128, Ordering::Relaxed};
 
 /// A lease is at most what the rate earns in this time. So nothing is leased under 200/s.
 const LEASE_TIME: Duration = Duration::from_millis(10);
@@ -30,7 +27,7 @@ pub(super) struct Lease {
     foreign_until: AtomicU64,
     last_trip: AtomicU64,
     /// From the last reply, for headers.
-    available: AtomicI64,
+    available: AtomicU64,
     full_at: AtomicU64,
     /// Its holder draws for all who wait.
     pub(super) drawing: Arc<tokio::sync::Mutex<Demand>>,
@@ -54,45 +51,40 @@ impl Permits {
 
 /// A request for `permits` is refused `until` then, and a larger one for longer.
 struct Refusal {
-    until: Ticks,
+    until: Duration,
     permits: Permits,
 }
 
 impl Refusal {
     fn pack(self) -> u128 {
-        (u128::from(self.until) << 64) + u128::from(self.permits.0)
+        (u128::from(nanos(self.until)) << 64) + u128::from(self.permits.0)
     }
 
     fn unpack(word: u128) -> Self {
-        Self { until: (word >> 64) as u64, permits: Permits(word as u64) }
+        Self { until: Duration::from_nanos((word >> 64) as u64), permits: Permits(word as u64) }
     }
 }
 
-/// How much longer a request waits for `more` permits than the smallest that has to wait at all.
-fn further_wait(rules: &Rules<'_>, more: u64) -> Ticks {
-    match rules.shape {
-        Shape::Bucket => rules.terms.cost(more),
-        Shape::Stepped(step) => step.round_down(rules.terms.worth(more)),
-        Shape::Bursty | Shape::WarmingUp(_) => 0,
-    }
+fn nanos(age: Duration) -> u64 {
+    age.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 /// What recent draws have shown.
 #[derive(Default)]
 pub(super) struct Demand {
     batch: u64,
-    drawn_at: Ticks,
+    drawn_at: Duration,
     /// The server had nothing left, so callers go one at a time and most learn that from another.
     pub(super) scarce: bool,
 }
 
 impl Demand {
     /// The permits to draw now: twice the last batch if that was soon used up, and fewer the longer it took.
-    pub(super) fn next_batch(&mut self, rules: &Rules<'_>, scale: Scale) -> u64 {
-        let lease_time = scale.ticks(LEASE_TIME);
-        let most = rules.terms.earned_in(lease_time).min(rules.burst() / LEASES_PER_BURST);
-        let lasted = rules.now.saturating_sub(self.drawn_at) / lease_time;
-        self.drawn_at = rules.now;
+    pub(super) fn next_batch(&mut self, prices: &Prices) -> u64 {
+        let (most, now) =
+            (prices.earned_in(LEASE_TIME).min(prices.burst() / LEASES_PER_BURST), prices.age());
+        let lasted = nanos(now.saturating_sub(self.drawn_at)) / nanos(LEASE_TIME);
+        self.drawn_at = now;
         self.batch = (self.batch.saturating_mul(2) / lasted.max(1)).min(most).max(1);
         self.batch
     }
@@ -123,33 +115,23 @@ impl Lease {
     /// The server's refusal, if it is known already.
     pub(super) fn refusal(
         &self,
-        rules: &Rules<'_>,
-        scale: Scale,
+        prices: &Prices,
         revision: u16,
         permits: u64,
         patience: Duration,
     ) -> Option<Denied> {
         let known = Refusal::unpack(self.refusal.load(Relaxed));
         let more = permits.checked_sub(known.permits.under(revision).filter(|&it| it > 0)?)?;
-        let due = known.until.saturating_add(further_wait(rules, more));
-        if due <= rules.now {
-            return None;
-        }
-        if patience.is_zero() {
-            return Some(Denied::until(rules.now, due, scale));
-        }
-        scale
-            .wait(rules.now, due)
-            .checked_sub(patience)
-            .filter(|wait| !wait.is_zero())
-            .map(Denied::after)
+        let due = if more == 0 { known.until } else { known.until + prices.further_wait(more) };
+        let beyond_patience = due.checked_sub(prices.age())?.checked_sub(patience)?;
+        (!beyond_patience.is_zero()).then(|| Denied::after(beyond_patience))
     }
 
-    /// Remembers what `reply` says of later requests. `rules` are from when it was asked.
+    /// Remembers what `reply` says of later requests.
     pub(super) fn learn(
         &self,
-        rules: &Rules<'_>,
-        scale: Scale,
+        prices: &Prices,
+        asked_at: Duration,
         revision: u16,
         asked: u64,
         batch: u64,
@@ -157,16 +139,15 @@ impl Lease {
     ) {
         let (permits, wait) = match reply.available {
             // Stays away until a whole batch has been earned, or each trip would bring a permit or two.
-            ..=0 if batch > 1 => (1, scale.ticks(reply.next).max(rules.terms.cost(batch))),
-            ..=0 => (1, scale.ticks(reply.next)),
+            ..=0 if batch > 1 => (1, reply.next.max(prices.time_to_earn(batch))),
+            ..=0 => (1, reply.next),
             available if reply.taken == 0 && asked <= Permits::MOST => {
                 let smallest = asked.min(available.unsigned_abs() + 1);
-                let further = further_wait(rules, asked - smallest);
-                (smallest, scale.ticks(reply.wait).saturating_sub(further))
+                (smallest, reply.wait.saturating_sub(prices.further_wait(asked - smallest)))
             }
             _ => return self.forget_refusal(),
         };
-        let (until, permits) = (rules.now.saturating_add(wait), Permits::new(revision, permits));
+        let (until, permits) = (asked_at.saturating_add(wait), Permits::new(revision, permits));
         self.refusal.store(Refusal { until, permits }.pack(), Relaxed);
     }
 
@@ -174,74 +155,71 @@ impl Lease {
         self.refusal.store(0, Relaxed);
     }
 
-    pub(super) fn note_trip(&self, now: Ticks) {
-        self.last_trip.store(now, Relaxed);
+    pub(super) fn note_trip(&self, now: Duration) {
+        self.last_trip.store(nanos(now), Relaxed);
     }
 
-    pub(super) fn note_standing(&self, now: Ticks, scale: Scale, reply: &Reply) {
-        self.available.store(reply.available, Relaxed);
-        self.full_at.store(now.saturating_add(scale.ticks(reply.until_full)), Relaxed);
+    pub(super) fn note_status(&self, now: Duration, reply: &Reply) {
+        self.available.store(reply.available.cast_unsigned(), Relaxed);
+        self.full_at.store(nanos(now.saturating_add(reply.until_full)).max(1), Relaxed);
     }
 
     /// The permits on the server and when the limit is full, as of the last reply.
-    #[cfg(feature = "tower")]
-    pub(super) fn standing(&self) -> Option<(i64, Ticks)> {
-        let full_at = self.full_at.load(Relaxed);
-        (full_at > 0).then(|| (self.available.load(Relaxed), full_at))
+    pub(super) fn last_status(&self) -> Option<(i64, Duration)> {
+        let full_at = Duration::from_nanos(self.full_at.load(Relaxed));
+        (!full_at.is_zero()).then(|| (self.available.load(Relaxed).cast_signed(), full_at))
     }
 
-    pub(super) fn note_foreign(&self, now: Ticks, scale: Scale) {
-        self.foreign_until.store(now.saturating_add(scale.ticks(FOREIGN_FOR)), Relaxed);
+    pub(super) fn note_foreign(&self, now: Duration) {
+        self.foreign_until.store(nanos(now + FOREIGN_FOR), Relaxed);
     }
 
-    pub(super) fn is_foreign(&self, now: Ticks) -> bool {
-        now < self.foreign_until.load(Relaxed)
+    pub(super) fn is_foreign(&self, now: Duration) -> bool {
+        nanos(now) < self.foreign_until.load(Relaxed)
     }
 
     /// Whether it can be forgotten, at the cost of one more trip and any permits left in it.
-    pub(super) fn is_stale(&self, now: Ticks, scale: Scale) -> bool {
-        now.saturating_sub(self.last_trip.load(Relaxed)) > scale.ticks(KEPT_FOR)
+    pub(super) fn is_stale(&self, now: Duration) -> bool {
+        nanos(now).saturating_sub(self.last_trip.load(Relaxed)) > nanos(KEPT_FOR)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::Engine;
     use crate::{Bucket, ManualClock, Rate};
 
     const MILLISECOND: Duration = Duration::from_millis(1);
 
     /// A lease is at most 100 permits.
-    fn engine() -> (Engine, ManualClock) {
+    fn prices() -> (Prices, ManualClock) {
         let (policy, clock) = (Bucket::new(Rate::per_second(10_000), 1_000), ManualClock::new());
-        (Engine::new(policy.into(), (&clock).into()).unwrap().0, clock)
+        (Prices::new(policy.into(), (&clock).into()).unwrap(), clock)
     }
 
     #[test]
     fn batches_double_while_they_go_quickly_and_shrink_as_they_last() {
-        let ((engine, clock), mut demand) = (engine(), Demand::default());
+        let ((prices, clock), mut demand) = (prices(), Demand::default());
         let batches = [0, 0, 0, 0, 0, 0, 0, 0, 0, 40, 1_000].map(|lasted| {
             clock.advance(lasted * MILLISECOND);
-            demand.next_batch(&engine.rules(), engine.timeline.scale)
+            demand.next_batch(&prices)
         });
         assert_eq!(batches, [1, 2, 4, 8, 16, 32, 64, 100, 100, 50, 1]);
     }
 
     #[test]
     fn a_drained_limit_is_left_alone_until_it_has_earned_a_batch() {
-        let ((engine, clock), lease) = (engine(), Lease::default());
-        let (scale, next) = (engine.timeline.scale, MILLISECOND / 50);
+        let ((prices, clock), lease) = (prices(), Lease::default());
+        let next = MILLISECOND / 50;
         let drained =
             Reply { taken: 1, wait: Duration::ZERO, available: 0, next, until_full: next };
-        let retry_after = |revision, patience| {
-            lease.refusal(&engine.rules(), scale, revision, 1, patience)?.retry_after()
-        };
+        let retry_after =
+            |revision, patience| lease.refusal(&prices, revision, 1, patience)?.retry_after();
         assert_eq!(retry_after(0, Duration::ZERO), None);
-        lease.learn(&engine.rules(), scale, 0, 1, 1, &drained);
+        lease.learn(&prices, prices.age(), 0, 1, 1, &drained);
         assert_eq!(retry_after(0, Duration::ZERO), Some(next));
 
-        lease.learn(&engine.rules(), scale, 0, 1, 50, &drained);
+        lease.learn(&prices, prices.age(), 0, 1, 50, &drained);
         let answers = [0, 2, 5].map(|patience| retry_after(0, patience * MILLISECOND));
         assert_eq!(answers, [Some(5 * MILLISECOND), Some(3 * MILLISECOND), None]);
         assert_eq!(retry_after(1, Duration::ZERO), None);
@@ -251,11 +229,14 @@ mod tests {
 
     #[test]
     fn what_is_known_of_a_key_runs_out() {
-        let (lease, scale, now) = (Lease::default(), Scale::NANOS, 1 << 60);
+        let (lease, now) = (Lease::default(), 99 * MILLISECOND);
         lease.note_trip(now);
-        lease.note_foreign(now, scale);
-        let (kept, foreign) = (now + scale.ticks(KEPT_FOR), now + scale.ticks(FOREIGN_FOR));
-        assert_eq!([now, kept, kept + 1].map(|at| lease.is_stale(at, scale)), [false, false, true]);
-        assert_eq!([foreign - 1, foreign].map(|at| lease.is_foreign(at)), [true, false]);
+        lease.note_foreign(now);
+        let (kept, foreign) = (now + KEPT_FOR, now + FOREIGN_FOR);
+        assert_eq!(
+            [now, kept, kept + MILLISECOND].map(|at| lease.is_stale(at)),
+            [false, false, true]
+        );
+        assert_eq!([foreign - MILLISECOND, foreign].map(|at| lease.is_foreign(at)), [true, false]);
     }
 }

@@ -2,37 +2,39 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, timeout_at};
 
 use super::Store;
+use super::connection::{Failure, Probe};
 use super::fallback::TRY_AGAIN;
-use super::finish::whatever_happens;
 use super::lease::{Demand, Lease};
-use super::link::{Failure, Probe};
+use super::spawn::spawn_if_dropped;
 use super::wire::{Reply, Request, limit_key, user_key};
 use crate::digest::Digest;
-use crate::engine::Engine;
-use crate::error::check_change;
-use crate::{Clock, ConfigError, Denied, Keyed, Policy, Rate};
+use crate::error::{ConfigError, Denied};
+use crate::keyed::Keyed;
+use crate::policy::{Policy, Rate};
+use crate::state::Prices;
+use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::time::Clock;
 
-pub(super) struct Limit {
+pub(super) struct RemoteLimit {
     pub(super) store: Store,
     pub(super) redis_key: String,
     /// The settings and a local clock. The state is the server's.
-    pub(super) engine: Engine,
+    pub(super) prices: Prices,
     /// Counts changes of settings, which void leases and what is remembered of refusals.
-    revision: AtomicU16,
-    stand_in: Keyed<Digest>,
+    revision: AtomicU64,
+    fallback: Keyed<Digest>,
 }
 
 /// One state on the server: a whole limit's, or one key's.
 #[derive(Clone)]
-pub(super) struct Slot {
-    pub(super) limit: Arc<Limit>,
+pub(super) struct RemoteKey {
+    pub(super) limit: Arc<RemoteLimit>,
     pub(super) key: Option<Digest>,
     pub(super) lease: Arc<Lease>,
 }
@@ -40,28 +42,26 @@ pub(super) struct Slot {
 /// The permits that were taken, and their wait.
 pub(super) type Taken = Result<(u64, Duration), Denied>;
 
-impl Limit {
+impl RemoteLimit {
     pub(super) fn new(store: &Store, name: &str, policy: Policy) -> Result<Arc<Self>, ConfigError> {
         Ok(Arc::new(Self {
             store: store.clone(),
             redis_key: limit_key(name)?,
-            engine: Engine::new(policy, Clock::system())?.0,
-            revision: AtomicU16::new(0),
-            stand_in: Keyed::new(store.fallback.scale(policy))?,
+            prices: Prices::new(policy, Clock::system())?,
+            revision: AtomicU64::new(0),
+            fallback: Keyed::new(store.fallback.scale(policy))?,
         }))
     }
 
     pub(super) fn policy(&self) -> Policy {
-        self.engine.settings().policy()
+        self.prices.policy()
     }
 
     pub(super) fn change(&self, to: impl FnOnce(Policy) -> Policy) -> Result<(), ConfigError> {
-        let mut settings = self.engine.settings();
-        let (old, policy) = (settings.policy(), to(settings.policy()));
-        check_change(old, policy)?;
-        self.stand_in.reconfigure(self.store.fallback.scale(policy))?;
-        settings.change(policy, || {})?;
-        self.revision.fetch_add((policy != old).into(), Relaxed);
+        let changed = self
+            .prices
+            .change(to, |it| self.fallback.reconfigure(self.store.fallback.scale(it)))?;
+        self.revision.fetch_add(changed.into(), Relaxed);
         Ok(())
     }
 
@@ -74,7 +74,7 @@ impl Limit {
     }
 }
 
-impl Slot {
+impl RemoteKey {
     /// Takes `least` permits if they are due within `patience`, or up to `most` if they are at hand.
     pub(super) async fn take(&self, least: u64, most: u64, patience: Duration) -> Taken {
         match self.take_locally(least, most, patience) {
@@ -86,18 +86,17 @@ impl Slot {
 
     /// The answer, if it needs no trip. This is lock-free.
     fn take_locally(&self, least: u64, most: u64, patience: Duration) -> Option<Taken> {
-        let (engine, scale) = (&self.limit.engine, self.limit.engine.timeline.scale);
-        let rules = engine.rules();
-        if least == 0 || rules.terms.is_unlimited() {
+        let prices = &self.limit.prices;
+        if least == 0 || prices.is_unlimited() {
             return Some(Ok((most, Duration::ZERO)));
         }
-        if !rules.could_grant(least, scale.ticks(patience)) {
+        if least > 1 && !prices.could_grant(least, patience) {
             return Some(Err(Denied::NEVER));
         }
         if let Some(taken) = self.lease.spend(self.revision(), least, most) {
             return Some(Ok((taken, Duration::ZERO)));
         }
-        self.lease.refusal(&rules, scale, self.revision(), least, patience).map(Err)
+        self.lease.refusal(prices, self.revision(), least, patience).map(Err)
     }
 
     async fn wait_and_draw(&self, least: u64, most: u64, patience: Duration) -> Taken {
@@ -109,7 +108,7 @@ impl Slot {
         }
         let slot = self.clone();
         let reply =
-            whatever_happens(async move { slot.draw(least, most, patience, turn, deadline).await })
+            spawn_if_dropped(async move { slot.draw(least, most, patience, turn, deadline).await })
                 .await;
         let beyond_patience = reply.wait.checked_sub(patience).filter(|wait| !wait.is_zero());
         match reply.taken {
@@ -127,9 +126,9 @@ impl Slot {
         mut turn: Option<OwnedMutexGuard<Demand>>,
         deadline: Instant,
     ) -> Reply {
-        let (engine, revision) = (&self.limit.engine, self.revision());
-        let (rules, scale) = (engine.rules(), engine.timeline.scale);
-        let batch = turn.as_mut().map_or(1, |demand| demand.next_batch(&rules, scale));
+        let (prices, revision, asked_at) =
+            (&self.limit.prices, self.revision(), self.limit.prices.age());
+        let batch = turn.as_mut().map_or(1, |demand| demand.next_batch(prices));
         let extra = batch.saturating_sub(most.saturating_add(self.leased()));
         let turn = turn.filter(|demand| extra > 0 || demand.scarce);
 
@@ -139,7 +138,7 @@ impl Slot {
         };
         if revision == self.revision() {
             self.lease.add(revision, reply.taken.saturating_sub(most).min(extra));
-            self.lease.learn(&rules, scale, revision, least, batch, &reply);
+            self.lease.learn(prices, asked_at, revision, least, batch, &reply);
         }
         if let Some(mut demand) = turn.or_else(|| self.lease.drawing.clone().try_lock_owned().ok())
         {
@@ -149,29 +148,21 @@ impl Slot {
     }
 
     /// The refusal that a try would get, if that is known without a trip.
-    #[cfg(feature = "tower")]
     pub(super) fn known_refusal(&self, permits: u64) -> Option<Denied> {
-        let (engine, revision) = (&self.limit.engine, self.revision());
-        let refusal = self.lease.refusal(
-            &engine.rules(),
-            engine.timeline.scale,
-            revision,
-            permits,
-            Duration::ZERO,
-        );
+        let refusal =
+            self.lease.refusal(&self.limit.prices, self.revision(), permits, Duration::ZERO);
         refusal.filter(|_| permits > self.leased())
     }
 
-    /// Looks or refunds.
+    /// Sends a query or a refund to the server, or to the fallback during an outage.
     pub(super) async fn tell(&self, request: Request) -> Reply {
         let (slot, deadline) = (self.clone(), self.deadline());
-        let reply = whatever_happens(async move { slot.ask(request, deadline).await }).await;
+        let reply = spawn_if_dropped(async move { slot.ask(request, deadline).await }).await;
         self.noted(reply.unwrap_or_else(|| self.fall_back(request)))
     }
 
     fn noted(&self, reply: Reply) -> Reply {
-        let timeline = &self.limit.engine.timeline;
-        self.lease.note_standing(timeline.now(), timeline.scale, &reply);
+        self.lease.note_status(self.limit.prices.age(), &reply);
         reply
     }
 
@@ -180,11 +171,11 @@ impl Slot {
     }
 
     fn revision(&self) -> u16 {
-        self.limit.revision.load(Relaxed)
+        self.limit.revision.load(Relaxed) as u16
     }
 
     pub(super) fn is_degraded(&self) -> bool {
-        self.limit.store.is_degraded() || self.lease.is_foreign(self.limit.engine.timeline.now())
+        self.limit.store.is_degraded() || self.lease.is_foreign(self.limit.prices.age())
     }
 
     fn deadline(&self) -> Instant {
@@ -193,11 +184,12 @@ impl Slot {
 
     /// The server's reply, or `None` if the fallback has to give one.
     async fn ask(&self, request: Request, deadline: Instant) -> Option<Reply> {
-        let (Limit { store, redis_key, engine, .. }, policy) = (&*self.limit, self.limit.policy());
+        let (RemoteLimit { store, redis_key, prices, .. }, policy) =
+            (&*self.limit, self.limit.policy());
         if policy.rate() == Rate::UNLIMITED {
             return Some(Reply::unlimited(request));
         }
-        let now = engine.timeline.now();
+        let now = prices.age();
         self.lease.note_trip(now);
         if self.is_degraded() {
             return None;
@@ -206,14 +198,15 @@ impl Slot {
         let probe = || Probe { key: key.clone(), arguments: Request::NOTHING.arguments(policy) };
         let reply = store.link.call(&key, request.arguments(policy), deadline, probe).await;
         if let Err(Failure::ForeignValue) = reply {
-            self.lease.note_foreign(now, engine.timeline.scale);
+            self.lease.note_foreign(now);
         }
         reply.ok()
     }
 
     fn fall_back(&self, request: Request) -> Reply {
-        let Limit { store, engine, stand_in, .. } = &*self.limit;
-        let key = self.key.unwrap_or_default();
-        store.fallback.answer(stand_in.key(&key), engine.terms().capacity, request)
+        let RemoteLimit { store, fallback, .. } = &*self.limit;
+        let capacity =
+            if let Policy::Bucket(it) = self.limit.policy() { Some(it.capacity()) } else { None };
+        store.fallback.answer(fallback.key(&self.key.unwrap_or_default()), capacity, request)
     }
 }

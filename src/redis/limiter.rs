@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::Key;
 use super::lease::Lease;
-use super::limit::{Limit, Slot};
+use super::lease_table::Roster;
+use super::limit::{RemoteKey, RemoteLimit};
 use crate::digest::{Digest, digest};
-use crate::keyed::Roster;
-use crate::{ConfigError, Policy, Rate};
+use crate::error::ConfigError;
+use crate::policy::{Policy, Rate};
 
 /// The most keys of one table for which a replica keeps a lease. Others go to the server each time.
 const MOST_LEASES: usize = 100_000;
@@ -54,7 +55,7 @@ impl Limiter {
         self.limit().change(|_| policy)
     }
 
-    fn limit(&self) -> &Limit {
+    fn limit(&self) -> &RemoteLimit {
         &self.0.0.limit
     }
 }
@@ -68,12 +69,12 @@ impl fmt::Debug for Limiter {
 /// One shared limit for each key. Clones share their leases.
 #[derive(Clone)]
 pub struct Keyed {
-    limit: Arc<Limit>,
+    limit: Arc<RemoteLimit>,
     leases: Arc<Roster<Digest, Arc<Lease>>>,
 }
 
 impl Keyed {
-    pub(super) fn new(limit: Arc<Limit>) -> Self {
+    pub(super) fn new(limit: Arc<RemoteLimit>) -> Self {
         Self { limit, leases: Arc::new(Roster::new()) }
     }
 
@@ -84,10 +85,9 @@ impl Keyed {
         let lease = known().unwrap_or_else(|| {
             let mut desk = self.leases.desk();
             known().unwrap_or_else(|| {
-                let (now, scale) =
-                    (self.limit.engine.timeline.now(), self.limit.engine.timeline.scale);
+                let now = self.limit.prices.age();
                 let unused = |lease: &Arc<Lease>, (): &mut ()| {
-                    Arc::strong_count(lease) == 1 && lease.is_stale(now, scale)
+                    Arc::strong_count(lease) == 1 && lease.is_stale(now)
                 };
                 desk.sweep(&self.leases.entries, MOST_LEASES, unused);
                 let lease = Arc::<Lease>::default();
@@ -97,7 +97,7 @@ impl Keyed {
                 lease
             })
         });
-        Key(Slot { limit: Arc::clone(&self.limit), key: Some(key), lease })
+        Key(RemoteKey { limit: Arc::clone(&self.limit), key: Some(key), lease })
     }
 
     /// This replica's rate for each key.

@@ -15,28 +15,30 @@
 //! rates a replica draws permits in batches, and it remembers refusals, so most calls stay local.
 //! No call fails: while the server can't be reached, a [`Fallback`] answers.
 
+mod connection;
 mod fallback;
-mod finish;
 mod key;
 mod lease;
+mod lease_table;
 mod limit;
 mod limiter;
-mod link;
 #[cfg(test)]
 mod script_tests;
+mod spawn;
 mod wire;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use self::connection::{Connection, Target};
 pub use self::fallback::Fallback;
 pub use self::key::Key;
-use self::limit::{Limit, Slot};
+use self::limit::{RemoteKey, RemoteLimit};
 pub use self::limiter::{Keyed, Limiter};
-use self::link::{Link, Target};
-use crate::{ConfigError, Policy};
+use crate::error::ConfigError;
+use crate::policy::Policy;
+use crate::sync::Ordering::Relaxed;
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -90,7 +92,7 @@ impl Connector {
             let allowed = format!("above zero and at most {LONGEST_DEADLINE:?}");
             return Err(ConfigError::new("deadline", format!("{deadline:?}"), allowed));
         }
-        let link = Link::open(Target::new(&urls, cluster)?, deadline).await?;
+        let link = Connection::open(Target::new(&urls, cluster)?, deadline).await?;
         Ok(Store { link, deadline, fallback })
     }
 }
@@ -109,7 +111,7 @@ impl fmt::Debug for Connector {
 /// A connection to the server that keeps the limits. Clones share it.
 #[derive(Clone)]
 pub struct Store {
-    link: Arc<Link>,
+    link: Arc<Connection>,
     deadline: Duration,
     fallback: Fallback,
 }
@@ -131,8 +133,8 @@ impl Store {
     /// # Errors
     /// If a setting is out of range, or the name is empty or over 128 bytes.
     pub fn limiter(&self, name: &str, policy: impl Into<Policy>) -> Result<Limiter, ConfigError> {
-        let limit = Limit::new(self, name, policy.into())?;
-        Ok(Limiter(Key(Slot { limit, key: None, lease: Arc::default() })))
+        let limit = RemoteLimit::new(self, name, policy.into())?;
+        Ok(Limiter(Key(RemoteKey { limit, key: None, lease: Arc::default() })))
     }
 
     /// Like [`limiter`](Self::limiter), with a limit for each key.
@@ -140,7 +142,7 @@ impl Store {
     /// # Errors
     /// If a setting is out of range, or the name is empty or over 128 bytes.
     pub fn keyed(&self, name: &str, policy: impl Into<Policy>) -> Result<Keyed, ConfigError> {
-        Limit::new(self, name, policy.into()).map(Keyed::new)
+        RemoteLimit::new(self, name, policy.into()).map(Keyed::new)
     }
 
     /// Whether calls go to the fallback because the server can't be reached. It recovers by itself.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::digest::Digest;
-use crate::policy::Kind;
-use crate::{ConfigError, Policy};
+use crate::error::ConfigError;
+use crate::policy::{Algorithm, Policy};
 
 pub(super) const SCRIPT: &str = include_str!("decide.lua");
 
@@ -56,11 +56,11 @@ impl Request {
             Policy::WarmingUp(it) => (0.0, nanos(it.period()), it.get_cold_factor()),
             Policy::Bucket(it) => (it.capacity() as f64 * interval, nanos(it.rate().period()), 1.0),
         };
-        let kind = match policy.kind() {
-            Kind::Bursty => "bursty",
-            Kind::WarmingUp => "warming_up",
-            Kind::Bucket => "bucket",
-            Kind::SteppedBucket => "stepped",
+        let kind = match policy.algorithm() {
+            Algorithm::Bursty => "bursty",
+            Algorithm::WarmingUp => "warming_up",
+            Algorithm::Bucket => "bucket",
+            Algorithm::SteppedBucket => "stepped",
         };
         let (verb, least, most, patience) = match self {
             Self::Take { least, most, patience } => ("take", least, most, patience),

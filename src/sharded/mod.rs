@@ -1,48 +1,38 @@
 //! A bucket that many cores can take from without sharing a cache line.
 
-mod stock;
+mod limit;
+mod settings;
+mod shard;
 
 use std::cell::Cell;
 use std::fmt;
-use std::num::NonZero;
-use std::sync::LazyLock;
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use self::stock::Stock;
-use crate::account::Account;
-use crate::atomic::Word;
-use crate::error::check_change;
-use crate::{Bucket, Clock, ConfigError, Denied, Limiter, Rate};
-
-/// The stocks hold at most one part in this many of the capacity. After idling they may be empty,
-/// and then all in flight, which costs a burst two such parts.
-const PARTS: u64 = 32;
-/// A smaller batch would cost more to move than it saves.
-const SMALLEST_BATCH: u64 = 8;
-
-/// Twice the cores, so that a thread soon finds a stock to itself. The floor is for a program that
-/// pins the asking thread first.
-static MOST_STOCKS: LazyLock<u64> = LazyLock::new(|| {
-    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    (2 * cores as u64).clamp(8, 256).next_power_of_two()
-});
+use self::shard::Shard;
+use crate::error::Denied;
+use crate::limit::{Limit, Status, Times};
+use crate::limiter::Limiter;
+use crate::policy::Bucket;
+use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed};
+use crate::wait::{self, Request};
 
 crate::sync::thread_local! {
-    /// Which stock this thread uses. It moves on whenever it meets another thread there.
-    static SEAT: Cell<usize> = const { Cell::new(0) };
+    /// Which shard this thread uses. It moves on whenever it meets another thread there.
+    static SHARD_INDEX: Cell<usize> = const { Cell::new(0) };
 }
 
 /// A [`Bucket`] for limits of millions per second that many cores hit at once.
 ///
-/// Each thread spends from its own stock of permits, with no clock read and no shared write, and
-/// restocks in batches from a central bucket. There is nothing to tune.
+/// Each thread spends from its own shard of permits, with no clock read and no shared write, and
+/// refills that in batches from a central bucket. There is nothing to tune.
 ///
-/// The stocks are set aside from the capacity, so the bucket's envelope holds exactly, and
-/// any thread can reach any stock. The price is at most 1/16 of the capacity:
+/// The shards are set aside from the capacity, so the bucket's envelope holds exactly, and
+/// any thread can reach any shard. The price is at most 1/16 of the capacity:
 ///
 /// - After idling, a burst gets between 15/16 of the capacity and all of it.
-/// - One request can be up to 15/16 of the capacity. A larger one may never be granted.
+/// - One try can be for up to 15/16 of the capacity. A larger one may never be granted.
 /// - A nearly empty bucket can refuse a call while another thread is moving the last permits.
 ///
 /// A stepped bucket, or a capacity under 512, behaves exactly like [`Limiter`].
@@ -60,134 +50,147 @@ crate::sync::thread_local! {
 /// ```
 pub struct Sharded {
     central: Limiter,
-    /// A power of two of them, or none.
-    stocks: Box<[CachePadded<Stock>]>,
-    /// The most permits in one stock.
-    batch: u64,
-    /// As given: only the central bucket knows the current rate.
-    bucket: Bucket,
+    /// A power of two of them, or none for a stepped bucket.
+    shards: Box<[CachePadded<Shard>]>,
+    /// The most permits in one shard, or zero if they aren't in use. Relaxed: it is only a bound.
+    batch: AtomicU64,
+    /// As the user gave it. Its lock orders changes, and takers never touch it.
+    bucket: Mutex<Bucket>,
 }
 
 impl Sharded {
-    /// A sharded bucket on [`Clock::system`].
-    ///
-    /// # Errors
-    /// If a setting is out of range.
-    pub fn new(bucket: Bucket) -> Result<Self, ConfigError> {
-        Self::with_clock(bucket, Clock::system())
-    }
-
-    /// A sharded bucket on `clock`.
-    ///
-    /// # Errors
-    /// If a setting is out of range.
-    pub fn with_clock(bucket: Bucket, clock: impl Into<Clock>) -> Result<Self, ConfigError> {
-        crate::error::check(bucket.into())?;
-        let share = bucket.capacity() / PARTS;
-        let count = share / SMALLEST_BATCH;
-        if count < 2 || bucket.is_stepped() {
-            let central = Limiter::with_clock(bucket, clock)?;
-            return Ok(Self { central, stocks: Box::default(), batch: 0, bucket });
-        }
-        let count = (1 << count.ilog2()).min(*MOST_STOCKS);
-        let batch = share / count;
-        let capacity = bucket.capacity() - count * batch;
-        let central_permits = bucket.starting_permits().min(capacity);
-        let stocked = bucket.starting_permits() - central_permits;
-        let stock = |index| Stock::new(stocked.saturating_sub(index * batch).min(batch)).into();
-        let central = Bucket::new(bucket.rate(), capacity).starting_with(central_permits);
-        let central = Limiter::with_clock(central, clock)?;
-        Ok(Self { central, stocks: (0..count).map(stock).collect(), batch, bucket })
-    }
-
     /// Takes `permits` if that needs no wait.
     ///
     /// # Errors
     /// [`Denied`], which says when to try again.
     #[inline]
     pub fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        match self.own_stock().map(|stock| stock.spend(permits)) {
+        match self.own_shard().map(|shard| shard.spend(permits)) {
             Some(Some(true)) => return Ok(()),
-            Some(None) => SEAT.with(|seat| seat.set(seat.get().wrapping_add(1))),
+            Some(None) => SHARD_INDEX.with(|index| index.set(index.get().wrapping_add(1))),
             Some(Some(false)) | None => {}
         }
         self.try_elsewhere(permits)
     }
 
-    /// How many single permits can be had now, in all the stocks and the central bucket.
+    /// Books `permits`, and returns how long to wait before using them.
+    #[must_use = "the permits are only yours after this wait"]
+    pub fn reserve(&self, permits: u64) -> Duration {
+        self.book(permits)
+    }
+
+    /// Books `permits` if the wait is at most `max_wait`, and returns it.
+    ///
+    /// # Errors
+    /// [`Denied`] if the wait would be longer. Nothing is booked.
+    pub fn reserve_within(&self, permits: u64, max_wait: Duration) -> Result<Duration, Denied> {
+        self.book_within(permits, max_wait)
+    }
+
+    /// Books `permits`, blocks the thread until they are due, and returns that wait.
+    pub fn acquire(&self, permits: u64) -> Duration {
+        wait::acquire(self, permits)
+    }
+
+    /// Like [`acquire`](Self::acquire), if the wait is at most `max_wait`.
+    ///
+    /// # Errors
+    /// [`Denied`], at once, if the wait would be longer. Nothing is booked.
+    pub fn acquire_within(&self, permits: u64, max_wait: Duration) -> Result<Duration, Denied> {
+        wait::acquire_within(self, permits, max_wait)
+    }
+
+    /// [`Limiter::acquire_async`].
+    #[cfg(feature = "async")]
+    pub async fn acquire_async(&self, permits: u64) -> Duration {
+        wait::acquire_async(self, permits).await
+    }
+
+    /// Starts a [`Request`] for `permits`, which queues with a priority or a deadline.
+    pub fn request(&self, permits: u64) -> Request<&Self> {
+        Request::new(self, permits)
+    }
+
+    /// How many threads and tasks are in its queue.
+    pub fn waiting(&self) -> usize {
+        Limit::waiting(self)
+    }
+
+    /// This limit as a member of an [`All`](crate::All) that is charged `cost` for each permit.
+    pub fn times(&self, cost: u64) -> Times<&Self> {
+        Times::new(self, cost)
+    }
+
+    /// The capacity, what is available and the time until it is as full as idling makes it.
+    #[must_use]
+    pub fn status(&self) -> Status {
+        Limit::status(self)
+    }
+
+    /// How many single permits can be had now, in all the shards and the central bucket.
     #[must_use]
     pub fn available(&self) -> i64 {
-        self.central.available().saturating_add_unsigned(self.stocked())
+        self.status().available()
+    }
+
+    /// What [`reserve`](Self::reserve) would return now. Books nothing.
+    #[must_use]
+    pub fn wait_time(&self, permits: u64) -> Duration {
+        self.wait_behind(0, permits)
     }
 
     /// Gives back `permits` that were taken and not used, never beyond full.
     pub fn refund(&self, permits: u64) {
-        let rest = self.own_stock().map_or(permits, |stock| stock.put_back(permits, self.batch));
-        if rest > 0 {
-            self.central.refund(rest);
+        match self.own_shard().map_or(permits, |shard| shard.put_back(permits, self.batch())) {
+            0 => self.wake(),
+            rest => self.central.refund(rest),
         }
-    }
-
-    /// The current rate.
-    pub fn rate(&self) -> Rate {
-        self.central.rate()
-    }
-
-    /// Changes the rate while in use, as [`Limiter::set_rate`] does.
-    ///
-    /// # Errors
-    /// If the rate is out of range, or has another period than a stepped bucket's. Nothing changes.
-    pub fn set_rate(&self, rate: Rate) -> Result<(), ConfigError> {
-        check_change(self.bucket.into(), crate::Policy::from(self.bucket).with_rate(rate))?;
-        if rate != self.rate() {
-            // Stocked permits become time again, so that they scale with the rate.
-            self.gather(u64::MAX);
-        }
-        self.central.set_rate(rate)
     }
 
     #[inline(always)]
-    fn own_stock(&self) -> Option<&Stock> {
-        let seat = SEAT.with(Cell::get) & self.stocks.len().wrapping_sub(1);
-        self.stocks.get(seat).map(|stock| &**stock)
+    fn own_shard(&self) -> Option<&Shard> {
+        let index = SHARD_INDEX.with(Cell::get) & self.shards.len().wrapping_sub(1);
+        self.shards.get(index).map(|shard| &**shard)
     }
 
-    fn stocked(&self) -> u64 {
-        self.stocks.iter().map(|stock| stock.permits()).sum()
+    #[inline]
+    fn batch(&self) -> u64 {
+        self.batch.load(Relaxed)
+    }
+
+    fn in_shards(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.permits()).sum()
     }
 
     #[inline(never)]
     fn try_elsewhere(&self, permits: u64) -> Result<(), Denied> {
-        let Some(stock) = self.own_stock().filter(|_| permits > 0) else {
+        let Some(shard) = self.own_shard().filter(|_| permits > 0 && self.batch() > 0) else {
             return self.central.try_acquire(permits);
         };
-        match self.try_central(stock, permits) {
-            Err(denied) if self.stocked() > 0 => self.try_gathering(stock, permits, denied),
+        match self.try_central(shard, permits) {
+            Err(denied) if self.in_shards() > 0 => self.try_gathering(shard, permits, denied),
             answer => answer,
         }
     }
 
     #[inline(always)]
-    fn try_central(&self, stock: &Stock, permits: u64) -> Result<(), Denied> {
-        self.central.try_acquire(permits).inspect(|()| self.restock(stock))
+    fn try_central(&self, shard: &Shard, permits: u64) -> Result<(), Denied> {
+        self.central.try_acquire(permits).inspect(|()| self.refill(shard))
     }
 
-    /// After the central bucket has `denied` the permits, makes them up from the stocks.
+    /// After the central bucket has `denied` the permits, makes them up from the shards.
     #[inline(never)]
-    fn try_gathering(&self, stock: &Stock, permits: u64, denied: Denied) -> Result<(), Denied> {
+    fn try_gathering(&self, shard: &Shard, permits: u64, denied: Denied) -> Result<(), Denied> {
         if denied.retry_after().is_none() {
             return Err(denied);
         }
         loop {
-            let wait = self.central.wait_time(permits.saturating_sub(self.stocked()));
+            let wait = self.wait_behind(0, permits);
             if !wait.is_zero() {
                 return Err(Denied::after(wait));
             }
-            let set_aside = self.batch * self.stocks.len() as u64;
-            let room = (self.bucket.capacity() - set_aside)
-                .saturating_add_signed(-self.central.available().max(0));
             // Each further round needs another thread to have been granted what was gathered.
-            let (gathered, answer) = (self.gather(room), self.try_central(stock, permits));
+            let (gathered, answer) = (self.gather(), self.try_central(shard, permits));
             if answer.is_ok() || gathered == 0 {
                 return answer;
             }
@@ -196,26 +199,30 @@ impl Sharded {
 
     /// Only while a whole batch is at hand, so that scarce permits aren't hoarded.
     #[inline(never)]
-    fn restock(&self, stock: &Stock) {
-        if self.central.read(|rules, state| rules.book(state, self.batch).due <= rules.now) {
-            stock.fill(self.batch, |room| self.central.try_acquire_up_to(room));
+    fn refill(&self, shard: &Shard) {
+        let batch = self.batch();
+        if self.central.check(batch).is_ok() {
+            shard.fill(batch, |room| self.central.try_acquire_up_to(room));
         }
     }
 
-    /// Moves at most `most` permits from the stocks to the central bucket, and returns how many.
-    fn gather(&self, most: u64) -> u64 {
-        let drain = |moved, stock: &CachePadded<Stock>| {
-            moved + stock.drain(most - moved, |permits| self.central.refund(permits))
+    /// Moves as many permits as fit from the shards to the central bucket, and returns how many.
+    fn gather(&self) -> u64 {
+        let central = self.central.status();
+        let room = central.capacity().saturating_add_signed(central.available().saturating_neg());
+        let drain = |moved, shard: &CachePadded<Shard>| {
+            moved + shard.drain(room - moved, |permits| self.central.refund(permits))
         };
-        self.stocks.iter().fold(0, drain)
+        self.shards.iter().fold(0, drain)
     }
 }
 
 impl fmt::Debug for Sharded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bucket = self.policy();
         f.debug_struct("Sharded")
-            .field("rate", &self.rate())
-            .field("capacity", &self.bucket.capacity())
+            .field("rate", &bucket.rate())
+            .field("capacity", &bucket.capacity())
             .field("available", &self.available())
             .finish()
     }

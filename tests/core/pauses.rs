@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nextfree::{Bucket, Bursty, Limiter, Rate, WarmingUp};
+use nextfree::{Bucket, Bursty, Limiter, Policy, Rate, WarmingUp};
 
 use crate::common::*;
 
@@ -46,12 +46,20 @@ fn one_permit_is_ready_at_the_end() {
 }
 
 #[test]
-fn a_stepped_bucket_resumes_at_its_next_step() {
-    for (pause, waits) in [(2_500, [3, 3, 4]), (2_000, [2, 2, 3]), (0, [0, 0, 1])] {
-        let (limiter, _) = on_manual_clock(bucket(2, 10).stepped());
-        limiter.pause_for(millis(pause));
-        assert_eq!([(); 3].map(|()| limiter.reserve(1)), waits.map(secs));
-    }
+fn a_stepped_bucket_keeps_its_balance_through_a_pause() {
+    let (limiter, clock) = on_manual_clock(Bucket::new(Rate::per_day(10_000), 10_000).stepped());
+    limiter.try_acquire(1).unwrap();
+    limiter.pause_for(secs(1));
+    assert_eq!((limiter.available(), limiter.wait_time(9_999)), (0, secs(1)));
+    clock.advance(secs(1));
+    assert_eq!(drain(&limiter), 9_999);
+}
+
+#[test]
+fn a_stepped_bucket_goes_on_refilling_during_a_pause_and_holds_one_burst_at_its_end() {
+    let (limiter, _) = on_manual_clock(bucket(2, 3).stepped().starting_with(0));
+    limiter.pause_for(millis(2_500));
+    assert_eq!([(); 4].map(|()| limiter.reserve(1)), [2_500, 2_500, 2_500, 3_000].map(millis));
 }
 
 #[test]
@@ -77,12 +85,12 @@ fn a_pause_does_not_shorten_a_debt() {
 }
 
 #[test]
-fn time_saved_since_a_pause_carries_over_to_a_new_rate() {
+fn what_is_saved_since_a_pause_carries_over_to_a_new_rate() {
     let (limiter, clock) = on_manual_clock(bucket(10, 10));
     limiter.pause_for(secs(1));
     clock.advance(secs(1));
     limiter.set_rate(Rate::per_second(1)).unwrap();
-    assert_eq!(limiter.wait_time(1), millis(900));
+    assert_eq!([1, 2].map(|permits| limiter.wait_time(permits)), [0, 1].map(secs));
 }
 
 #[test]
@@ -102,7 +110,96 @@ fn a_second_pause_does_not_bring_back_what_the_first_gave_up() {
     clock.advance(secs(1));
     for _ in 0..2 {
         limiter.set_rate(Rate::per_minute(1)).unwrap();
-        assert_eq!(limiter.wait_time(1), millis(59_900));
-        limiter.pause_for(millis(1));
+        assert_eq!(limiter.wait_time(2), secs(60));
+        limiter.pause_for(Duration::ZERO);
     }
+}
+
+#[test]
+fn resuming_is_the_same_as_a_shorter_pause() {
+    for (policy, debt, pause) in cases([0, 3, 25, 400], [secs(5), secs(600), Duration::MAX]) {
+        let [(resumed, clock), (short, short_clock)] = [policy; 2].map(on_manual_clock);
+        assert_eq!(resumed.reserve(debt), short.reserve(debt));
+        resumed.pause_for(pause);
+        short.pause_for(millis(1_500));
+        [clock, short_clock].iter().for_each(|clock| clock.advance(millis(1_500)));
+        resumed.resume();
+        let waits = |limiter: &Limiter| [1, 1, 12].map(|permits| limiter.reserve(permits));
+        assert_eq!(waits(&resumed), waits(&short), "{policy:?}, {debt}, {pause:?}");
+    }
+}
+
+#[test]
+fn what_was_booked_during_a_pause_is_owed_from_the_resume_and_not_from_the_old_end() {
+    for (policy, extension, pause) in cases([0, 7_200], [secs(3_600), Duration::MAX]) {
+        let (limiter, clock) = on_manual_clock(policy);
+        limiter.pause_for(pause);
+        assert!(limiter.reserve(40) >= secs(3_600));
+        limiter.pause_for(secs(extension));
+        clock.advance(millis(1));
+        limiter.resume();
+        let is_stopped_warm_up = pause == Duration::MAX && matches!(policy, Policy::WarmingUp(_));
+        let least = if is_stopped_warm_up { Duration::ZERO } else { secs(3) };
+        assert!((least..=secs(5)).contains(&limiter.wait_time(1)), "{limiter:?}, {pause:?}");
+    }
+}
+
+#[test]
+fn a_change_during_a_pause_keeps_what_was_booked_in_it() {
+    let (limiter, _) = on_manual_clock(bucket(10, 10));
+    limiter.pause_for(secs(600));
+    assert_eq!(limiter.reserve(4), millis(600_300));
+    limiter.set_rate(Rate::per_second(1)).unwrap();
+    assert_eq!(limiter.wait_time(1), secs(604));
+    limiter.resume();
+    assert_eq!(limiter.wait_time(1), secs(4));
+}
+
+#[test]
+fn resuming_without_a_pause_changes_nothing() {
+    for policy in every_policy() {
+        let (limiter, clock) = on_manual_clock(policy);
+        clock.advance(secs(5));
+        let before = limiter.status();
+        limiter.resume();
+        assert_eq!(limiter.status(), before);
+    }
+}
+
+#[test]
+fn a_thread_that_is_blocked_by_a_stop_goes_on_after_resume() {
+    let limiter = Limiter::new(bucket(1_000, 10)).unwrap();
+    limiter.pause_for(Duration::MAX);
+    std::thread::scope(|scope| {
+        scope.spawn(|| limiter.acquire(1));
+        scope.spawn(|| limiter.request(1).wait().unwrap());
+        while limiter.waiting() < 2 {
+            std::thread::yield_now();
+        }
+        limiter.resume();
+    });
+    assert_eq!(limiter.waiting(), 0);
+}
+
+#[test]
+fn capping_lowers_the_balance_and_never_raises_it() {
+    for (policy, most, _) in cases([0, 1, 4, 500], [()]) {
+        let (limiter, clock) = on_manual_clock(policy);
+        clock.advance(secs(5));
+        let before = limiter.available();
+        limiter.cap_available(most);
+        limiter.cap_available(most + 3);
+        assert_eq!(drain(&limiter), most.min(before as u64), "{policy:?}");
+        let (_, wait) = (limiter.reserve(30), limiter.wait_time(1));
+        limiter.cap_available(most);
+        assert_eq!(limiter.wait_time(1), wait);
+    }
+}
+
+fn cases<T: Copy, const N: usize, const M: usize>(
+    counts: [u64; N],
+    others: [T; M],
+) -> impl Iterator<Item = (Policy, u64, T)> {
+    let pairs = move |policy| counts.map(|count| others.map(|other| (policy, count, other)));
+    every_policy().into_iter().flat_map(pairs).flatten()
 }

@@ -98,15 +98,6 @@ fn settings_read_back() {
 }
 
 #[test]
-fn the_balance_scales_with_the_rate() {
-    for (rate, available) in [(100, 10), (20, 8), (10, 4), (1, 0)] {
-        let (limiter, _) = on_manual_clock(bucket(10, 10).starting_with(4));
-        limiter.set_rate(Rate::per_second(rate)).unwrap();
-        assert_eq!(drain(&limiter), available);
-    }
-}
-
-#[test]
 fn a_limiter_built_unlimited_is_full_or_warm_once_limited() {
     let limited = |policy: Policy| {
         let (limiter, clock) = on_manual_clock(policy);

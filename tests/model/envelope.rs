@@ -30,7 +30,7 @@ impl Envelope {
                 self.grant(policy, permits, span(now) + span(wait));
             }
             (Call::Refund(permits), _) if !self.may_have_saturated => {
-                self.spent -= whole(permits) * interval(policy.rate()) + eighths(1);
+                self.spent -= whole(permits) * interval(policy.rate()) + eighths(2);
             }
             (Call::Refund(_) | Call::Reset | Call::SetRate(_) | Call::Reconfigure(_), _)
                 if answer == Answer::Done =>
@@ -59,7 +59,7 @@ impl Envelope {
         self.may_have_saturated |= &due + &cost > span(HORIZON);
         self.latest_due = due.max(self.latest_due.clone());
         // Above 100,000/s, rounding errs on the slow side.
-        self.spent += cost - eighths((policy.rate().as_per_second() <= 1e5).into());
+        self.spent += cost - eighths(2 * u32::from(policy.rate().as_per_second() <= 1e5));
         let excess = &self.spent - &self.latest_due - &least_lead - burst;
         assert!(excess <= whole(1), "{policy:?} is {} ns over its envelope", excess.ceil());
         self.least_lead = Some(least_lead);

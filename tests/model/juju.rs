@@ -34,11 +34,18 @@ impl Tokens {
         self.refilled_at = refill;
     }
 
-    /// Leaves no more than one `interval` saved at `end`, or one step at the first step from then.
-    pub fn hold_until(&mut self, end: &Exact, interval: &Exact) {
-        let empty_at = self.next_refill(end) - self.step.as_ref().unwrap_or(interval);
-        let earned_since = (&self.refilled_at - empty_at) / &self.interval;
-        self.balance = earned_since.min(self.balance.clone());
+    /// Leaves no more than one permit saved at `end`, or a full bucket if it is stepped.
+    pub fn hold_until(&mut self, end: &Exact) {
+        self.balance = self.balance.clone().min(self.most_before(end));
+    }
+
+    fn most_before(&self, end: &Exact) -> Exact {
+        let at_end = if self.step.is_some() { self.capacity.clone() } else { whole(1) };
+        at_end - (last_refill(self.step.as_ref(), end) - &self.refilled_at) / &self.interval
+    }
+
+    pub fn is_stepped(&self) -> bool {
+        self.step.is_some()
     }
 
     /// The balance, given `lag` more of debt.
@@ -65,10 +72,15 @@ impl Tokens {
         self.balance += permits;
     }
 
-    /// Takes over the time that `old` has saved or owes.
-    pub fn inherit(&mut self, old: &Self) {
-        self.refilled_at = old.refilled_at.clone();
-        self.balance = &old.balance * &old.interval / &self.interval;
+    /// Takes over what `old` has used. If that reaches past the end of a pause, it counts from there.
+    pub fn inherit(&mut self, mut old: Self, now: &Exact, pause_end: Option<&Exact>) {
+        old.catch_up(now);
+        if let Some(end) = pause_end.filter(|end| old.balance < old.most_before(end)) {
+            old.catch_up(end);
+        }
+        let used = &old.capacity - &old.balance;
+        self.balance = (&self.capacity - used).max(old.balance.min(whole(0)));
+        self.refilled_at = old.refilled_at;
     }
 
     fn next_refill(&self, from: &Exact) -> Exact {

@@ -22,7 +22,6 @@ pub fn is_forever(wait: Duration) -> bool {
 #[derive(Debug)]
 pub struct Referee {
     model: Model,
-    built_interval: Exact,
     /// How far rounded charges may have moved the debt.
     drift: Exact,
     /// How far they may have moved `WarmingUp`'s stored permits, as idle time.
@@ -33,8 +32,7 @@ pub struct Referee {
 
 impl Referee {
     pub fn new(policy: Policy) -> Self {
-        let (model, built_interval) = (Model::new(policy), interval(policy.rate()));
-        Self { model, built_interval, drift: whole(0), warmth_drift: whole(0), lost: false }
+        Self { model: Model::new(policy), drift: whole(0), warmth_drift: whole(0), lost: false }
     }
 
     /// How far the next answer may be from the exact one; `None` if anything goes.
@@ -53,7 +51,9 @@ impl Referee {
                 to_horizon: span(HORIZON) - self.model.now(),
             };
             assert!(bounds.admit(call, answer), "{call:?} = {answer:?}, {}", bounds.show(call));
-            self.lost = matches!(call, Call::Refund(1..)) && bounds.may_saturate(1);
+            let needs_whole_debt =
+                matches!(call, Call::Refund(1..) | Call::SetRate(_) | Call::Reconfigure(_));
+            self.lost = needs_whole_debt && bounds.may_saturate(1);
         }
         self.follow(call, answer);
     }
@@ -67,6 +67,7 @@ impl Referee {
                 self.model.advance(wait);
             }
         }
+        let old_interval = interval(self.model.policy().rate());
         let valid = match call {
             Call::SetRate(rate) => self.model.set_rate(rate),
             Call::Reconfigure(policy) => self.model.reconfigure(policy),
@@ -87,26 +88,29 @@ impl Referee {
                 (self.drift, self.warmth_drift, self.lost) = (self.rounding(), whole(0), false);
                 self.model.reset();
             }
-            // The size of a full bucket is rounded like a charge.
-            Call::SetRate(_) | Call::Reconfigure(_) => {
-                self.drift = self.rounding().max(self.drift.clone());
-            }
+            // The state moves to a new size of tick. A bucket keeps the error in permits.
+            Call::SetRate(_) | Call::Reconfigure(_) => match self.model.policy() {
+                Policy::Bucket(it) if it.is_stepped() => {}
+                Policy::Bucket(it) => {
+                    let ratio = interval(it.rate()) / old_interval;
+                    self.drift = (&self.drift + eighths(6)) * ratio + eighths(2);
+                }
+                _ => self.drift += eighths(6),
+            },
             _ => {}
         }
     }
 
     /// How far one charge may be off.
     fn rounding(&self) -> Exact {
-        let policy = self.model.policy();
-        let warming = matches!(policy, Policy::WarmingUp(_));
-        eighths((warming || interval(policy.rate()) != self.built_interval).into())
+        eighths(2 * u32::from(matches!(self.model.policy(), Policy::WarmingUp(_))))
     }
 
     /// In a warm-up an error feeds back: a ticket that is off makes the idle time off, which makes
     /// the stored permits off, which makes the next charges off by up to `gain` times as much.
     fn allow_for_idling(&mut self) {
         let Policy::WarmingUp(policy) = self.model.policy() else { return };
-        let (idle, error) = (self.model.idle_time().unwrap(), &self.drift + eighths(1));
+        let (idle, error) = (self.model.idle_time().unwrap(), &self.drift + eighths(2));
         if idle >= span(policy.period()) + &error {
             (self.drift, self.warmth_drift) = (whole(0), whole(0));
         } else if idle > -&error {

@@ -17,7 +17,8 @@ pub struct Model {
     now: Exact,
     /// As of the last write, so that idle time is still there for a larger burst to claim.
     state: State,
-    pauses: Vec<Pause>,
+    /// When the last pause ends.
+    pause_end: Option<Exact>,
 }
 
 #[derive(Clone, Debug)]
@@ -26,23 +27,18 @@ enum State {
     Juju(Tokens),
 }
 
-#[derive(Clone, Debug)]
-struct Pause {
-    end: Exact,
-    /// The time per permit when it ends.
-    interval: Exact,
-}
-
 /// The model at one instant, with idle time credited and pauses applied.
 #[derive(Debug)]
 pub struct View {
     now: Exact,
+    /// A stepped bucket keeps its balance through a pause, and grants nothing before this.
+    closed_until: Exact,
     state: State,
 }
 
 impl Model {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, now: whole(0), state: State::new(policy, &whole(0)), pauses: Vec::new() }
+        Self { policy, now: whole(0), state: State::new(policy, &whole(0)), pause_end: None }
     }
 
     pub fn policy(&self) -> Policy {
@@ -76,9 +72,10 @@ impl Model {
     pub fn refund(&mut self, permits: u64) {
         let before = self.view();
         let mut state = before.state.clone();
-        match &mut state {
-            State::Guava(smooth) => smooth.refund(&whole(permits), &self.now),
-            State::Juju(tokens) => tokens.refund(&whole(permits)),
+        match (&mut state, &mut self.state) {
+            (State::Guava(smooth), _) => smooth.refund(&whole(permits), &self.now),
+            (_, State::Juju(tokens)) => return tokens.refund(&whole(permits)),
+            _ => unreachable!(),
         }
         let after = self.view_of(state);
         if after.balance(&whole(0)) > before.balance(&whole(0)) {
@@ -87,20 +84,22 @@ impl Model {
     }
 
     pub fn pause_for(&mut self, duration: Duration) {
-        let mut end = &self.now + span(duration);
-        if let Some(running) = self.pauses.pop_if(|pause| pause.end > self.now) {
-            end = end.max(running.end);
-        }
-        self.pauses.push(Pause { end, interval: interval(self.policy.rate()) });
+        self.count_past_pause_as_used();
+        self.pause_end = self.pause_end.take().max(Some(&self.now + span(duration)));
         if let Policy::WarmingUp(_) = self.policy {
             // Written at once, so that the pause doesn't count as idle time.
             self.state = self.view().state;
         }
     }
 
+    fn count_past_pause_as_used(&mut self) {
+        if matches!(self.policy, Policy::Bucket(_)) && self.pause_end.as_ref() <= Some(&self.now) {
+            (self.state, self.pause_end) = (self.view().state, None);
+        }
+    }
+
     pub fn reset(&mut self) {
-        self.state = State::new(self.policy, &self.now);
-        self.pauses.clear();
+        (self.state, self.pause_end) = (State::new(self.policy, &self.now), None);
     }
 
     pub fn set_rate(&mut self, rate: Rate) -> bool {
@@ -114,14 +113,17 @@ impl Model {
         {
             return false;
         }
+        if policy == self.policy {
+            return true;
+        }
+        self.count_past_pause_as_used();
         let mut state = State::new(policy, &self.now);
         match (&mut state, &self.state) {
             (State::Guava(new), State::Guava(old)) => new.inherit(old),
-            (State::Juju(new), State::Juju(old)) => new.inherit(old),
+            (State::Juju(new), State::Juju(old)) => {
+                new.inherit(old.clone(), &self.now, self.pause_end.as_ref())
+            }
             _ => panic!("{:?} can't become {policy:?}", self.policy),
-        }
-        if let Some(running) = self.pauses.last_mut().filter(|pause| pause.end > self.now) {
-            running.interval = interval;
         }
         (self.policy, self.state) = (policy, state);
         true
@@ -131,14 +133,16 @@ impl Model {
         match &mut state {
             State::Guava(smooth) => {
                 smooth.catch_up(&self.now);
-                self.pauses.iter().for_each(|pause| smooth.hold_until(&pause.end));
+                self.pause_end.iter().for_each(|end| smooth.hold_until(end));
             }
             State::Juju(tokens) => {
                 tokens.catch_up(&self.now);
-                self.pauses.iter().for_each(|pause| tokens.hold_until(&pause.end, &pause.interval));
+                self.pause_end.iter().for_each(|end| tokens.hold_until(end));
             }
         }
-        View { now: self.now.clone(), state }
+        let is_stepped = matches!(&state, State::Juju(tokens) if tokens.is_stepped());
+        let closed_until = self.pause_end.clone().filter(|_| is_stepped).unwrap_or_default();
+        View { now: self.now.clone(), closed_until, state }
     }
 
     /// How long Guava's ticket has been in the past; below zero in debt.
@@ -155,7 +159,7 @@ impl View {
             State::Guava(smooth) => smooth.due(lag),
             State::Juju(tokens) => tokens.due(&whole(permits), lag),
         };
-        (due - &self.now).max(whole(0))
+        (due.max(self.closed_until.clone()) - &self.now).max(whole(0))
     }
 
     /// The least patience with which a full limiter would ever grant `permits`.
@@ -168,7 +172,8 @@ impl View {
 
     pub fn available(&self, lag: &Exact) -> i128 {
         let count = self.balance(lag).floor().to_integer();
-        count.clamp(i128::MIN.into(), i128::MAX.into()).try_into().unwrap()
+        let most = if self.now < self.closed_until { 0 } else { i128::MAX };
+        count.clamp(i128::MIN.into(), most.into()).try_into().unwrap()
     }
 
     fn balance(&self, lag: &Exact) -> Exact {

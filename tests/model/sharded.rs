@@ -15,9 +15,6 @@ pub struct ShardedCheck {
     envelope: Envelope,
     /// Charged for all that the sharded bucket grants, so it can never hold more.
     least: Model,
-    /// The permits that rounding may have cost.
-    allowance: i128,
-    rate_changed: bool,
 }
 
 impl ShardedCheck {
@@ -31,7 +28,7 @@ impl ShardedCheck {
         let sharded = Sharded::with_clock(bucket, &clock).unwrap();
         assert_eq!(sharded.available(), start as i64);
         let (envelope, least) = (Envelope::default(), smaller(rate, capacity, start));
-        Self { sharded, clock, capacity, envelope, least, allowance: 1, rate_changed: false }
+        Self { sharded, clock, capacity, envelope, least }
     }
 
     pub fn play(&mut self, dice: &mut Dice) {
@@ -46,15 +43,13 @@ impl ShardedCheck {
                 self.least.refund(permits);
                 self.note(Call::Refund(permits), Answer::Done);
             }
-            8 => self.set_rate(dice.rate()),
+            8 => self.change(dice, available),
             _ => {
                 self.advance(dice.time_at(self.sharded.rate()).saturating_mul(dice.pick(&[1, 100])))
             }
         }
-        // A call is up to four charges, each of which may be 1/8 ns off: a permit, at the most.
-        self.allowance += 4 * i128::from(self.rate_changed);
         let available = i128::from(self.sharded.available());
-        let least = self.least.view().available(&whole(0)) - self.allowance;
+        let least = self.least.view().available(&whole(0)) - 1;
         assert!((least..=self.capacity.into()).contains(&available), "{available} in {self:?}");
     }
 
@@ -63,7 +58,7 @@ impl ShardedCheck {
             self.least.take(permits);
             return self.note(Call::Try(permits), Answer::Wait(Duration::ZERO));
         };
-        if permits > reliable(self.capacity) || self.rate_changed {
+        if permits > reliable(self.capacity) {
             return;
         }
         assert!(permits as i64 > available, "refused {permits}: {self:?}");
@@ -76,11 +71,20 @@ impl ShardedCheck {
         }
     }
 
-    fn set_rate(&mut self, rate: Rate) {
-        if self.sharded.set_rate(rate).is_ok() {
-            self.rate_changed = true;
-            self.least = smaller(rate, self.capacity, self.sharded.available().max(0) as u64);
-            self.envelope = Envelope::default();
+    fn change(&mut self, dice: &mut Dice, available: i64) {
+        let (other, rate) = (dice.up_to(self.capacity.saturating_mul(4)).max(1), dice.rate());
+        let capacity = dice.pick(&[self.capacity, other]);
+        if self.sharded.reconfigure(Bucket::new(rate, capacity)).is_ok() {
+            let kept =
+                (i128::from(available) + i128::from(capacity) - i128::from(self.capacity)).max(0);
+            // At the highest rates, the tick that a change may round by is a permit.
+            let gained = i128::from(self.sharded.available()) - kept;
+            assert!(
+                gained == 0 || gained == 1 && rate.as_per_second() > 1e3,
+                "{capacity} for {self:?}"
+            );
+            (self.capacity, self.envelope) = (capacity, Envelope::default());
+            self.least = smaller(rate, capacity, kept as u64);
         }
     }
 

@@ -108,7 +108,9 @@ async fn a_stream_that_has_gone_idle_waits_for_one_byte_again() {
     timeout(secs(1), reader.read(buffer)).await.unwrap_err();
     limiter.try_acquire(limiter.available() as u64).unwrap();
     assert!(!poll_once(std::pin::pin!(reader.read(buffer))));
-    assert_eq!(limiter.available(), -1);
+    tokio::time::advance(millis(1)).await;
+    far.write_all(buffer).await.unwrap();
+    assert_eq!(reader.read(buffer).await.unwrap(), 1);
 }
 
 #[tokio::test(start_paused = true)]

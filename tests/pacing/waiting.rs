@@ -180,8 +180,8 @@ fn lift(limiter: &Limiter) {
 async fn changes_reach_those_already_waiting() {
     let waiters = |change| after(change, 1, [5, 1]);
     assert_eq!(waiters(|_| {}).await, [4_000, 5_000]);
-    assert_eq!(waiters(set_rate::<120>).await, [1_500, 2_000]);
-    assert_eq!(waiters(set_rate::<30>).await, [9_000, 11_000]);
+    assert_eq!(waiters(set_rate::<120>).await, [2_500, 3_000]);
+    assert_eq!(waiters(set_rate::<30>).await, [7_000, 9_000]);
     assert_eq!(waiters(lift).await, [1_000, 1_000]);
     assert_eq!(waiters(|it| it.reconfigure(bucket(4, 9)).unwrap()).await, [1_000, 1_000]);
     assert_eq!(waiters(|it| it.refund(2)).await, [2_000, 3_000]);
@@ -214,9 +214,9 @@ async fn requests_above_the_capacity_keep_their_turn() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_dropped_request_above_the_capacity_returns_the_rest_of_its_wait() {
+async fn a_dropped_request_above_the_capacity_is_free_too() {
     for (policy, permits, next) in
-        [(bucket(10, 5), 20, 600), (bucket(10, 5).stepped(), u64::MAX, 1_000)]
+        [(bucket(10, 5), 20, 500), (bucket(10, 5).stepped(), u64::MAX, 500)]
     {
         let mut crowd = Crowd::new();
         crowd.join_for(&on_tokio_clock(policy), [permits, 1]).await;

@@ -178,13 +178,14 @@ fn a_pause_holds() {
 }
 
 #[test]
-fn no_permit_is_missing_at_a_round_time_after_a_change_to_a_moderate_rate() {
+fn no_permit_is_missing_at_a_round_time_after_a_change() {
     for_scripts(2_000, 8, |mut dice, parts| {
-        let (built, rate) = (dice.rate(), Rate::per_second(dice.up_to(100_000).max(1)));
+        let (built, rate) = (dice.rate(), Rate::per_second(dice.up_to(8_000_000_000).max(1)));
         let (seconds, per_second) = (dice.up_to(60).max(1), rate.permits().unwrap());
         let mut subject = Subject::new(Bucket::new(built, 1).starting_with(0).into());
         let mut left = seconds * per_second;
         subject.play(Call::Reconfigure(Bucket::new(rate, left * dice.pick(&[1, 2])).into()));
+        subject.play(Call::UpTo(u64::MAX));
         subject.play(Call::Advance(Duration::from_secs(seconds)));
         for mut dice in parts {
             let part = dice.up_to(left);

@@ -34,7 +34,7 @@ fn it_reloads_its_file_and_keeps_the_old_limits_if_that_is_bad() {
 
     write("9", "[global]\nrate = '1/day'\ncapacity = 7");
     gateway.wait_for_log("reloaded");
-    assert_eq!(["a", "stranger", "c", "another"].map(passed_as), [0, 0, 7, 0]);
+    assert_eq!(["a", "stranger", "c", "another"].map(passed_as), [6, 0, 1, 0]);
     fs::remove_file(path).unwrap();
 }
 

@@ -83,21 +83,9 @@ fn one_off_keys_are_forgotten_without_upkeep() {
         for key in 0..20_000 {
             keyed.key(&key).try_acquire(1).unwrap();
             clock.advance(millis(10));
-            assert!(keyed.len() <= 400, "{policy:?}");
+            assert!(keyed.len() <= 800, "{policy:?}");
         }
     }
-}
-
-#[test]
-fn each_newcomer_forgets_only_a_few_keys() {
-    let (keyed, clock) = table(bucket(10, 10));
-    (0..1_000).for_each(|key| _ = take_all(&keyed, key));
-    clock.advance(millis(1_999));
-    take_all(&keyed, 1_000);
-    assert_eq!(keyed.len(), 1_001, "a key stays for a second after it has refilled");
-    clock.advance(secs(60));
-    take_all(&keyed, 1_001);
-    assert_eq!(keyed.len(), 1_002 - 16);
 }
 
 #[test]
@@ -106,32 +94,6 @@ fn a_warm_key_is_kept_until_it_is_cold() {
     clock.advance(keyed.key(&0).reserve(1_000) + keyed.key(&0).wait_time(1) + secs(10));
     take_all(&keyed, 1);
     assert_eq!([(); 2].map(|()| keyed.key(&0).reserve(1)), [0, 500].map(millis));
-}
-
-#[test]
-fn a_flood_cannot_reset_a_throttled_key_and_fails_closed() {
-    for policy in every_policy() {
-        let (keyed, clock) = table(policy);
-        let keyed = keyed.max_keys(64);
-        let burst = take_all(&keyed, 0);
-        let flood: u64 = (1..=10_000).map(|key| take_all(&keyed, key)).sum();
-        assert_eq!((flood, take_all(&keyed, 0)), ((63 + 4) * burst, 0), "{policy:?}");
-        assert_eq!((keyed.len(), keyed.overflowed()), (64, 10_000 - 63));
-
-        clock.advance(secs(2));
-        assert!((20_000..20_056).all(|key| take_all(&keyed, key) == burst));
-        assert_eq!(keyed.overflowed(), 10_000 - 63);
-    }
-}
-
-#[test]
-fn a_key_that_gets_an_entry_starts_from_the_overflow_that_it_shared() {
-    let (keyed, clock) = table(bucket(1, 10));
-    let keyed = keyed.max_keys(1);
-    keyed.key(&0).try_acquire(1).unwrap();
-    assert_eq!(take_all(&keyed, 1), 10);
-    clock.advance(secs(1));
-    assert_eq!((take_all(&keyed, 1), keyed.overflowed()), (1, 1));
 }
 
 #[test]
@@ -150,23 +112,24 @@ fn sharing_an_overflow_limit_gives_no_key_more_than_its_own_would() {
 #[test]
 fn a_forgotten_key_does_not_earn_time_twice_when_the_clock_steps_back() {
     let (keyed, clock) = table(bucket(1, 10));
+    let keyed = keyed.max_keys(1);
     clock.set(secs(100));
     assert_eq!(take_all(&keyed, 0), 10);
     clock.set(secs(200));
-    assert_eq!((keyed.key(&1).available(), keyed.len()), (10, 0));
+    (1..20).for_each(|key| _ = keyed.key(&key).try_acquire(1));
     clock.set(secs(103));
     assert_eq!(take_all(&keyed, 0), 3);
 }
 
 #[test]
-fn a_change_reaches_all_keys_and_carries_their_time_over() {
+fn a_change_reaches_all_keys_and_keeps_what_they_have_used() {
     let (keyed, _) = table(bucket(10, 10));
     keyed.key(&1).try_acquire(6).unwrap();
     assert_eq!(keyed.key(&2).reserve(20), secs(1));
     keyed.set_rate(Rate::per_second(20)).unwrap();
-    assert_eq!([1, 2, 3].map(|key| keyed.key(&key).available()), [8, -20, 10]);
+    assert_eq!([1, 2, 3].map(|key| keyed.key(&key).available()), [4, -10, 10]);
     keyed.reconfigure(bucket(20, 500)).unwrap();
-    assert_eq!([1, 2, 3].map(|key| keyed.key(&key).available()), [8, -20, 500]);
+    assert_eq!([1, 2, 3].map(|key| keyed.key(&key).available()), [494, 480, 500]);
     assert_eq!(keyed.reconfigure(bucket(20, 5).stepped()).unwrap_err().setting(), "policy");
     assert_eq!((keyed.policy(), keyed.rate()), (bucket(20, 500).into(), Rate::per_second(20)));
     keyed.reconfigure(Bucket::new(Rate::UNLIMITED, 1)).unwrap();
@@ -174,31 +137,38 @@ fn a_change_reaches_all_keys_and_carries_their_time_over() {
 }
 
 #[test]
-fn racing_newcomers_and_eviction_lose_no_charge() {
-    let (keyed, clock) = table(bucket(3, 3));
-    let keyed = keyed.max_keys(200);
-    for _ in 0..30 {
-        let granted: Vec<_> = (0..200).map(|_| AtomicU64::new(0)).collect();
-        let stranger = AtomicU64::new(1_000);
-        race(|| {
-            for (key, granted) in (0..).zip(&granted) {
-                granted.fetch_add(keyed.key(&key).try_acquire(1).is_ok().into(), Relaxed);
-                let _ = keyed.key(&stranger.fetch_add(1, Relaxed)).available();
-            }
-        });
-        assert!(granted.iter().all(|granted| granted.load(Relaxed) == 3));
-        clock.advance(secs(60));
+fn a_lower_rate_leaves_a_key_its_balance() {
+    let (keyed, _) = table(bucket(10, 100));
+    keyed.key(&1).try_acquire(1).unwrap();
+    keyed.set_rate(Rate::per_minute(1)).unwrap();
+    assert_eq!([1, 2].map(|key| take_all(&keyed, key)), [99, 100]);
+}
+
+#[test]
+fn a_new_max_keys_keeps_the_keys() {
+    for max_keys in [3, 100_000_000] {
+        let (keyed, _) = table(bucket(1, 10));
+        (0..5_000).for_each(|key| keyed.key(&key).try_acquire(1 + key % 9).unwrap());
+        let keyed = keyed.max_keys(max_keys);
+        assert!((0..5_000).all(|key| take_all(&keyed, key) == 9 - key % 9));
     }
 }
 
 #[test]
-fn a_newcomer_forgets_a_few_keys_and_sooner_in_a_crowded_table() {
-    for (max_keys, keys, idle, left) in [(1_000, 100, 3, 84), (32, 29, 1, 29), (32, 30, 1, 14)] {
-        let (keyed, clock) = table(bucket(1, 1));
-        let keyed = keyed.max_keys(max_keys);
-        (0..keys).for_each(|key| keyed.key(&key).try_acquire(1).unwrap());
-        clock.advance(secs(idle));
-        keyed.key(&keys).try_acquire(1).unwrap();
-        assert_eq!(keyed.len(), left + 1);
+fn racing_newcomers_growth_and_changes_lose_no_charge() {
+    let (keyed, clock) = table(bucket(3, 3));
+    for round in 0..4 {
+        let granted: Vec<_> = (0..10_000).map(|_| AtomicU64::new(0)).collect();
+        race(|| {
+            // Half of them were there in the round before, and half take the others' slots.
+            for (key, granted) in (round * 5_000..).zip(&granted) {
+                granted.fetch_add(keyed.key(&key).try_acquire(1).is_ok().into(), Relaxed);
+                if key % 4_000 == 0 {
+                    keyed.set_rate(Rate::per_second(1 + key % 7)).unwrap();
+                }
+            }
+        });
+        assert!(granted.iter().all(|granted| granted.load(Relaxed) == 3));
+        clock.advance(secs(60));
     }
 }

@@ -13,6 +13,12 @@ mod gateway;
 mod keyed;
 #[cfg(all(feature = "keyed", feature = "tokio"))]
 mod keyed_async;
+#[cfg(feature = "keyed")]
+mod keyed_control;
+#[cfg(feature = "keyed")]
+mod keyed_floods;
+#[cfg(feature = "keyed")]
+mod keyed_model;
 #[cfg(feature = "tower")]
 mod middleware;
 mod text;

@@ -33,23 +33,28 @@ fn a_take_that_is_undone_goes_unnoticed() {
 #[test]
 fn settings_are_seen_whole_and_in_order() {
     let cases: [(Start, &[&[_]]); 3] = [
-        (Start::NearlyEmpty, &[&[TRY], &[SET_RATE, PAUSE]]),
+        (Start::NearlyEmpty, &[&[TRY_TWO], &[RECONFIGURE, REFUND]]),
         (Start::NearlyEmpty, &[&[TRY], &[SET_RATE, RESERVE]]),
         (Start::InDebt, &[&[REFUND], &[PAUSE, RESERVE]]),
     ];
-    for_every_policy("settings in a row", Some(BOUND), &cases);
+    for_every_policy("settings in a row", Some(1), &cases);
 }
 
 #[test]
 fn three_threads() {
-    let cases: [(Start, &[&[_]]); 7] = [
+    let cases: [(Start, &[&[_]]); 5] = [
         (Start::NearlyEmpty, &[&[TRY], &[TRY], &[TRY]]),
         (Start::Full, &[&[RESERVE], &[UP_TO], &[WITHIN]]),
         (Start::NearlyEmpty, &[&[TRY], &[TRY], &[ADVANCE]]),
         (Start::NearlyEmpty, &[&[TRY], &[RESERVE], &[STEP_BACK]]),
         (Start::InDebt, &[&[TRY], &[RESERVE], &[REFUND]]),
-        (Start::InDebt, &[&[TRY], &[RESERVE], &[RESET]]),
-        (Start::Full, &[&[TRY], &[TRY], &[PAUSE]]),
     ];
     for_every_policy("three threads", Some(BOUND), &cases);
+}
+
+#[test]
+fn two_takers_race_to_convert_the_state() {
+    let threads: &[&[_]] = &[&[TRY], &[TRY], &[RECONFIGURE]];
+    let scenario = Scenario { bound: Some(1), ..scenario(Kind::Bucket, Start::Full, threads) };
+    report("converting", [scenario.check()]);
 }

@@ -133,6 +133,8 @@ pub const AVAILABLE: Call = Op("available", |it| estimate(it.limiter.available()
 pub const WAIT_TIME: Call = Op("wait time", |it| estimate(nanos(it.limiter.wait_time(2))));
 pub const REFUND: Call = Op("refund", |it| done(|| it.limiter.refund(2)));
 pub const PAUSE: Call = Op("pause", |it| done(|| it.limiter.pause_for(secs(5))));
+pub const RESUME: Call = Op("resume", |it| done(|| it.limiter.resume()));
+pub const CAP: Call = Op("cap", |it| done(|| it.limiter.cap_available(1)));
 pub const RESET: Call = Op("reset", |it| done(|| it.limiter.reset()));
 pub const SET_RATE: Call =
     Op("set rate", |it| done(|| it.limiter.set_rate(Rate::new(4, secs(2))).unwrap()));

@@ -6,5 +6,6 @@ mod harness;
 mod keyed;
 mod limiter;
 mod pairs;
+mod queue;
 mod races;
 mod sharded;

@@ -1,9 +1,10 @@
-//! Every pair of calls, for every policy and starting state, with no preemption bound.
+//! Every pair of calls, for every policy and starting state, with no preemption bound unless
+//! one of them publishes settings. Every word of those can be read old or new, which multiplies the runs.
 
-use crate::harness::{Op, pairs, report};
+use crate::harness::{Op, Scenario, pairs, report};
 use crate::limiter::*;
 
-const OPS: [Op<Subject>; 14] = [
+const OPS: [Op<Subject>; 16] = [
     TRY,
     TRY_TWO,
     UP_TO,
@@ -12,7 +13,9 @@ const OPS: [Op<Subject>; 14] = [
     AVAILABLE,
     WAIT_TIME,
     REFUND,
+    CAP,
     PAUSE,
+    RESUME,
     RESET,
     SET_RATE,
     RECONFIGURE,
@@ -21,7 +24,12 @@ const OPS: [Op<Subject>; 14] = [
 ];
 
 fn every_pair(kind: Kind) {
-    let check = |start| pairs(&OPS).map(move |[a, b]| scenario(kind, start, &[&[a], &[b]]).check());
+    let check = move |start, [a, b]: [Op<Subject>; 2]| {
+        let publishes = [PAUSE, RESUME, RESET, SET_RATE, RECONFIGURE].map(|op| op.0);
+        let bound = (publishes.contains(&a.0) || publishes.contains(&b.0)).then_some(1);
+        Scenario { bound, ..scenario(kind, start, &[&[a], &[b]]) }.check()
+    };
+    let check = |start| pairs(&OPS).map(move |pair| check(start, pair));
     let checks = Start::ALL.map(check);
     report(&format!("pairs, {kind:?}"), checks.into_iter().flatten());
 }

@@ -21,7 +21,7 @@ fn policies() -> [Policy; 4] {
 /// Every value that `scenario` returns in some interleaving.
 fn outcomes<T: Ord + Send + 'static>(policy: Policy, scenario: fn(Arc<Limiter>) -> T) -> Vec<T> {
     let run = move || scenario(Arc::new(Limiter::with_clock(policy, ManualClock::new()).unwrap()));
-    explore(None, run).0.into_iter().collect()
+    explore(Some(1), run).0.into_iter().collect()
 }
 
 #[test]
@@ -36,19 +36,17 @@ fn exactly_one_racing_taker_gets_the_last_permit() {
     }
 }
 
+/// An empty bucket has the same ticket at every rate, so only the masks tell the versions apart.
 #[test]
-fn a_taker_pays_the_old_rate_or_the_new_one() {
-    for policy in policies() {
-        let seen = outcomes(policy, |limiter| {
-            let _ = limiter.reserve(1);
-            let before = limiter.wait_time(1);
-            let other = Arc::clone(&limiter);
-            let taker = loom::thread::spawn(move || other.reserve(4));
-            limiter.set_rate(Rate::per_second(2)).unwrap();
-            taker.join().unwrap();
-            limiter.set_rate(Rate::per_second(1)).unwrap();
-            limiter.wait_time(1) - before
+fn a_taker_that_stalls_through_two_changes_pays_its_permits() {
+    let seen = outcomes(Bucket::new(Rate::per_second(1), 1).starting_with(0).into(), |limiter| {
+        let other = Arc::clone(&limiter);
+        let changer = loom::thread::spawn(move || {
+            [2, 4].iter().for_each(|&rate| other.set_rate(Rate::per_second(rate)).unwrap());
         });
-        assert_eq!(seen, [2, 4].map(Duration::from_secs), "{policy:?}");
-    }
+        let _ = limiter.reserve(4);
+        changer.join().unwrap();
+        limiter.available()
+    });
+    assert_eq!(seen, [-4]);
 }

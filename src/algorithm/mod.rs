@@ -1,0 +1,17 @@
+//! The policies' arithmetic: pure functions of a state, the settings and an instant.
+
+mod change;
+mod forgetting;
+mod params;
+mod pause;
+mod receipt;
+mod switch;
+mod ticket;
+mod warmup;
+
+pub(crate) use self::change::{Cause, Change};
+pub(crate) use self::params::Params;
+pub(crate) use self::pause::PauseLog;
+pub(crate) use self::receipt::Receipt;
+pub(crate) use self::switch::Excess;
+pub(crate) use self::ticket::{Booking, Rules, State};

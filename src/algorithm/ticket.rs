@@ -1,0 +1,244 @@
+//! Taking, querying and refunding permits.
+//!
+//! Guava keeps a next free ticket and stored permits; juju keeps a balance and the time of the
+//! last refill. Either pair is one instant, the *ticket*: the time by which everything granted so
+//! far has been earned. A ticket in the past is a balance, and one in the future is a debt.
+//!
+//! ```text
+//! start = max(ticket, now - window)    idle time beyond the burst is forgotten
+//! end   = start + permits * interval   the new ticket
+//! due   = start                        Bursty, WarmingUp: the next caller pays
+//!         end                          Bucket: the caller pays
+//!         end, rounded up to a step    stepped Bucket, where `now` is rounded down
+//! ```
+
+use std::time::Duration;
+
+use super::params::Params;
+use super::warmup::Coolness;
+use crate::error::Denied;
+use crate::policy::Algorithm::{self, Bucket, Bursty, SteppedBucket, WarmingUp};
+use crate::time::{NEVER, Reading, Ticks};
+
+/// Everything that taking permits changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct State {
+    pub(crate) ticket: Ticks,
+    /// Zero for all policies but `WarmingUp`, so that they fit in 64 bits.
+    pub(crate) coolness: Coolness,
+}
+
+impl State {
+    #[inline(always)]
+    pub(crate) const fn at(ticket: Ticks) -> Self {
+        Self { ticket, coolness: 0 }
+    }
+}
+
+/// What a request would do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Booking {
+    pub(crate) state: State,
+    /// When the caller may go ahead.
+    pub(crate) due: Ticks,
+}
+
+/// A limiter's settings at one instant.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules<'a> {
+    pub(crate) algorithm: Algorithm,
+    pub(crate) params: &'a Params,
+    pub(crate) now: Ticks,
+}
+
+impl<'a> Rules<'a> {
+    #[inline]
+    pub(crate) fn at_reading(algorithm: Algorithm, params: &'a Params, reading: Reading) -> Self {
+        Self { algorithm, params, now: params.instant(reading) }
+    }
+
+    /// How old the limiter is.
+    pub(crate) fn age(&self) -> Duration {
+        self.params.scale.age(self.now)
+    }
+
+    /// The same settings when the limiter is `age` old.
+    pub(crate) fn at_age(&self, age: Duration) -> Self {
+        Self { now: self.params.scale.instant(age).min(NEVER - 1), ..*self }
+    }
+
+    /// How long from now until `instant`.
+    pub(crate) fn wait_until(&self, instant: Ticks) -> Duration {
+        self.params.scale.wait(self.now, instant)
+    }
+
+    /// The instant up to which permits have been earned.
+    #[inline(always)]
+    pub(super) fn refilled(&self) -> Ticks {
+        match self.algorithm {
+            SteppedBucket => self.params.step_at_or_before(self.now),
+            _ => self.now,
+        }
+    }
+
+    /// Where the next booking begins. The clock comes in last, as it is the slowest to arrive.
+    #[inline(always)]
+    pub(super) fn start(&self, ticket: Ticks, refilled: Ticks) -> Ticks {
+        ticket.max(self.params.earliest).max(refilled - self.params.window)
+    }
+
+    #[inline(always)]
+    pub(crate) fn book(&self, state: State, permits: u64) -> Booking {
+        let refilled = self.refilled();
+        let start = self.start(state.ticket, refilled);
+        if self.params.is_unlimited() {
+            rarely();
+            return Booking { state, due: start };
+        }
+        let end = saturating_end(start, self.params.cost(permits));
+        let state = match self.algorithm {
+            WarmingUp => {
+                let (curve, cooled) = (&self.params.curve, self.cooled(state));
+                let (coolness, surcharge) = curve.take(cooled, permits, self.params);
+                State { ticket: saturating_end(end, surcharge.min(NEVER)), coolness }
+            }
+            _ => State::at(end),
+        };
+        Booking { state, due: self.due(start, end, refilled) }
+    }
+
+    /// When the permits that are earned from `start` to `end` may be used.
+    #[inline(always)]
+    pub(super) fn due(&self, start: Ticks, end: Ticks, refilled: Ticks) -> Ticks {
+        match self.algorithm {
+            Bursty | WarmingUp => start,
+            Bucket => end,
+            SteppedBucket if end <= refilled => refilled.max(self.params.resume),
+            SteppedBucket => {
+                let step = refilled.saturating_add(self.params.whole_steps(end - refilled));
+                step.max(self.params.resume).min(NEVER)
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn cooled(&self, state: State) -> Coolness {
+        self.params.curve.after_idling(state.coolness, self.now.saturating_sub(state.ticket))
+    }
+
+    /// The refusal of `permits` that are `due` later than a caller's `max_wait` allows.
+    #[inline(always)]
+    pub(crate) fn refusal(&self, permits: u64, due: Ticks, max_wait: Duration) -> Denied {
+        if !self.could_grant(permits, max_wait) {
+            Denied::NEVER
+        } else if max_wait.is_zero() {
+            Denied::until(self.now, due, self.params.scale)
+        } else {
+            Denied::after(self.wait_until(due).saturating_sub(max_wait))
+        }
+    }
+
+    /// Whether a full limiter would ever grant `permits` to a caller who waits at most `max_wait`.
+    #[inline(always)]
+    pub(crate) fn could_grant(&self, permits: u64, max_wait: Duration) -> bool {
+        let patience = if max_wait.is_zero() { 0 } else { self.params.scale.ticks(max_wait) };
+        let shortfall = self.params.cost(permits).saturating_sub(self.params.window);
+        match self.algorithm {
+            Bursty | WarmingUp => true,
+            Bucket => shortfall <= patience,
+            SteppedBucket => shortfall == 0 || shortfall <= self.params.whole_steps(patience),
+        }
+    }
+
+    /// How many single permits can be had now; below zero in debt.
+    pub(crate) fn available(&self, state: State) -> i128 {
+        let refilled = self.refilled();
+        let start = self.start(state.ticket, refilled);
+        if self.params.is_unlimited() {
+            return if start <= refilled { i128::MAX } else { 0 };
+        }
+        let balance = match refilled.checked_sub(start) {
+            Some(saved) => self.params.earned_in(saved).min(self.params.capacity).into(),
+            None => -1 - i128::from(self.params.earned_in(start - refilled - 1)),
+        };
+        match self.algorithm {
+            SteppedBucket if self.is_stopped() => 0,
+            SteppedBucket if self.is_paused() => balance.min(0),
+            Bucket | SteppedBucket => balance,
+            // One more is granted on credit.
+            Bursty | WarmingUp => balance + 1,
+        }
+    }
+
+    /// When the whole burst is there again.
+    pub(crate) fn full_at(&self, state: State) -> Ticks {
+        match self.algorithm {
+            Bucket | SteppedBucket => self.book(state, self.params.capacity).due,
+            _ if self.params.is_unlimited() => self.start(state.ticket, self.now),
+            Bursty | WarmingUp => self.start(state.ticket, self.now) + self.params.window,
+        }
+    }
+
+    pub(crate) fn refund(&self, state: State, permits: u64) -> State {
+        // A pause bounds every booking anyway. But a warm-up would count it as idle time.
+        let pause = if self.algorithm == WarmingUp { self.params.earliest } else { 0 };
+        let fullest = (self.refilled() - self.params.window).max(pause);
+        let refunded = state.ticket.saturating_sub(self.params.worth(permits));
+        State { ticket: refunded.max(fullest.min(state.ticket)), ..state }
+    }
+
+    /// The state with at most `permits` available, once any pause is over.
+    pub(crate) fn cap_available(&self, state: State, permits: u64) -> State {
+        let unpaused = Rules { params: &self.params.unpaused(), ..*self };
+        let rules = if self.is_paused() { unpaused } else { *self };
+        if self.params.is_unlimited() || rules.available(state) <= permits.into() {
+            return state;
+        }
+        let on_credit = matches!(self.algorithm, Bursty | WarmingUp);
+        let ticket = match permits.checked_sub(on_credit.into()) {
+            Some(saved) => self.refilled().saturating_sub(self.params.cost(saved)),
+            None => saturating_end(self.now, self.params.cost(1)),
+        };
+        let coolness = if self.algorithm == WarmingUp { self.cooled(state) } else { 0 };
+        State { ticket: ticket.max(state.ticket), coolness }
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.now < self.params.resume
+    }
+
+    /// Whether it is paused with no end.
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.params.resume == NEVER
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self, state: State) -> bool {
+        state.ticket <= self.start(0, self.refilled())
+    }
+
+    /// The state of a new limiter that starts with `saved` idle time.
+    pub(crate) fn starting_state(&self, saved: Ticks) -> State {
+        match self.params.is_unlimited() {
+            // Idle for as long as any burst can be, so it is full at whatever rate comes.
+            true => State::at(0),
+            false => self.made_cold(State::at(self.refilled().saturating_sub(saved))),
+        }
+    }
+}
+
+/// The sum of two values of at most [`NEVER`], which can't overflow, saturated there.
+#[inline(always)]
+pub(super) fn saturating_end(start: Ticks, cost: Ticks) -> Ticks {
+    let end = start + cost;
+    if end > NEVER {
+        rarely();
+        return NEVER;
+    }
+    end
+}
+
+/// Has the compiler branch around the caller's block, rather than blend it into the hot path.
+#[cold]
+#[inline]
+fn rarely() {}

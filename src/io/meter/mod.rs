@@ -1,0 +1,173 @@
+//! Pays for one piece of a stream at a time.
+//!
+//! Streams queue like any other waiter. Each keeps its place in the order of arrival until it has
+//! moved a whole piece, in however many calls. So all get equal bytes, whatever their buffers.
+
+#[cfg(feature = "async")]
+mod polling;
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::limit::{LimitId, Member, Part, Receipt, for_each_distinct_part, for_each_part};
+use crate::queue::next_arrival;
+#[cfg(feature = "async")]
+use crate::wait::Polled;
+use crate::wait::{Want, block_on};
+
+/// A piece is what the limit earns in this time, and no more than the bucket holds...
+const LONGEST_PIECE: Duration = Duration::from_millis(10);
+/// ...but never less than it earns in this time, which is as fine as timers go.
+const SHORTEST_PIECE: Duration = Duration::from_millis(1);
+/// With more waiters than this, pieces shrink, so that each one's turn still comes soon.
+const FEW_WAITERS: u32 = 8;
+
+pub(super) struct Meter<L: Member> {
+    #[cfg(not(feature = "async"))]
+    limit: L,
+    #[cfg(feature = "async")]
+    limit: Polled<L>,
+    /// For the piece that is paid for and not yet moved.
+    paid: Paid,
+    turn: Turn,
+    waited: Duration,
+    /// An async stream pays before it knows whether bytes will move. It waits for no more than
+    /// this, or idle streams would keep busy ones waiting behind pieces that they never use.
+    #[cfg(feature = "async")]
+    expected: usize,
+    /// The first limit's age since when it has held a piece for a limited stream inside.
+    #[cfg(feature = "async")]
+    held_since: Option<Duration>,
+}
+
+struct Turn {
+    /// Its place in the order of arrival.
+    arrival: u64,
+    moved: u64,
+    /// The next turn's place. It is taken when this one begins, so a stream that is slow over its
+    /// turn, for another limit or its peer, doesn't miss a round.
+    next: Option<u64>,
+}
+
+#[derive(Default)]
+struct Paid {
+    bytes: u64,
+    receipts: Vec<(LimitId, Receipt)>,
+}
+
+impl Paid {
+    fn keep(&mut self, part: &Part<'_>, receipt: Receipt) {
+        self.bytes = receipt.permits() / part.times;
+        self.receipts.push((part.limit.id(), receipt));
+    }
+}
+
+/// The most bytes that one limit lets move at once, when `waiting` others share it.
+fn piece_on(part: &Part<'_>, waiting: usize) -> u64 {
+    let sharers = u32::try_from(waiting).unwrap_or(u32::MAX).max(FEW_WAITERS);
+    let span = (LONGEST_PIECE * FEW_WAITERS / sharers).max(SHORTEST_PIECE);
+    let [least, most] = [SHORTEST_PIECE, span].map(|span| part.limit.earned_in(span));
+    (part.limit.largest_try().clamp(least, most) / part.times).max(1)
+}
+
+fn piece_if_alone(member: &dyn Member) -> u64 {
+    let mut piece = u64::MAX;
+    for_each_part(member, |part| piece = piece.min(piece_on(&part, 0)));
+    piece
+}
+
+impl<L: Member> Meter<L> {
+    pub(super) fn new(limit: L) -> Self {
+        Self {
+            #[cfg(not(feature = "async"))]
+            limit,
+            #[cfg(feature = "async")]
+            limit: Polled::new(limit),
+            paid: Paid::default(),
+            turn: Turn { arrival: next_arrival(), moved: 0, next: None },
+            waited: Duration::ZERO,
+            #[cfg(feature = "async")]
+            expected: 1,
+            #[cfg(feature = "async")]
+            held_since: None,
+        }
+    }
+
+    pub(super) fn waited(&self) -> Duration {
+        #[cfg(feature = "async")]
+        return self.waited + self.limit.waited();
+        #[cfg(not(feature = "async"))]
+        self.waited
+    }
+
+    /// How many of `wanted` bytes to move at once. Starts a new turn if the last is used up.
+    pub(super) fn next_piece(&mut self, wanted: usize) -> usize {
+        let (mut piece, mut contested) = (u64::MAX, None::<u64>);
+        for_each_part(&self.limit, |part| {
+            let (waiting, least) = (part.limit.waiting(), contested.unwrap_or(u64::MAX));
+            piece = piece.min(piece_on(&part, waiting));
+            contested = (waiting > 0).then(|| least.min(piece_on(&part, waiting))).or(contested);
+        });
+        // A turn is worth the same to all who share a limit, even if their own cut it smaller.
+        let turn = contested.unwrap_or(piece);
+        if let Some(excess) = self.turn.moved.checked_sub(turn) {
+            let arrival = self.turn.next.unwrap_or_else(next_arrival);
+            self.turn = Turn { arrival, moved: excess.min(turn - 1), next: None };
+        }
+        piece.min(wanted as u64) as usize
+    }
+
+    fn want(&self, bytes: usize) -> Want {
+        // If the rate drops meanwhile, a piece that was cut for the old one could take hours.
+        Want {
+            arrival: Some(self.turn.arrival),
+            shrink_to: Some(piece_if_alone),
+            ..Want::new(bytes as u64)
+        }
+    }
+
+    /// Blocks until `bytes` are paid for, or fewer if the rate drops. Returns how many.
+    pub(super) fn pay(&mut self, bytes: usize) -> usize {
+        // A wait that an async call left behind would be in this one's way.
+        #[cfg(feature = "async")]
+        self.cancel();
+        let (want, paid) = (self.want(bytes), &mut self.paid);
+        paid.bytes = want.permits;
+        // Without a deadline, it is never refused.
+        self.waited +=
+            block_on(&self.limit, want, &mut |part, it| paid.keep(part, it)).unwrap_or_default();
+        bytes.min(paid.bytes as usize)
+    }
+
+    /// Gives back what was paid beyond the `moved` bytes.
+    pub(super) fn finish_piece(&mut self, moved: usize) {
+        if moved > 0 {
+            self.turn.moved = self.turn.moved.saturating_add(moved as u64);
+            self.turn.next.get_or_insert_with(next_arrival);
+        }
+        let Paid { bytes, receipts } = &mut self.paid;
+        if let Some(unused @ 1..) = bytes.checked_sub(moved as u64) {
+            for_each_distinct_part(&self.limit, |part| {
+                for (_, receipt) in receipts.iter().filter(|(id, _)| *id == part.limit.id()) {
+                    part.limit.give_back(*receipt, part.cost(unused));
+                }
+            });
+        }
+        *bytes = 0;
+        receipts.clear();
+    }
+}
+
+impl<L: Member> Drop for Meter<L> {
+    fn drop(&mut self) {
+        self.finish_piece(0);
+    }
+}
+
+impl<L: Member> fmt::Debug for Meter<L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut available = i64::MAX;
+        for_each_part(&self.limit, |it| available = available.min(it.limit.status().available()));
+        f.debug_struct("Meter").field("available", &available).finish()
+    }
+}

@@ -1,0 +1,193 @@
+//! Rates and policies in configuration files.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::{Error, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::text::{in_largest_unit, parse_duration};
+use super::{Bucket, Bursty, Policy, Rate, WarmingUp, check};
+use crate::error::ConfigError;
+
+/// Reads a string with a parser, and says what is expected if it finds anything else.
+struct Text<T>(&'static str, fn(&str) -> Result<T, ConfigError>);
+
+impl<T> Visitor<'_> for Text<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
+        self.1(text).map_err(E::custom)
+    }
+}
+
+/// Written as its text, such as `"100/s"`.
+impl Serialize for Rate {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Rate {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Text(r#"a rate such as "100/s""#, str::parse))
+    }
+}
+
+struct Span(Duration);
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (count, unit) = in_largest_unit(self.0);
+        serializer.collect_str(&format_args!("{count}{unit}"))
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Text(r#"a duration such as "5s""#, parse_duration)).map(Self)
+    }
+}
+
+/// The settings of any policy, named after its builder's methods.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a policy, with a kind and a rate")]
+struct Fields {
+    kind: Option<String>,
+    rate: Rate,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    capacity: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    starting_with: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stepped: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_burst: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    starting_full: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    period: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cold_factor: Option<f64>,
+}
+
+impl Fields {
+    fn of(policy: Policy) -> Self {
+        let named = |kind: &str| Self {
+            kind: Some(kind.to_owned()),
+            rate: policy.rate(),
+            capacity: None,
+            starting_with: None,
+            stepped: None,
+            max_burst: None,
+            starting_full: None,
+            period: None,
+            cold_factor: None,
+        };
+        match policy {
+            Policy::Bucket(it) => Self {
+                capacity: Some(it.capacity()),
+                starting_with: Some(it.starting_permits()).filter(|&start| start != it.capacity()),
+                stepped: it.is_stepped().then_some(true),
+                ..named("bucket")
+            },
+            Policy::Bursty(it) => Self {
+                max_burst: Some(Span(it.get_max_burst())),
+                starting_full: it.starts_full().then_some(true),
+                ..named("bursty")
+            },
+            Policy::WarmingUp(it) => Self {
+                period: Some(Span(it.period())),
+                cold_factor: Some(it.get_cold_factor()),
+                ..named("warming_up")
+            },
+        }
+    }
+
+    /// The policy, checked. `default_kind` is for a type that can only be one kind.
+    fn into_policy<E: Error>(mut self, default_kind: Option<&str>) -> Result<Policy, E> {
+        let kind =
+            self.kind.as_deref().or(default_kind).ok_or(E::missing_field("kind"))?.to_owned();
+        let policy = match &*kind.to_lowercase().replace(['_', '-', ' '], "") {
+            "bucket" => {
+                let capacity = self.capacity.take().ok_or(E::missing_field("capacity"))?;
+                let start = self.starting_with.take().unwrap_or(capacity);
+                let bucket = Bucket::new(self.rate, capacity).starting_with(start);
+                if self.stepped.take() == Some(true) { bucket.stepped() } else { bucket }.into()
+            }
+            "bursty" => {
+                let bursty = Bursty::new(self.rate);
+                let bursty = self.max_burst.take().map_or(bursty, |span| bursty.max_burst(span.0));
+                if self.starting_full.take() == Some(true) {
+                    bursty.starting_full()
+                } else {
+                    bursty
+                }
+                .into()
+            }
+            "warmingup" => {
+                let period = self.period.take().ok_or(E::missing_field("period"))?;
+                let warming = WarmingUp::new(self.rate, period.0);
+                self.cold_factor.take().map_or(warming, |factor| warming.cold_factor(factor)).into()
+            }
+            _ => return Err(E::unknown_variant(&kind, &["bucket", "bursty", "warming_up"])),
+        };
+        if let Some(field) = self.leftover() {
+            return Err(E::custom(format_args!("`{field}` is not a setting of the kind `{kind}`")));
+        }
+        check(policy).map(|()| policy).map_err(E::custom)
+    }
+
+    fn leftover(&self) -> Option<&'static str> {
+        let fields = [
+            ("capacity", self.capacity.is_some()),
+            ("starting_with", self.starting_with.is_some()),
+            ("stepped", self.stepped.is_some()),
+            ("max_burst", self.max_burst.is_some()),
+            ("starting_full", self.starting_full.is_some()),
+            ("period", self.period.is_some()),
+            ("cold_factor", self.cold_factor.is_some()),
+        ];
+        fields.into_iter().find_map(|(name, given)| given.then_some(name))
+    }
+}
+
+/// Written as a map with a `kind`, a `rate` and that kind's settings.
+impl Serialize for Policy {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Fields::of(*self).serialize(serializer)
+    }
+}
+
+/// Unknown fields and settings that a limiter would refuse are errors.
+impl<'de> Deserialize<'de> for Policy {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Fields::deserialize(deserializer)?.into_policy(None)
+    }
+}
+
+macro_rules! one_kind {
+    ($($policy:ident $kind:literal),*) => {$(
+        impl Serialize for $policy {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                Policy::from(*self).serialize(serializer)
+            }
+        }
+
+        /// As a [`Policy`], whose `kind` may be left out.
+        impl<'de> Deserialize<'de> for $policy {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                match Fields::deserialize(deserializer)?.into_policy(Some($kind))? {
+                    Policy::$policy(policy) => Ok(policy),
+                    _ => Err(Error::custom(concat!("the kind must be `", $kind, "` here"))),
+                }
+            }
+        }
+    )*};
+}
+
+one_kind!(Bucket "bucket", Bursty "bursty", WarmingUp "warming_up");

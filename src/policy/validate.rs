@@ -1,0 +1,92 @@
+//! Which settings are valid.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{Bucket, Policy, Rate};
+use crate::error::ConfigError;
+use crate::time::{MAX_BURST, mul_div};
+
+/// Checks the settings of a new limiter.
+pub(crate) fn check(policy: Policy) -> Result<(), ConfigError> {
+    check_rate(policy.rate())?;
+    match policy {
+        Policy::Bursty(bursty) => check_span("max_burst", bursty.get_max_burst()),
+        Policy::WarmingUp(warming) => {
+            let factor = warming.get_cold_factor();
+            if !(1.0..f64::INFINITY).contains(&factor) {
+                let (value, allowed) = (format!("{factor:?}"), "finite and at least 1");
+                return Err(ConfigError::new("cold_factor", value, allowed));
+            }
+            check_span("warm-up period", warming.period())
+        }
+        Policy::Bucket(bucket) => check_bucket(bucket),
+    }
+}
+
+/// Checks that a running limiter can go from `old` to `new`.
+pub(crate) fn check_change(old: Policy, new: Policy) -> Result<(), ConfigError> {
+    check(new)?;
+    check_kept("policy", old.algorithm(), new.algorithm())?;
+    match (old, new) {
+        (Policy::WarmingUp(old), Policy::WarmingUp(new)) => {
+            check_kept("warm-up period", old.period(), new.period())?;
+            check_kept("cold_factor", old.get_cold_factor(), new.get_cold_factor())
+        }
+        (Policy::Bucket(old), Policy::Bucket(new)) if old.is_stepped() => {
+            check_kept("rate period", old.rate().period(), new.rate().period())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_kept<T>(setting: &'static str, old: T, new: T) -> Result<(), ConfigError>
+where
+    T: PartialEq + fmt::Debug,
+{
+    if old == new {
+        return Ok(());
+    }
+    let allowed = format!("{old:?}, as it can't change on a running limiter");
+    Err(ConfigError::new(setting, format!("{new:?}"), allowed))
+}
+
+fn check_rate(rate: Rate) -> Result<(), ConfigError> {
+    if rate.period().is_zero() {
+        Err(ConfigError::new("rate period", "0s", "greater than zero"))
+    } else if rate.as_per_second() > 0.0 {
+        Ok(())
+    } else {
+        Err(ConfigError::new("rate", rate, "greater than zero"))
+    }
+}
+
+fn check_span(setting: &'static str, span: Duration) -> Result<(), ConfigError> {
+    if span <= MAX_BURST {
+        return Ok(());
+    }
+    let allowed = format!("at most 4 years ({MAX_BURST:?})");
+    Err(ConfigError::new(setting, format!("{span:?}"), allowed))
+}
+
+fn check_bucket(bucket: Bucket) -> Result<(), ConfigError> {
+    let (rate, capacity, start) = (bucket.rate(), bucket.capacity(), bucket.starting_permits());
+    let interval = rate.interval();
+    let (most, _) = mul_div(MAX_BURST.as_nanos(), interval.permits.into(), interval.nanos);
+    Err(if capacity == 0 {
+        ConfigError::new("capacity", capacity, "at least 1")
+    } else if bucket.is_stepped() && rate.permits().is_none() {
+        let allowed = "a finite, whole quantum of permits per period for a stepped bucket";
+        ConfigError::new("rate", rate, allowed)
+    } else if most == 0 {
+        ConfigError::new("rate", rate, "at least one permit in 4 years for a bucket")
+    } else if u128::from(capacity) > most {
+        let allowed = format!("at most {most}, the burst that {rate} earns in 4 years");
+        ConfigError::new("capacity", capacity, allowed)
+    } else if start > capacity {
+        let allowed = format!("at most the capacity, {capacity}");
+        ConfigError::new("starting_with", start, allowed)
+    } else {
+        return Ok(());
+    })
+}

@@ -1,0 +1,19 @@
+//! Clocks, timers, and the unit in which a limiter counts time.
+
+mod clock;
+mod counter;
+mod fixed;
+mod stopwatch;
+mod ticks;
+#[cfg(feature = "async")]
+mod timer;
+
+pub(crate) use self::clock::Sleeping;
+pub use self::clock::{Clock, ManualClock};
+pub(crate) use self::fixed::{Fixed, mul_div, saturate};
+pub(crate) use self::stopwatch::{Reading, Stopwatch};
+pub(crate) use self::ticks::{
+    BIRTH, FOREVER, Interval, LAST, MAX_BURST, NEVER, Scale, Ticks, Unit,
+};
+#[cfg(feature = "async")]
+pub(crate) use self::timer::{Alarm, Timer};

@@ -1,0 +1,110 @@
+//! A clock as one limiter sees it: the time since the limiter was made.
+
+use std::time::{Duration, Instant};
+
+use super::clock::{Clock, Sleeping, Source};
+use super::counter::Counter;
+use super::fixed::{Fixed, saturate};
+use super::ticks::{BIRTH, LAST, MOST_TICKS_PER_NANO, Scale};
+#[cfg(feature = "async")]
+use super::timer::{Alarm, Timer};
+
+/// The time since a stopwatch started, in its clock's own unit: counts of the CPU's counter, or
+/// nanoseconds. One multiplication turns it into ticks.
+pub(crate) type Reading = u64;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stopwatch {
+    /// With what it read at the start.
+    counter: Option<(&'static Counter, u64)>,
+    /// Up to this reading, no size of tick can pass the end of the limiter's time.
+    pub(crate) safe_reading: Reading,
+    nanos_per_reading: Fixed,
+    clock: Clock,
+    start: Instant,
+    /// What `clock` read at the start.
+    origin: Duration,
+}
+
+impl Stopwatch {
+    pub(crate) fn start(clock: Clock) -> Self {
+        let counter = match clock.source {
+            Source::Counter(counter) => Some((counter, counter.read())),
+            _ => None,
+        };
+        let nanos_per_reading = counter.map_or(Fixed::ONE, |(it, _)| it.nanos_per_count());
+        let safe_nanos = (LAST - BIRTH) / MOST_TICKS_PER_NANO as u64 - 1;
+        let safe_reading = Fixed::new(safe_nanos, 0).over(nanos_per_reading).whole();
+        let start = Instant::now();
+        Self { counter, safe_reading, nanos_per_reading, start, origin: clock.now(start), clock }
+    }
+
+    /// Zero while the clock reads earlier than at the start.
+    #[inline(always)]
+    pub(crate) fn read(&self) -> Reading {
+        match self.counter {
+            Some((counter, origin)) => counter.read().saturating_sub(origin),
+            None => self.read_clock(),
+        }
+    }
+
+    #[inline(never)]
+    fn read_clock(&self) -> Reading {
+        let nanos = |span: Duration| saturate(span.as_nanos());
+        match self.clock.source {
+            Source::Monotonic => nanos(self.start.elapsed()),
+            _ => nanos(self.clock.now(self.start).saturating_sub(self.origin)),
+        }
+    }
+
+    /// [`read`](Self::read), but never from before an earlier load has finished or behind another
+    /// thread's reading, as one of the CPU's counter can be by up to a microsecond.
+    #[cold]
+    pub(crate) fn read_in_order(&self, unordered: Reading) -> Reading {
+        match self.counter {
+            Some((counter, origin)) => counter.read_os().saturating_sub(origin).max(unordered),
+            None => self.read_clock(),
+        }
+    }
+
+    pub(crate) fn ticks_per_reading(&self, scale: Scale) -> Fixed {
+        scale.ticks_per_nano().times(self.nanos_per_reading)
+    }
+
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.elapsed_at(self.read())
+    }
+
+    pub(crate) fn elapsed_at(&self, reading: Reading) -> Duration {
+        Duration::from_nanos(self.nanos_per_reading.repeated(reading).whole())
+    }
+
+    pub(crate) fn sleeping(&self) -> Sleeping {
+        self.clock.sleeping()
+    }
+
+    /// Blocks for `wait`, which was worked out when `since` had elapsed.
+    pub(crate) fn sleep(&self, since: Duration, wait: Duration) {
+        if !wait.is_zero() {
+            self.clock.sleep(self.origin.saturating_add(since), wait);
+        }
+    }
+
+    /// Starts an async sleep.
+    #[cfg(feature = "async")]
+    pub(crate) fn timer(&self, wait: Duration) -> Timer {
+        Timer::on(&self.clock, wait)
+    }
+
+    /// Whether an async sleep would only move the clock, like a blocking one.
+    #[cfg(feature = "async")]
+    pub(crate) fn timers_jump(&self) -> bool {
+        self.sleeping() == Sleeping::Jumps && self.clock.async_sleep.is_none()
+    }
+
+    /// Calls `ring` after `wait`, unless the alarm is dropped first.
+    #[cfg(feature = "async")]
+    pub(crate) fn alarm(&self, wait: Duration, ring: impl FnOnce() + Send + 'static) -> Alarm {
+        Alarm::on(&self.clock, wait, ring)
+    }
+}

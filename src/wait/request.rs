@@ -1,0 +1,126 @@
+//! A wait with a priority or a deadline.
+
+use std::fmt;
+use std::time::Duration;
+#[cfg(feature = "async")]
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+#[cfg(feature = "async")]
+use super::Polled;
+use super::{Grant, Want, block_on};
+use crate::error::Denied;
+use crate::limit::{Member, for_each_part};
+
+/// A wait for permits, with options. `.await` it, or call [`wait`](Self::wait) to block.
+///
+/// Threads and tasks stand in the same queue: by priority, and then in the order of arrival.
+///
+/// ```
+/// use nextfree::{Bucket, Limiter, ManualClock, Rate};
+/// use std::time::Duration;
+///
+/// let limiter = Limiter::with_clock(Bucket::new(Rate::per_second(1), 1), ManualClock::new())?;
+/// let patience = Duration::from_secs(2);
+/// assert_eq!(limiter.request(2).priority(1).within(patience).wait()?.waited().as_secs(), 1);
+/// assert!(limiter.request(3).within(patience).wait().is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a request does nothing until it is awaited or `wait` is called"]
+#[derive(Clone, Copy)]
+pub struct Request<M> {
+    member: M,
+    want: Want,
+}
+
+impl<M: Member> Request<M> {
+    pub(crate) fn new(member: M, permits: u64) -> Self {
+        Self { member, want: Want::new(permits) }
+    }
+
+    /// Goes before all waiters of a lower priority, for as long as it takes. The default is 0.
+    pub fn priority(mut self, priority: i8) -> Self {
+        self.want.priority = priority;
+        self
+    }
+
+    /// Gives up after `max_wait`, or at once if the limit and the waiters ahead need longer.
+    ///
+    /// So under overload callers fail fast, and the queue stays short.
+    pub fn within(mut self, max_wait: Duration) -> Self {
+        self.want.within = Some(max_wait);
+        self
+    }
+
+    /// Blocks the thread until the permits are taken.
+    ///
+    /// # Errors
+    /// [`Denied`] if the deadline can't be met, or a member's cost overflows. Nothing is taken.
+    pub fn wait(self) -> Result<Grant, Denied> {
+        check_costs(&self.member, self.want.permits)?;
+        let mut grant = Grant::default();
+        grant.waited = block_on(&self.member, self.want, &mut |part, it| grant.record(part, it))?;
+        Ok(grant)
+    }
+}
+
+fn check_costs(member: &impl Member, permits: u64) -> Result<(), Denied> {
+    let mut checked = Ok(());
+    for_each_part(member, |part| checked = checked.and(part.checked_cost(permits).map(drop)));
+    checked
+}
+
+impl<M> fmt::Debug for Request<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("permits", &self.want.permits)
+            .field("priority", &self.want.priority)
+            .field("within", &self.want.within)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(feature = "async")]
+impl<M: Member> IntoFuture for Request<M> {
+    type Output = Result<Grant, Denied>;
+    type IntoFuture = RequestFuture<M>;
+
+    fn into_future(self) -> RequestFuture<M> {
+        RequestFuture { polled: Polled::new(self.member), want: self.want, grant: Grant::default() }
+    }
+}
+
+/// A [`Request`] that is being awaited. It arrives at its first poll, and dropping it leaves the queue.
+#[cfg(feature = "async")]
+#[must_use = "a future does nothing until it is polled"]
+pub struct RequestFuture<M: Member> {
+    polled: Polled<M>,
+    want: Want,
+    grant: Grant,
+}
+
+/// The member is never pinned.
+#[cfg(feature = "async")]
+impl<M: Member> Unpin for RequestFuture<M> {}
+
+#[cfg(feature = "async")]
+impl<M: Member> Future for RequestFuture<M> {
+    type Output = Result<Grant, Denied>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { polled, want, grant } = self.get_mut();
+        check_costs(polled, want.permits)?;
+        grant.waited =
+            ready!(polled.poll_and_yield(cx, *want, &mut |part, it| grant.record(part, it)))?;
+        Poll::Ready(Ok(std::mem::take(grant)))
+    }
+}
+
+#[cfg(feature = "async")]
+impl<M: Member> fmt::Debug for RequestFuture<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RequestFuture").field("permits", &self.want.permits).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,229 @@
+//! Every kind of caller at once, on three limits, from a seed. `SIMULATION_SEEDS` sets how many.
+
+use std::future::IntoFuture;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use nextfree::{All, Bucket, Bursty, Limiter, Policy, Rate, Times, io::Writer};
+use tokio::io::{AsyncWriteExt, sink};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::common::tasks::*;
+use crate::common::*;
+
+const RUN: Duration = secs(20);
+const HEAVIEST: u64 = 12;
+/// Late timers are made up for, by up to 3 ms, and fire on whole milliseconds.
+const TIMER_SLACK: f64 = 0.004;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Caller {
+    Tries,
+    Books,
+    Waits { priority: i8 },
+    WaitsForSeveral,
+    GivesUp,
+    HasADeadline,
+    ForgetsToPoll,
+    Streams,
+    Pauses,
+    Changes,
+}
+
+struct Limit {
+    limiter: Arc<Limiter>,
+    rate: u64,
+    capacity: u64,
+    /// When permits were used, and how many.
+    uses: Mutex<Vec<(f64, u64)>>,
+}
+
+struct World {
+    limits: [Limit; 3],
+    start: Instant,
+    longest_wait: Mutex<Duration>,
+}
+
+impl World {
+    fn new(random: &mut Random) -> Self {
+        let limit = |_| {
+            let (rate, capacity) = (random.pick(&[100, 250, 1_000]), random.pick(&[HEAVIEST, 50]));
+            let (policy, capacity): (Policy, _) = match random.below(4) {
+                0 => (
+                    Bursty::new(Rate::per_second(rate)).max_burst(millis(40)).into(),
+                    rate / 25 + HEAVIEST,
+                ),
+                _ => (Bucket::new(Rate::per_second(rate), capacity).into(), capacity),
+            };
+            Limit { limiter: on_tokio_clock(policy), rate, capacity, uses: Mutex::default() }
+        };
+        Self {
+            limits: std::array::from_fn(limit),
+            start: Instant::now(),
+            longest_wait: Mutex::default(),
+        }
+    }
+
+    fn used(&self, limit: usize, permits: u64) {
+        self.limits[limit].uses.lock().unwrap().push((self.start.elapsed().as_secs_f64(), permits));
+    }
+
+    /// Fails if `waiter` hangs.
+    async fn timed<T>(&self, waiter: impl IntoFuture<Output = T>) -> T {
+        let start = Instant::now();
+        let outcome = timeout(10 * RUN, waiter).await.expect("a waiter hangs");
+        let mut longest = self.longest_wait.lock().unwrap();
+        *longest = start.elapsed().max(*longest);
+        outcome
+    }
+
+    async fn play(self: Arc<Self>, caller: Caller, home: usize, mut random: Random) {
+        let Limit { limiter, rate, .. } = &self.limits[home];
+        let mut writer = Writer::new(sink(), limiter);
+        while self.start.elapsed() < RUN {
+            let permits = random.pick(&[1, 1, 2, 5, HEAVIEST]);
+            let moment = millis(1 + random.below(60));
+            let used = match caller {
+                Caller::Tries => {
+                    sleep(moment / 10 + millis(1)).await;
+                    limiter.try_acquire(1).map_or(0, |()| 1)
+                }
+                Caller::Books => {
+                    sleep(limiter.reserve(permits)).await;
+                    permits
+                }
+                Caller::Waits { priority } => {
+                    // Or it would keep the others waiting without end, as it may.
+                    sleep(millis(900) * u32::from(priority > 0)).await;
+                    self.timed(limiter.request(permits).priority(priority)).await.unwrap();
+                    permits
+                }
+                Caller::WaitsForSeveral => {
+                    let other = (home + 1 + random.below(2) as usize) % 3;
+                    let both =
+                        All::new((&self.limits[other].limiter, Times::new(limiter, permits)));
+                    self.timed(both.acquire_async(1)).await;
+                    self.used(other, 1);
+                    permits
+                }
+                Caller::GivesUp => {
+                    timeout(moment, limiter.acquire_async(permits)).await.map_or(0, |_| permits)
+                }
+                Caller::HasADeadline => {
+                    sleep(millis(5)).await;
+                    let start = Instant::now();
+                    let outcome = limiter.request(permits).within(3 * moment).await;
+                    assert!(start.elapsed() <= 3 * moment + millis(1));
+                    outcome.map_or(0, |_| permits)
+                }
+                Caller::ForgetsToPoll => {
+                    let mut waiter = Box::pin(limiter.acquire_async(1));
+                    if poll_once(waiter.as_mut()) {
+                        self.used(home, 1);
+                    }
+                    sleep(20 * moment).await;
+                    0
+                }
+                Caller::Streams => self.timed(writer.write(&[0; 999])).await.unwrap() as u64,
+                Caller::Pauses => {
+                    sleep(100 * moment).await;
+                    limiter.pause_for(random.pick(&[moment, Duration::MAX]));
+                    sleep(moment).await;
+                    limiter.resume();
+                    0
+                }
+                Caller::Changes => {
+                    sleep(20 * moment).await;
+                    limiter.set_rate(Rate::per_second(rate - random.below(rate / 10))).unwrap();
+                    0
+                }
+            };
+            self.used(home, used);
+        }
+    }
+}
+
+impl Limit {
+    /// By how many permits the worst span exceeds the envelope.
+    fn excess(&self) -> f64 {
+        let (mut level, mut worst, mut last) = (0.0, 0.0_f64, 0.0);
+        for &(at, permits) in self.uses.lock().unwrap().iter() {
+            level = f64::max(level - (at - last) * self.rate as f64, 0.0) + permits as f64;
+            (worst, last) = (worst.max(level), at);
+        }
+        worst - self.capacity as f64 - TIMER_SLACK * self.rate as f64
+    }
+
+    fn share_used(&self) -> f64 {
+        let uses = self.uses.lock().unwrap();
+        let in_time = uses.iter().filter(|(at, _)| *at <= RUN.as_secs_f64());
+        in_time.map(|(_, permits)| permits).sum::<u64>() as f64 / (self.rate * RUN.as_secs()) as f64
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn limits_hold_everyone_is_served_and_nothing_idles() {
+    use Caller::*;
+    let seeds = std::env::var("SIMULATION_SEEDS").map_or(12, |it| it.parse().unwrap());
+    for seed in 0..seeds {
+        let (mut random, mut tasks) = (Random(seed), JoinSet::new());
+        let world = Arc::new(World::new(&mut random));
+        let kinds = [
+            Tries,
+            Books,
+            Waits { priority: 0 },
+            Waits { priority: 1 },
+            WaitsForSeveral,
+            WaitsForSeveral,
+            GivesUp,
+            HasADeadline,
+            ForgetsToPoll,
+            Streams,
+            Pauses,
+            Changes,
+        ];
+        // Each limit has a waiter that is always there, so it should never be idle.
+        let mut callers = Vec::from_iter((0..3).map(|home| (Waits { priority: 0 }, home)));
+        callers.extend((0..18).map(|_| (random.pick(&kinds), random.below(3) as usize)));
+        for &(caller, home) in &callers {
+            tasks.spawn(Arc::clone(&world).play(caller, home, Random(random.below(u64::MAX))));
+        }
+        tasks.join_all().await;
+
+        // One turn for every caller, twice over, at the slowest rate.
+        let longest_wait = *world.longest_wait.lock().unwrap();
+        assert!(longest_wait < secs(3), "seed {seed}: {longest_wait:?}, {callers:?}");
+        for (home, limit) in world.limits.iter().enumerate() {
+            let count = |kind| callers.iter().filter(|&&it| it == (kind, home)).count() as f64;
+            // Those who sleep on a booking keep their time through a pause or a change.
+            let disturbed = count(Pauses) + count(Changes) > 0.0;
+            let kept = if disturbed { count(Books) * HEAVIEST as f64 } else { 0.0 };
+            // A waiter that was overtaken on two limits can use one's permits late, for the other.
+            let books = callers.iter().any(|&(caller, _)| caller == Books);
+            let late = if books { HEAVIEST as f64 } else { 0.0 };
+            assert!(
+                limit.excess() <= kept + late + 0.01,
+                "seed {seed}, {home}: {} over, {callers:?}",
+                limit.excess()
+            );
+
+            // An overtaken waiter that gives up loses its request, which needs a caller that books.
+            let lost = count(Books).min(1.0) * 0.15 * (count(GivesUp) + count(HasADeadline));
+            // One for several limits may hold up each for as long as its request takes to earn.
+            let several = callers.iter().filter(|(it, _)| *it == WaitsForSeveral).count() as f64;
+            let idle = 0.02
+                + 0.015 * several
+                + 0.04 * count(ForgetsToPoll)
+                + 0.02 * count(Pauses)
+                + 0.06 * count(Changes).min(1.0)
+                + lost;
+            assert!(
+                limit.share_used() >= 1.0 - idle,
+                "seed {seed}, {home}: {} used, {callers:?}",
+                limit.share_used()
+            );
+            assert_eq!(limit.limiter.waiting(), 0);
+        }
+    }
+}
