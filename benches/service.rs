@@ -1,26 +1,33 @@
 //! `Keyed` beside governor's keyed limiter, and the middleware beside tower_governor.
 //!
-//! `cargo bench --bench service --features tower` rewrites the tables in `docs/performance.md`.
+//! `cargo bench --bench service --features tower` rewrites the tables in `docs/performance.md`, or
+//! those named after `--`.
 
 mod common;
 
+use std::borrow::Borrow;
 use std::convert::Infallible;
+use std::fmt::Display;
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::pin::pin;
 use std::process::Command;
+use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use axum::extract::ConnectInfo;
 use common::PLENTY;
 use common::race::{Round, median, round};
 use common::report::publish;
-use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use governor::clock::DefaultClock;
+use governor::state::keyed::DashMapStateStore;
+use governor::{Quota, RateLimiter};
 use http::{Request, Response};
 use nextfree::middleware::{ClientAddress, KeyBy, RateLimitLayer};
-use nextfree::{Bucket, Keyed, ManualClock, Policy, Rate, WarmingUp};
+use nextfree::{Bucket, Keyed, Policy, Rate, WarmingUp, Window};
 use tower::{Layer, Service};
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
@@ -44,49 +51,113 @@ fn take_turns<const N: usize>(contenders: [&dyn Fn() -> Round; N]) -> Vec<[f64; 
 }
 
 /// Grants throughout, yet refills so slowly that no key is forgotten during the benchmark.
-fn lasting_tables() -> (Keyed<u64>, DefaultKeyedRateLimiter<u64>) {
-    let ours = Keyed::new(Bucket::new(Rate::per_hour(200_000), 4 * PLENTY)).unwrap();
+const LASTING: Bucket = Bucket::new(Rate::per_hour(200_000), 4 * PLENTY);
+
+fn lasting_quota() -> Quota {
     let [rate, burst] = [200_000, 4 * PLENTY as u32].map(|it| NonZeroU32::new(it).unwrap());
-    (ours.max_keys(2_000_000), RateLimiter::keyed(Quota::per_hour(rate).allow_burst(burst)))
+    Quota::per_hour(rate).allow_burst(burst)
 }
 
-fn keyed_row(
-    name: &str,
-    ours: impl Fn(usize) -> Round,
-    peer: impl Fn(usize) -> Round,
-) -> Vec<String> {
-    let cell = |threads| {
-        let turns = take_turns([&|| ours(threads), &|| peer(threads)]);
-        let ratio = median(turns.iter().map(|[ours, governor]| ours / governor));
-        format!("{:.1} ({ratio:.2}x)", median(turns.iter().map(|turn| turn[0])) / 1e6)
-    };
-    vec![name.to_owned(), cell(1), cell(2)]
+/// A table of one library, as the benchmark calls it.
+trait Table<K>: Sync {
+    fn new() -> Self;
+    fn take(&self, key: &K, permits: u32) -> bool;
 }
 
-fn known_keys(name: &str, keys: u64) -> Vec<String> {
-    let ((ours, peer), first) = (lasting_tables(), NonZeroU32::new(100_000).unwrap());
-    for key in 0..keys {
-        ours.key(&key).try_acquire(first.get().into()).unwrap();
-        peer.check_key_n(&key, first).unwrap().unwrap();
+impl<K: Hash> Table<K> for Keyed<K> {
+    fn new() -> Self {
+        Keyed::new(LASTING).unwrap().max_keys(10_000_000)
     }
-    let take = |it: &Keyed<u64>, call| it.key(&key_of(call, keys)).try_acquire(1).is_ok();
-    let row = keyed_row(
-        name,
-        |threads| round(threads, &ours, take),
-        |threads| round(threads, &peer, |it, call| it.check_key(&key_of(call, keys)).is_ok()),
-    );
-    assert_eq!(ours.len() as u64, keys, "not all the keys were known");
-    row
+
+    #[inline(always)]
+    fn take(&self, key: &K, permits: u32) -> bool {
+        self.key(key).try_acquire(permits.into()).is_ok()
+    }
 }
 
-fn new_keys() -> Vec<String> {
-    keyed_row(
-        "a new key each call",
-        |threads| {
-            round(threads, &lasting_tables().0, |it, key| it.key(&key).try_acquire(1).is_ok())
-        },
-        |threads| round(threads, &lasting_tables().1, |it, key| it.check_key(&key).is_ok()),
-    )
+type Governor<K, S> = RateLimiter<K, DashMapStateStore<K, S>, DefaultClock>;
+
+impl<K: Hash + Eq + Clone + Send + Sync, S: BuildHasher + Default + Clone + Send + Sync> Table<K>
+    for Governor<K, S>
+{
+    fn new() -> Self {
+        RateLimiter::dashmap_with_hasher(lasting_quota(), S::default())
+    }
+
+    #[inline(always)]
+    fn take(&self, key: &K, permits: u32) -> bool {
+        match permits {
+            1 => self.check_key(key).is_ok(),
+            _ => self.check_key_n(key, permits.try_into().unwrap()).unwrap().is_ok(),
+        }
+    }
+}
+
+/// It needs `&mut` and takes only strings, so a number is written out, as its users have to.
+impl<K: Display> Table<K> for Mutex<throttlecrab::RateLimiter<throttlecrab::PeriodicStore>> {
+    fn new() -> Self {
+        Mutex::new(throttlecrab::RateLimiter::new(throttlecrab::PeriodicStore::new()))
+    }
+
+    fn take(&self, key: &K, permits: u32) -> bool {
+        let (key, now) = (key.to_string(), SystemTime::now());
+        self.lock()
+            .unwrap()
+            .rate_limit(&key, 4 * PLENTY as i64, 200_000, 3_600, permits.into(), now)
+            .unwrap()
+            .0
+    }
+}
+
+/// An estimate in a fixed 64 KB, whatever the number of keys.
+impl<K: Hash> Table<K> for pingora_limits::rate::Rate {
+    fn new() -> Self {
+        Self::new(Duration::from_secs(3_600))
+    }
+
+    fn take(&self, key: &K, permits: u32) -> bool {
+        self.observe(key, permits as isize) < isize::MAX
+    }
+}
+
+/// Rounds on a table that knows `keys`, or with none on a new table and a new key for each call.
+fn rounds<'a, K: Sync, T: Table<K> + 'a, R: Borrow<K>>(
+    keys: u64,
+    key: impl Fn(u64) -> R + Sync + Copy + 'a,
+) -> Box<dyn Fn(usize) -> Round + 'a> {
+    let table = T::new();
+    assert!((0..keys).all(|it| table.take(key(it).borrow(), 100_000)));
+    Box::new(move |threads| match keys {
+        0 => round(threads, &T::new(), |it, call| it.take(key(call).borrow(), 1)),
+        _ => round(threads, &table, |it, call| it.take(key(key_of(call, keys)).borrow(), 1)),
+    })
+}
+
+const TABLES: [&str; 5] =
+    ["nextfree", "governor", "governor, aHash", "throttlecrab", "pingora-limits"];
+
+fn keyed_rows<K, R>(name: &str, keys: u64, key: impl Fn(u64) -> R + Sync + Copy) -> [Vec<String>; 2]
+where
+    K: Hash + Eq + Clone + Display + Send + Sync,
+    R: Borrow<K>,
+{
+    let tables = [
+        rounds::<K, Keyed<K>, R>(keys, key),
+        rounds::<K, Governor<K, RandomState>, R>(keys, key),
+        rounds::<K, Governor<K, ahash::RandomState>, R>(keys, key),
+        rounds::<K, Mutex<_>, R>(keys, key),
+        rounds::<K, pingora_limits::rate::Rate, R>(keys, key),
+    ];
+    [1, 2].map(|threads| {
+        let calls = tables.each_ref().map(|table| move || table(threads));
+        let turns = take_turns(calls.each_ref().map(|call| call as &dyn Fn() -> Round));
+        let cell = |index: usize| {
+            let ratio = median(turns.iter().map(|turn| turn[index] / turn[1]));
+            format!("{:.1} ({ratio:.2}x)", median(turns.iter().map(|turn| turn[index])) / 1e6)
+        };
+        let title = format!("{name}, {threads} thread{}", if threads == 1 { "" } else { "s" });
+        [title].into_iter().chain((0..TABLES.len()).map(cell)).collect()
+    })
 }
 
 fn call(mut service: impl Service<Request<Body>, Response = Response<Body>>, number: u64) -> bool {
@@ -128,25 +199,44 @@ fn memory(field: &str) -> f64 {
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1_024.0
 }
 
-/// Prints the resident memory per key of a full table, after more and more one-off keys.
-fn flood(policy: Policy) {
-    let (clock, before) = (ManualClock::new(), memory("VmRSS"));
-    let keyed = Keyed::<u64>::with_clock(policy, &clock).unwrap();
-    for key in 1..=10_000_000 {
-        let _ = keyed.key(&key).try_acquire(1);
-        clock.advance(Duration::from_nanos(900));
-        if [1_000_000, 5_000_000, 10_000_000].contains(&key) {
-            assert!(keyed.len() == 1_000_000 || keyed.overflowed() > 0, "the table was never full");
-            println!("{:.0}", (memory("VmRSS") - before) / 1e6);
+/// Prints the resident bytes per key of a table of `keys`, and its slowest calls in microseconds.
+fn fill(policy: Policy, keys: u64) {
+    let (before, clock, mut slowest) =
+        (memory("VmRSS"), quanta::Clock::new(), [Duration::ZERO; 10]);
+    let keyed = Keyed::<u64>::new(policy).unwrap().max_keys(keys as usize);
+    for key in 0..keys {
+        let start = clock.now();
+        keyed.key(&key).try_acquire(1).unwrap();
+        if start.elapsed() > slowest[0] {
+            slowest[0] = start.elapsed();
+            slowest.sort();
         }
     }
-    println!("{:.0}", (memory("VmHWM") - before) / 1e6);
+    assert_eq!(keyed.len() as u64, keys);
+    println!("{:.0}", (memory("VmRSS") - before) / keys as f64);
+    println!("{}\n{}", slowest[9].as_micros(), slowest[0].as_micros());
+}
+
+fn fills() -> [(&'static str, Policy, u64); 6] {
+    let (rate, million) = (Rate::new(5, Duration::from_secs(900)), 1_000_000);
+    [
+        ("Bucket, a million keys", Bucket::new(rate, 5).into(), million),
+        ("Bucket, ten million", Bucket::new(rate, 5).into(), 10 * million),
+        ("fixed Window, a million", Window::fixed(Rate::per_day(5)).into(), million),
+        ("WarmingUp, a million", WarmingUp::new(rate, rate.period()).into(), million),
+        ("sliding Window of 5, a million", Window::sliding(rate).into(), million),
+        (
+            "sliding Window of 1,000, 100,000",
+            Window::sliding(Rate::per_hour(1_000)).into(),
+            million / 10,
+        ),
+    ]
 }
 
 /// In a process of its own, so that it reuses no memory that the other benchmarks freed.
 fn memory_row(policy: &str) -> Vec<String> {
     let output =
-        Command::new(std::env::current_exe().unwrap()).args(["flood", policy]).output().unwrap();
+        Command::new(std::env::current_exe().unwrap()).args(["fill", policy]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     [policy]
         .into_iter()
@@ -156,19 +246,40 @@ fn memory_row(policy: &str) -> Vec<String> {
 }
 
 fn main() {
-    let (arguments, rate) = (Vec::from_iter(std::env::args()), Rate::per_second(1));
-    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [_, "flood", "Bucket"] => return flood(Bucket::new(rate, 1).into()),
-        [_, "flood", _] => return flood(WarmingUp::new(rate, Duration::from_millis(100)).into()),
-        _ if !common::is_bench_run() => return,
-        _ => {}
+    let arguments = Vec::from_iter(std::env::args());
+    if let Some((_, policy, keys)) = fills().into_iter().find(|it| arguments[1..] == ["fill", it.0])
+    {
+        return fill(policy, keys);
+    } else if !common::is_bench_run() {
+        return;
     }
-    let titles = |first: &str| [first, "1 thread", "2 threads"].map(String::from);
-    let keyed = [("one hot key", 1), ("10,000 keys", 10_000), ("a million keys", 1_000_000)];
-    let known = keyed.map(|(name, keys)| known_keys(name, keys));
-    publish("keyed", &titles("granted"), &[&known[..], &[new_keys()]].concat());
-    publish("middleware", &titles("ns per request"), &middleware_rows());
-    let titles =
-        ["bytes per key, after", "1M keys", "5M keys", "10M keys", "peak"].map(String::from);
-    publish("memory", &titles, &["Bucket", "WarmingUp"].map(memory_row));
+    let wants = |table: &str| arguments.len() == 2 || arguments.iter().any(|it| it == table);
+    if wants("keyed") {
+        let names = &Vec::from_iter((0..100_000).map(|number| format!("{number:040}")));
+        let rows = [
+            keyed_rows::<u64, _>("one hot key", 1, |it| it),
+            keyed_rows::<u64, _>("10,000 keys", 10_000, |it| it),
+            keyed_rows::<u64, _>("a million keys", 1_000_000, |it| it),
+            keyed_rows::<u64, _>("a new key each call", 0, |it| it),
+            keyed_rows::<String, _>("100,000 strings of 40 bytes", 100_000, |it| {
+                &names[it as usize]
+            }),
+        ];
+        publish(
+            "keyed",
+            &Vec::from_iter(["granted"].into_iter().chain(TABLES).map(String::from)),
+            &rows.concat(),
+        );
+    }
+    if wants("middleware") {
+        publish(
+            "middleware",
+            &["ns per request", "1 thread", "2 threads"].map(String::from),
+            &middleware_rows(),
+        );
+    }
+    if wants("memory") {
+        let titles = ["filled to `max_keys`", "bytes per key", "slowest call, µs", "tenth slowest"];
+        publish("memory", &titles.map(String::from), &fills().map(|it| memory_row(it.0)));
+    }
 }

@@ -4,11 +4,15 @@
 
 mod common;
 
+use std::future::poll_fn;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
+use std::pin::pin;
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
 
 use nextfree::io::Writer;
 use nextfree::{Bucket, Limiter, Rate};
@@ -63,6 +67,60 @@ async fn grants_per_second(tasks: u64) -> f64 {
     (SECONDS * GRANTS_PER_SECOND) as f64 / start.elapsed().as_secs_f64()
 }
 
+/// The same through async-speed-limit, with its default refill of 100 ms.
+#[tokio::main(flavor = "current_thread")]
+async fn send_through_peer(socket: TcpStream) {
+    let socket = smol::Async::new(socket).unwrap();
+    let mut writer = <async_speed_limit::Limiter>::new(BYTES_PER_SECOND as f64).limit(socket);
+    for _ in 0..WRITES {
+        futures::AsyncWriteExt::write_all(&mut writer, &BUFFER).await.unwrap();
+    }
+}
+
+/// The megabytes per second of three streams with unequal buffers, under 10 MB/s together.
+#[tokio::main(flavor = "current_thread")]
+async fn shares<W: futures::AsyncWrite + Unpin>(writer: impl Fn() -> W) -> Vec<String> {
+    let pump = async |size| {
+        let (mut writer, buffer, mut moved) = (writer(), vec![0; size], 0);
+        let endless = async {
+            loop {
+                moved += futures::AsyncWriteExt::write(&mut writer, &buffer).await.unwrap();
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(SECONDS), endless).await.unwrap_err();
+        format!("{:.1}", moved as f64 / SECONDS as f64 / 1e6)
+    };
+    futures::future::join_all([1 << 20, 16 << 10, 16 << 10].map(pump)).await
+}
+
+/// Serves `count` waiters at 50,000/s, and then cancels as many.
+#[tokio::main]
+async fn crowd(count: u64) -> Vec<String> {
+    let (limiter, start) = (Arc::new(empty_bucket(50_000, 1)), Instant::now());
+    let wait = |limiter: Arc<Limiter>| async move {
+        let (mut waiter, mut polls) = (pin!(limiter.acquire_async(1)), 0);
+        poll_fn(|cx| (polls += 1, waiter.as_mut().poll(cx)).1).await;
+        polls - 1
+    };
+    let tasks = tokio::task::JoinSet::from_iter((0..count).map(|_| wait(Arc::clone(&limiter))));
+    let wake_ups: u64 = tasks.join_all().await.iter().sum();
+    let served = start.elapsed();
+
+    limiter.pause_for(Duration::MAX);
+    let mut waiters = Vec::from_iter((0..count).map(|_| Box::pin(limiter.acquire_async(1))));
+    assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
+    let start = Instant::now();
+    drop(waiters);
+    let cancelled = start.elapsed().as_secs_f64() * 1e3;
+    let wake_ups = wake_ups as f64 / count as f64;
+    vec![
+        count.to_string(),
+        format!("{:.3}", served.as_secs_f64()),
+        format!("{wake_ups:.2}"),
+        format!("{cancelled:.0}"),
+    ]
+}
+
 fn main() {
     if !common::is_bench_run() {
         return;
@@ -79,6 +137,11 @@ fn main() {
             rows.push(row(name, received(|socket| send(socket, capacity)), BYTES_PER_SECOND));
         }
     }
+    rows.push(row(
+        "async-speed-limit, 100 MB/s".to_owned(),
+        received(send_through_peer),
+        BYTES_PER_SECOND,
+    ));
     let name = "300 async waiters, 30,000/s, capacity 1".to_owned();
     rows.push(row(name, grants_per_second(300), GRANTS_PER_SECOND));
     common::report::publish(
@@ -86,4 +149,19 @@ fn main() {
         &["on the real clock", "rate error"].map(String::from),
         &rows,
     );
+
+    let (ours, peer) = (empty_bucket(10_000_000, 100_000), <async_speed_limit::Limiter>::new(1e7));
+    let rows = [
+        [vec!["nextfree".to_owned()], shares(|| Writer::new(futures::io::sink(), &ours))].concat(),
+        [vec!["async-speed-limit".to_owned()], shares(|| peer.clone().limit(futures::io::sink()))]
+            .concat(),
+    ];
+    common::report::publish(
+        "shares",
+        &["MB/s with a buffer of", "1 MiB", "16 KiB", "16 KiB"].map(String::from),
+        &rows,
+    );
+
+    let titles = ["waiters at 50,000/s", "served in, s", "wake-ups per grant", "cancelled in, ms"];
+    common::report::publish("crowd", &titles.map(String::from), &[25_000, 100_000].map(crowd));
 }

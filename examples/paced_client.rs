@@ -1,119 +1,179 @@
-//! Hundreds of tasks call an API that allows 10 requests a second and 500 a minute.
+//! The client of a language-model API that allows 500 requests and 200,000 tokens in any minute.
 //!
-//! Each has a timeout, backs off on a 429, corrects its estimate of the tokens that it used, and
-//! uploads at a capped bandwidth. The upstream is a mock on loopback that keeps its own count.
+//! It estimates each call's tokens and settles them afterwards, follows the upstream's headers,
+//! pauses on a 429, puts interactive calls first, gives up on deadlines and keeps 20 calls in flight.
+//! The upstream is a mock that keeps an exact log. A "minute" lasts a second here.
 //!
 //! `cargo run --release --example paced_client --features tokio`
 
-use std::collections::{BTreeMap, VecDeque};
-use std::error::Error;
-use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use nextfree::io::Writer;
-use nextfree::{All, Bucket, Limiter, Rate};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use nextfree::{All, Clock, ConfigError, Limiter, Rate, Window};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep};
 
-const TASKS: usize = 300;
-const PATIENCE: Duration = Duration::from_secs(6);
-const UPLOAD: usize = 20_000;
-const ESTIMATED_TOKENS: u64 = 100;
+const MINUTE: Duration = Duration::from_secs(1);
+const REQUESTS: u64 = 500;
+const TOKENS: u64 = 200_000;
+const IN_FLIGHT: usize = 20;
+const BATCH_CALLS: u64 = 1_400;
+/// A call reaches the upstream a moment after its grant, and that moment varies. So the client's
+/// minute is longer by the most that it can.
+const JITTER: Duration = Duration::from_millis(15);
 
 struct Client {
-    upstream: SocketAddr,
-    per_second: Limiter,
-    per_minute: Limiter,
+    upstream: Upstream,
+    requests: Limiter,
     tokens: Limiter,
-    bandwidth: Limiter,
+    /// Interactive calls have connections of their own, or they would queue behind the batch there.
+    connections: [Semaphore; 2],
+}
+
+#[derive(Clone, Copy)]
+struct Call {
+    prompt_tokens: u64,
+    most_output_tokens: u64,
+    is_interactive: bool,
 }
 
 impl Client {
-    fn new(upstream: SocketAddr) -> Result<Self, Box<dyn Error>> {
-        Ok(Self {
-            upstream,
-            // The rate plus the capacity is the upstream's limit, so no window can exceed it.
-            per_second: Limiter::new(Bucket::new(Rate::per_second(9), 1))?,
-            per_minute: Limiter::new(Bucket::new(Rate::per_minute(450), 50))?,
-            tokens: Limiter::new(Bucket::new(Rate::per_second(700), 1_000))?,
-            bandwidth: Limiter::new(Bucket::new(Rate::per_second(1_000_000), 10_000))?,
-        })
-    }
-
-    /// Gives up if its turn doesn't come in time. Returns how it went.
-    async fn call(&self) -> io::Result<&'static str> {
-        let deadline = Instant::now() + PATIENCE;
-        let patience = || deadline.saturating_duration_since(Instant::now());
-        if timeout(patience(), self.tokens.acquire_async(ESTIMATED_TOKENS)).await.is_err() {
-            return Ok("timed out, at no cost to the others");
-        }
-        let requests = All::new((&self.per_second, &self.per_minute));
-        let mut outcome = "answered";
-        while timeout(patience(), requests.acquire_async(1)).await.is_ok() {
-            match self.send().await? {
-                (429, seconds) => {
-                    println!("429: every task pauses for {seconds} s");
-                    self.per_second.pause_for(Duration::from_secs(seconds));
-                    outcome = "answered after a 429";
+    /// How long the call took, unless it couldn't be made in time.
+    async fn complete(&self, call: Call) -> Option<Duration> {
+        let (priority, patience) = if call.is_interactive { (1, MINUTE) } else { (0, 60 * MINUTE) };
+        let start = Instant::now();
+        // First, so that a call is sent as soon as it has its permits.
+        let _connection = self.connections[usize::from(call.is_interactive)].acquire().await;
+        let estimate = call.prompt_tokens + call.most_output_tokens;
+        let limits = All::new((&self.requests, self.tokens.times(estimate)));
+        loop {
+            let time_left = patience.saturating_sub(start.elapsed());
+            let grant = limits.request(1).priority(priority).within(time_left).await.ok()?;
+            match self.upstream.serve(call).await {
+                Reply::Done { tokens_used, requests_remaining } => {
+                    grant.settle(&self.tokens, tokens_used);
+                    self.requests.cap_available(requests_remaining);
+                    return Some(start.elapsed());
                 }
-                (_, used) => {
-                    self.tokens.refund(ESTIMATED_TOKENS.saturating_sub(used));
-                    // What it used beyond the estimate is a debt for later calls to wait out.
-                    let _ = self.tokens.reserve(used.saturating_sub(ESTIMATED_TOKENS));
-                    return Ok(outcome);
+                Reply::TooManyRequests { retry_after } => {
+                    grant.settle(&self.tokens, 0);
+                    self.requests.pause_for(retry_after);
                 }
             }
         }
-        self.tokens.refund(ESTIMATED_TOKENS);
-        Ok("timed out, at no cost to the others")
-    }
-
-    /// The status, and the tokens used or the seconds to wait.
-    async fn send(&self) -> io::Result<(u16, u64)> {
-        let mut upload = Writer::new(TcpStream::connect(self.upstream).await?, &self.bandwidth);
-        upload.write_all(&[0; UPLOAD]).await?;
-        let mut stream = upload.into_inner();
-        Ok((stream.read_u16().await?, stream.read_u64().await?))
     }
 }
 
-/// Refuses the 20th request, as if overloaded, and any beyond 10 in a second.
-async fn mock_upstream(listener: TcpListener) -> io::Result<()> {
-    let mut last_second = VecDeque::new();
-    for number in 1.. {
-        let (mut stream, _) = listener.accept().await?;
-        last_second.retain(|arrival: &Instant| arrival.elapsed() < Duration::from_secs(1));
-        last_second.push_back(Instant::now());
-        let too_many = last_second.len() > 10;
-        if too_many {
-            println!("upstream: more than 10 requests in a second");
+#[derive(Debug)]
+pub(crate) struct Report {
+    pub(crate) staged_refusals: u64,
+    pub(crate) other_refusals: u64,
+    pub(crate) share_of_tokens: f64,
+    pub(crate) interactive: Vec<Option<Duration>>,
+}
+
+pub(crate) async fn run(clock: Clock) -> Result<Report, ConfigError> {
+    let window = |limit| {
+        Limiter::with_clock(Window::sliding(Rate::new(limit, MINUTE + JITTER)), clock.clone())
+    };
+    let connections = [IN_FLIGHT - 4, 4].map(Semaphore::new);
+    let (requests, tokens, upstream) = (window(REQUESTS)?, window(TOKENS)?, Upstream::default());
+    let (client, mut batch) =
+        (Arc::new(Client { upstream, requests, tokens, connections }), JoinSet::new());
+    let call = |number: u64, is_interactive| Call {
+        prompt_tokens: 200 + number * 7_919 % 900,
+        most_output_tokens: 500,
+        is_interactive,
+    };
+    for number in 0..BATCH_CALLS {
+        let client = Arc::clone(&client);
+        batch.spawn(async move { client.complete(call(number, false)).await });
+    }
+    let mut interactive = Vec::new();
+    for number in 0..8 {
+        sleep(MINUTE / 4).await;
+        interactive.push(client.complete(call(number, true)).await);
+    }
+    assert!(batch.join_all().await.iter().all(Option::is_some), "a batch call gave up");
+    let log = client.upstream.log.lock().expect("the mock doesn't panic");
+    let (staged_refusals, other_refusals) = (log.staged_refusals, log.other_refusals);
+    Ok(Report {
+        staged_refusals,
+        other_refusals,
+        share_of_tokens: log.share_of_tokens(),
+        interactive,
+    })
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), ConfigError> {
+    let report = run(Clock::system()).await?;
+    println!(
+        "refused: {}, apart from {} that the mock staged",
+        report.other_refusals, report.staged_refusals
+    );
+    println!(
+        "used {:.1}% of the tokens, which are the tighter quota",
+        100.0 * report.share_of_tokens
+    );
+    println!("interactive calls took {:.0?}", report.interactive);
+    Ok(())
+}
+
+enum Reply {
+    Done { tokens_used: u64, requests_remaining: u64 },
+    TooManyRequests { retry_after: Duration },
+}
+
+#[derive(Default)]
+struct Upstream {
+    log: Mutex<Log>,
+}
+
+#[derive(Default)]
+struct Log {
+    /// The time and the tokens of each call in the last minute.
+    recent: VecDeque<(Instant, u64)>,
+    all: Vec<(Instant, u64)>,
+    staged_refusals: u64,
+    other_refusals: u64,
+}
+
+impl Upstream {
+    async fn serve(&self, call: Call) -> Reply {
+        let tokens = call.prompt_tokens + call.prompt_tokens * 31 % call.most_output_tokens;
+        let reply = self.log.lock().expect("the mock doesn't panic").admit(tokens);
+        sleep(MINUTE / 200).await;
+        reply
+    }
+}
+
+impl Log {
+    fn admit(&mut self, tokens_used: u64) -> Reply {
+        let now = Instant::now();
+        self.recent.retain(|&(at, _)| now - at < MINUTE);
+        let tokens: u64 = self.recent.iter().map(|(_, tokens)| tokens).sum();
+        if self.all.len() == 300 && self.staged_refusals == 0 {
+            self.staged_refusals += 1;
+        } else if self.recent.len() as u64 == REQUESTS || tokens + tokens_used > TOKENS {
+            self.other_refusals += 1;
+        } else {
+            self.recent.push_back((now, tokens_used));
+            self.all.push((now, tokens_used));
+            return Reply::Done {
+                tokens_used,
+                requests_remaining: REQUESTS - self.recent.len() as u64,
+            };
         }
-        stream.read_exact(&mut [0; UPLOAD]).await?;
-        let (status, value) =
-            if too_many || number == 20 { (429, 1) } else { (200, 20 + number * 37 % 110) };
-        stream.write_u16(status).await?;
-        stream.write_u64(value).await?;
+        Reply::TooManyRequests { retry_after: MINUTE / 10 }
     }
-    Ok(())
-}
 
-#[tokio::main]
-async fn main() -> Result<(), Box<dyn Error>> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let client = Arc::new(Client::new(listener.local_addr()?)?);
-    tokio::spawn(mock_upstream(listener));
-
-    println!("{TASKS} tasks, each willing to wait {PATIENCE:?}");
-    let call = |client: Arc<Client>| async move { client.call().await };
-    let tasks: JoinSet<_> = std::iter::repeat_n(client, TASKS).map(call).collect();
-    let mut outcomes = BTreeMap::<_, u32>::new();
-    for outcome in tasks.join_all().await {
-        *outcomes.entry(outcome?).or_default() += 1;
+    /// From the first call to the one that is five windows' worth of tokens later.
+    fn share_of_tokens(&self) -> f64 {
+        let mut sum = 0;
+        let sixth_window = self.all.iter().find(|(_, tokens)| (sum += tokens, sum > 5 * TOKENS).1);
+        sixth_window.map_or(0.0, |&(at, _)| (5 * MINUTE).div_duration_f64(at - self.all[0].0))
     }
-    outcomes.iter().for_each(|(outcome, count)| println!("{count:>4} {outcome}"));
-    Ok(())
 }

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nextfree::{Bucket, Bursty, Limiter, Policy, Rate, WarmingUp};
+use nextfree::{Bucket, Bursty, Limiter, Policy, Rate, WarmingUp, Window};
 
 /// Long enough to spend the first burst and to warm up, and ends between two steps.
 const SETTLING: Duration = Duration::from_millis(305);
@@ -13,11 +13,13 @@ const MEASURED: Duration = Duration::from_secs(1);
 fn main() -> Result<(), Box<dyn Error>> {
     let step = Rate::new(500, Duration::from_millis(10));
     let warm_up = Duration::from_millis(100);
-    let policies: [(&str, Policy); 4] = [
+    let policies: [(&str, Policy); 6] = [
         ("Bursty", Bursty::new(Rate::per_second(600_000)).into()),
         ("Bucket", Bucket::new(Rate::per_second(3_000_000), 100_000).into()),
         ("stepped Bucket", Bucket::new(step, 1_000).stepped().into()),
         ("WarmingUp", WarmingUp::new(Rate::per_second(200), warm_up).into()),
+        ("sliding Window", Window::sliding(step).into()),
+        ("fixed Window", Window::fixed(step).into()),
     ];
 
     let threads = thread::available_parallelism()?.get();

@@ -11,6 +11,8 @@ extern crate self as nextfree;
 /// Runs the manual's examples.
 #[cfg(all(doctest, feature = "redis", feature = "serde", feature = "tower"))]
 #[doc = include_str!("../docs/pacing.md")]
+#[doc = include_str!("../docs/windows.md")]
+#[doc = include_str!("../docs/verbs.md")]
 #[doc = include_str!("../docs/keys.md")]
 #[doc = include_str!("../docs/middleware.md")]
 #[doc = include_str!("../docs/configuration.md")]
@@ -68,8 +70,9 @@ pub use error::{ConfigError, Denied};
 pub use keyed::{Key, Keyed, OwnedKey};
 pub use limit::{Member, Status, Times};
 pub use limiter::Limiter;
-pub use policy::{Bucket, Bursty, Policy, Rate, WarmingUp};
+pub use policy::{Bucket, Bursty, Policy, Rate, WarmingUp, Window};
 pub use sharded::Sharded;
+pub use state::Snapshot;
 #[cfg(feature = "async")]
 pub use throttle::{Throttle, ThrottleExt};
 pub use time::{Clock, ManualClock};

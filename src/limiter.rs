@@ -10,7 +10,10 @@ use crate::error::{ConfigError, Denied};
 use crate::limit::{Limit, LimitId, Member, Status, Times, Visitor};
 use crate::policy::{Algorithm, Policy, Rate};
 use crate::queue::Queue;
-use crate::state::{Decide, Engine, OwnedWord, Start, State64, State128, Stored};
+use crate::state::{
+    Access, Decide, Engine, Log, OwnedWord, Sliding, Snapshot, State64, State128, Stored,
+    UnlessSealed,
+};
 use crate::time::Clock;
 use crate::wait::{self, Request};
 
@@ -41,6 +44,8 @@ pub struct Limiter {
     engine: Engine,
     /// Padded, so that writing it doesn't take the engine out of other cores' caches.
     words: CachePadded<Words>,
+    /// A sliding window's state, in place of the words.
+    log: Option<Box<CachePadded<Log>>>,
     queue: Arc<Queue>,
 }
 
@@ -72,7 +77,10 @@ impl Limiter {
     ) -> Result<Self, ConfigError> {
         let (engine, state) = Engine::new(policy.into(), clock.into())?;
         let words = Words { state64: State64::new(state), state128: State128::new(state) };
-        Ok(Self { queue: Queue::new(engine.stopwatch.clone()), engine, words: words.into() })
+        // With room for any limit that it may be changed to.
+        let log = (engine.algorithm == Algorithm::SlidingWindow)
+            .then(|| Box::new(Log::new(u64::MAX).into()));
+        Ok(Self { log, queue: Queue::new(engine.stopwatch.clone()), engine, words: words.into() })
     }
 
     /// Takes `permits` if that needs no wait.
@@ -83,7 +91,7 @@ impl Limiter {
     #[inline(always)]
     pub fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
         let Words { state64, state128 } = &*self.words;
-        self.engine.try_acquire(state64, state128, permits, |start| self.try_again(start, permits))
+        self.engine.try_acquire(state64, state128, permits, || self.try_again(permits))
     }
 
     /// Takes what `permits` single tries would, in one step, and returns how many that is.
@@ -215,7 +223,7 @@ impl Limiter {
 
     /// Grants nothing new for `duration`, as after an upstream's `Retry-After`.
     ///
-    /// A stepped bucket keeps its balance. The others give up their saved burst: at the end one
+    /// A stepped bucket or a window keeps its balance. The others give up their saved burst: at the end one
     /// permit is ready and the rest follow at the rate, with `WarmingUp` as warm as it was. Existing
     /// bookings stand. A shorter pause doesn't cut a longer one, and `Duration::MAX` is a stop that
     /// lasts until [`resume`](Self::resume).
@@ -248,6 +256,36 @@ impl Limiter {
         self.wake();
     }
 
+    /// What it has used, to [`restore`](Self::restore) after a restart.
+    ///
+    /// ```
+    /// use nextfree::{Limiter, Rate, Window};
+    ///
+    /// let daily = Window::sliding(Rate::per_day(1_000));
+    /// let (before, after) = (Limiter::new(daily)?, Limiter::new(daily)?);
+    /// before.try_acquire(900)?;
+    /// after.restore(&before.snapshot())?;
+    /// assert_eq!(after.available(), 100);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use]
+    pub fn snapshot(&self) -> Snapshot {
+        self.engine.settings().snapshot(self)
+    }
+
+    /// Takes over the use, the pause and the steps in `snapshot`, in place of its own.
+    ///
+    /// The time since then counts, by the wall clock, and a clock that went back earns nothing. If
+    /// the settings differ, that is treated as a [`reconfigure`](Self::reconfigure) to this limiter's.
+    ///
+    /// # Errors
+    /// If the snapshot is damaged, or has settings that can't change to these. Nothing changes.
+    pub fn restore(&self, snapshot: &Snapshot) -> Result<(), ConfigError> {
+        self.engine.settings().restore(snapshot, self)?;
+        self.wake();
+        Ok(())
+    }
+
     /// The current rate.
     #[doc(alias = "getRate", alias = "Rate")]
     pub fn rate(&self) -> Rate {
@@ -277,7 +315,7 @@ impl Limiter {
     /// ```
     ///
     /// # Errors
-    /// If the rate is out of range, or has another period than a stepped bucket's. Nothing changes.
+    /// If the rate is out of range, or has a period that can't change. Nothing changes.
     #[doc(alias = "setRate", alias = "SetLimit")]
     pub fn set_rate(&self, rate: Rate) -> Result<(), ConfigError> {
         self.change(|policy| policy.with_rate(rate))
@@ -290,7 +328,7 @@ impl Limiter {
     ///
     /// # Errors
     /// If a setting is out of range, or is one that can't change: the kind of policy, a stepped
-    /// bucket's period, the warm-up period or the cold factor. Nothing changes.
+    /// bucket's or a window's period, the offset, the warm-up period or the cold factor. Nothing changes.
     #[doc(alias = "SetBurst")]
     pub fn reconfigure(&self, policy: impl Into<Policy>) -> Result<(), ConfigError> {
         let policy = policy.into();
@@ -305,6 +343,17 @@ impl Limiter {
 }
 
 impl Stored for Limiter {
+    type Source<'a> = &'a Engine;
+
+    #[inline(always)]
+    fn on_log<T>(
+        &self,
+        _: Access,
+        verb: impl Fn(Sliding<'_, &Engine>) -> UnlessSealed<T>,
+    ) -> Option<T> {
+        verb(Sliding { log: self.log.as_deref()?, source: &self.engine })
+    }
+
     #[inline(always)]
     fn engine(&self) -> &Engine {
         &self.engine
@@ -315,10 +364,10 @@ impl Stored for Limiter {
     }
 
     #[inline(always)]
-    fn update_from<T>(&self, start: Start, decide: impl Decide<T>) -> T {
+    fn update<T>(&self, decide: impl Decide<T>) -> T {
         let answer = match self.engine.algorithm {
-            Algorithm::WarmingUp => self.engine.update(start, &self.words.state128, decide),
-            _ => self.engine.update(start, &self.words.state64, decide),
+            Algorithm::WarmingUp => self.engine.update(&self.words.state128, decide),
+            _ => self.engine.update(&self.words.state64, decide),
         };
         answer.expect("only a table seals its words")
     }

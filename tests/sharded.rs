@@ -196,3 +196,18 @@ fn the_smallest_bucket_that_is_split_holds_512() {
         "Sharded { rate: Rate(100/s), capacity: 512, available: 512 }"
     );
 }
+
+#[test]
+fn overload_at_a_high_rate_draws_in_batches_keeps_the_rate_and_names_true_waits() {
+    let (limit, clock) = sharded(bucket(20_000_000, 40_000).starting_with(0));
+    assert_eq!(limit.try_acquire(1).unwrap_err().retry_after(), Some(nanos(10_000)));
+    clock.advance(nanos(9_000));
+    assert_eq!(limit.try_acquire(1).unwrap_err().retry_after(), Some(nanos(1_000)));
+    clock.advance(nanos(1_000));
+    assert_eq!(empty(&limit), 200);
+
+    let call = |_: &u32| (clock.advance(nanos(25)), limit.try_acquire(1).is_ok()).1;
+    let granted: usize = race(|| (0..50_000).filter(call).count()).iter().sum();
+    let earned = 50_000 * THREADS / 2;
+    assert!(granted as i64 + limit.available() == earned as i64 && granted > earned - 2_000);
+}

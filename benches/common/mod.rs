@@ -5,6 +5,7 @@
 pub mod race;
 pub mod report;
 
+use std::collections::VecDeque;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
@@ -112,6 +113,28 @@ impl MutexLimiter {
         *ticket = now + (permits as f64 - spent) * self.interval;
         *stored = saved - spent;
         true
+    }
+}
+
+/// A sliding window as it is usually written: the time of every permit, under a mutex.
+pub struct MutexLog {
+    rate: Rate,
+    times: Mutex<VecDeque<Instant>>,
+}
+
+impl MutexLog {
+    pub fn new(rate: Rate) -> Self {
+        Self { rate, times: Mutex::default() }
+    }
+
+    pub fn try_acquire(&self) -> bool {
+        let (mut times, now) = (self.times.lock().unwrap(), Instant::now());
+        while times.front().is_some_and(|&time| now - time >= self.rate.period()) {
+            times.pop_front();
+        }
+        let has_room = Some(times.len() as u64) < self.rate.permits();
+        times.extend(has_room.then_some(now));
+        has_room
     }
 }
 

@@ -6,10 +6,10 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use governor::Quota;
-use nextfree::{Bucket, Bursty, Limiter, Policy, Rate, Sharded, WarmingUp};
+use nextfree::{Bucket, Bursty, Clock, Limiter, Policy, Rate, Sharded, WarmingUp, Window};
 
 use crate::common::race::{ROUND, Round, round, together};
-use crate::common::{Floor, MutexLimiter, PLENTY};
+use crate::common::{Floor, MutexLimiter, MutexLog, PLENTY};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
@@ -39,6 +39,14 @@ impl Limit {
 
     pub fn bucket(self) -> Bucket {
         Bucket::new(self.rate(), self.capacity.into())
+    }
+
+    /// The same rate over two periods, or the capacity in one if that is more.
+    fn window(self) -> Rate {
+        match self.period > MILLISECOND {
+            true => Rate::new(self.capacity.into(), self.period),
+            false => Rate::new(2 * u64::from(self.permits), 2 * self.period),
+        }
     }
 
     fn burst(self) -> Duration {
@@ -86,6 +94,11 @@ impl Limit {
             .refill(self.permits as usize)
             .interval(self.period)
             .build()
+    }
+
+    /// It counts whole permits per second, so it refuses by having no refill.
+    pub fn ratelock(self) -> ratelock::RateLimiter<ratelock::StdClock> {
+        ratelock::RateLimiter::new(self.capacity.into(), self.rate().as_per_second() as u64)
     }
 
     pub fn mutex(self) -> MutexLimiter {
@@ -172,6 +185,8 @@ pub fn all() -> Vec<Box<dyn Contender>> {
         }),
         ours("nextfree stepped Bucket", |it| it.bucket().stepped().into()),
         ours("nextfree WarmingUp", |it| WarmingUp::new(it.rate(), MILLISECOND).into()),
+        ours("nextfree fixed Window", |it| Window::fixed(it.window()).into()),
+        ours("nextfree sliding Window", |it| Window::sliding(it.window()).into()),
         entry(
             BASELINE,
             |it| governor::RateLimiter::direct(it.governor().unwrap()),
@@ -187,9 +202,32 @@ pub fn all() -> Vec<Box<dyn Contender>> {
             |it| better_bucket::Bucket::from_config(it.better_bucket()),
             |it| it.try_acquire(1),
         ),
+        entry("ratelock", Limit::ratelock, |it| it.allow()),
         entry("gardal", full_gardal, |it| it.consume_one().is_some()),
         entry("leaky-bucket", Limit::leaky_bucket, |it| it.try_acquire(1)),
         entry("Guava under a mutex", Limit::mutex, |it| it.try_acquire(1)),
+        entry("a log under a mutex", |it| MutexLog::new(it.window()), MutexLog::try_acquire),
+    ]
+}
+
+/// Both on `std::time::Instant`, as on machines whose counter can't be used. governor comes last.
+pub fn on_the_os_clock() -> Vec<Box<dyn Contender>> {
+    let ours =
+        |clock: fn() -> Clock| move |it: Limit| Limiter::with_clock(it.bucket(), clock()).unwrap();
+    let governor = |it: Limit| {
+        governor::RateLimiter::direct_with_clock(
+            it.governor().unwrap(),
+            governor::clock::MonotonicClock,
+        )
+    };
+    vec![
+        entry("nextfree Bucket, the default clock", ours(Clock::system), |it| {
+            it.try_acquire(1).is_ok()
+        }),
+        entry("nextfree Bucket, the OS clock", ours(Clock::monotonic), |it| {
+            it.try_acquire(1).is_ok()
+        }),
+        entry("governor, the OS clock", governor, |it| it.check().is_ok()),
     ]
 }
 

@@ -20,6 +20,8 @@ enum Load {
     Refused,
     /// The demand is twice the rate.
     Overloaded,
+    /// The rate is 20 million a second, and the demand whatever the contender can answer.
+    At20Million,
 }
 
 impl Load {
@@ -32,6 +34,7 @@ impl Load {
             Self::Granted => (Limit::GRANTING, 0.9999..=1.0),
             Self::Refused => (Limit::REFUSING, 0.0..=0.0),
             Self::Overloaded => (Limit::near(*rate), 0.4..=0.6),
+            Self::At20Million => (Limit::near(2e7), 0.0..=0.9),
         };
         let (mut round, mut misses) = (contender.round(limit, threads), 0);
         while !granted.contains(&round.granted_share()) {
@@ -149,6 +152,28 @@ fn main() {
     throughput(&contenders, Load::Refused, &threads);
     // It grants everything above 8.4 million a second, so it can't be overloaded at its speed.
     contenders.retain(|it| it.name() != "gardal");
+    // Its calls go ten times as fast when it refuses, so no rate gives it an even share.
+    contenders.retain(|it| !it.name().contains("Sharded"));
     throughput(&contenders, Load::Overloaded, &threads);
     accuracy();
+
+    let sharded = Vec::from_iter(
+        contenders::all()
+            .into_iter()
+            .filter(|it| ["nextfree Sharded", BASELINE].contains(&it.name())),
+    );
+    beside_governor("at-20m", "calls at 20M/s", &sharded, Load::At20Million);
+    beside_governor("clocks", "granted", &contenders::on_the_os_clock(), Load::Granted);
+}
+
+/// Publishes a table for one and two threads, with ratios to the last contender.
+fn beside_governor(name: &str, title: &str, contenders: &[Box<dyn Contender>], load: Load) {
+    let columns = [1, 2].map(|threads| Column::measure(contenders, load, threads));
+    let cells = |index| {
+        let speeds = columns.each_ref().map(|column| column.speed(index, contenders.len() - 1));
+        speeds.map(|(millions, ratio)| format!("{millions:.1} ({ratio:.2}x)"))
+    };
+    let rows =
+        Vec::from_iter(contenders.iter().enumerate().map(|(at, it)| row(it.name(), cells(at))));
+    publish(name, &row(title, [1, 2].map(threads_title)), &rows);
 }

@@ -11,8 +11,8 @@
 use super::params::Params;
 use super::pause::PauseLog;
 use super::ticket::{Rules, State};
-use crate::policy::Algorithm::{self, Bucket, Bursty, SteppedBucket, WarmingUp};
-use crate::time::{BIRTH, Fixed, NEVER, Reading, Ticks};
+use crate::policy::Algorithm::{self, Bursty, WarmingUp};
+use crate::time::{Fixed, NEVER, Reading, Ticks};
 
 /// A move from the `old` settings to the `new`, at the clock's `reading`.
 #[derive(Clone, Copy)]
@@ -36,6 +36,7 @@ pub(crate) enum Cause {
     Reset {
         saved: Ticks,
     },
+    Restore(State),
 }
 
 impl Cause {
@@ -48,6 +49,7 @@ impl Cause {
             Self::Resume(log) => [2, log.before.ticket, log.booked, log.floor.ticket],
             Self::ResumeTable => [3, 0, 0, 0],
             Self::Reset { saved } => [4, saved, 0, 0],
+            Self::Restore(state) => [5, state.ticket, state.coolness, 0],
         }
     }
 
@@ -59,6 +61,7 @@ impl Cause {
             2 => Self::Resume(PauseLog { before, booked, floor }),
             3 => Self::ResumeTable,
             4 => Self::Reset { saved: first },
+            5 => Self::Restore(State { coolness: booked, ..before }),
             _ => Self::Settings,
         }
     }
@@ -89,6 +92,7 @@ impl Change<'_> {
             }
             Cause::ResumeTable => state,
             Cause::Reset { saved } => new.starting_state(saved),
+            Cause::Restore(state) => new.skipping_pause(state),
         }
     }
 
@@ -100,9 +104,9 @@ impl Change<'_> {
             // It is warm after having had no limit.
             WarmingUp if old.is_unlimited() => State::at(rescaled(state.ticket.max(before.now))),
             Bursty | WarmingUp => State { ticket: rescaled(state.ticket), ..state },
-            Bucket | SteppedBucket if before.is_paused() => State::at(self.keep_used(state.ticket)),
+            _ if before.is_paused() => State::at(self.keep_used(state.ticket)),
             // What a past pause cost the bucket counts as used.
-            Bucket | SteppedBucket => State::at(self.keep_used(state.ticket.max(old.earliest))),
+            _ => State::at(self.keep_used(state.ticket.max(old.earliest))),
         }
     }
 
@@ -137,12 +141,14 @@ impl Change<'_> {
             true => (Fixed::new(old.resume, 0), Fixed::new(new.resume, 0)),
             false => (old.exact_instant(self.reading), new.exact_instant(self.reading)),
         };
-        if self.algorithm != SteppedBucket || old.step == 0 {
+        if !self.algorithm.has_steps() || old.step == 0 {
             return (old_now, new_now);
         }
         // Both by one count of steps, as the two could disagree at a step's very edge.
-        let steps = (old_now.whole() - BIRTH) / old.step;
-        let after = |step| Fixed::new(BIRTH.saturating_add(steps.saturating_mul(step)), 0);
-        (after(old.step), after(new.step))
+        let steps = (old_now.whole() - old.first_step) / old.step;
+        let after = |it: &Params| {
+            Fixed::new(it.first_step.saturating_add(steps.saturating_mul(it.step)), 0)
+        };
+        (after(old), after(new))
     }
 }

@@ -26,8 +26,12 @@ pub(crate) struct Params {
     pub(crate) scale: Scale,
     /// When the last pause ends, or zero.
     pub(super) resume: Ticks,
-    /// The time between a stepped bucket's refills, which count from its birth.
+    /// The time between a stepped bucket's refills, or a window's period.
     pub(super) step: Ticks,
+    /// 2^64 over `step`, as multiplying is several times as fast as dividing.
+    step_reciprocal: u64,
+    /// Where the steps count from: the birth, unless a snapshot has said otherwise.
+    pub(super) first_step: Ticks,
     /// Ticks per permit: whole up to 8e9/s, and zero if unlimited.
     pub(super) interval: Fixed,
     /// The fraction added to a charge before it is cut to whole ticks: none, or all but a tick.
@@ -38,14 +42,15 @@ pub(crate) struct Params {
 }
 
 impl Params {
-    const WORDS_BEFORE_CURVE: usize = 13;
+    const WORDS_BEFORE_CURVE: usize = 15;
     pub(crate) const WORDS: usize = Self::WORDS_BEFORE_CURVE + Curve::WORDS;
 
     /// The settings of a valid `policy`, with no pause.
     pub(crate) fn new(policy: Policy, stopwatch: &Stopwatch, mask: u64) -> Self {
         let rate = policy.rate();
         let limited = rate != Rate::UNLIMITED;
-        let unit = Unit::fitting(rate.interval());
+        let slides = policy.algorithm() == Algorithm::SlidingWindow;
+        let unit = if slides { Unit::SMALLEST } else { Unit::fitting(rate.interval()) };
         let interval = unit.interval(rate.interval());
         // Below a tick, enough permits can pass for the last bit to add up. It must not be a gain.
         let last_bit = Fixed((limited && interval < Fixed::ONE).into());
@@ -56,9 +61,10 @@ impl Params {
             interval: interval.plus(last_bit),
             rounding: if rate.as_per_second() > ROUND_DOWN_UP_TO { u64::MAX } else { 0 },
             capacity: u64::MAX,
+            first_step: BIRTH,
             ..Self::from_words([0; Self::WORDS])
         };
-        if interval >= Fixed::ONE {
+        if interval >= Fixed::ONE && !slides {
             // The unit is rounded up, which can leave a trace in the fraction.
             params.interval = Fixed::new(interval.whole(), 0);
         }
@@ -71,9 +77,21 @@ impl Params {
                 params.step = unit.span(rate.period()).whole();
             }
             Policy::Bucket(_) => {}
+            Policy::Window(_) => {
+                params.capacity = rate.permits().unwrap_or(1);
+                params.window = unit.span(rate.period()).whole();
+                params.step = params.window;
+            }
             Policy::WarmingUp(warming) => params.curve = Curve::new(warming, unit),
         }
+        params.step_reciprocal = u64::MAX.checked_div(params.step).unwrap_or(0);
         params
+    }
+
+    /// The same settings with steps that fall `shift` earlier, if there is time enough before the birth.
+    pub(crate) fn with_earlier_steps(self, shift: Duration) -> Self {
+        let first_step = BIRTH.checked_sub(self.scale.ticks(shift)).filter(|&it| it >= self.window);
+        Self { first_step: first_step.unwrap_or(BIRTH), ..self }
     }
 
     /// The same settings with a pause that ends at the age `end`, if there is one.
@@ -94,14 +112,14 @@ impl Params {
         }
     }
 
-    /// The earliest ticket that a pause allows. A stepped bucket may be full when it ends, and
-    /// the others have one permit ready.
+    /// The earliest ticket that a pause allows. A stepped bucket or a window may be full when it
+    /// ends, and the others have one permit ready.
     fn earliest_ticket(&self, algorithm: Algorithm) -> Ticks {
         match algorithm {
             _ if self.resume == NEVER => NEVER,
             Algorithm::Bursty | Algorithm::WarmingUp => self.resume,
             Algorithm::Bucket => self.resume.saturating_sub(self.single),
-            Algorithm::SteppedBucket => self.step_at_or_before(self.resume) - self.window,
+            _ => self.step_at_or_before(self.resume) - self.window,
         }
     }
 
@@ -110,6 +128,7 @@ impl Params {
         match policy {
             Policy::Bursty(bursty) if bursty.starts_full() => self.window,
             Policy::Bucket(bucket) => self.cost(bucket.starting_permits()),
+            Policy::Window(_) => self.window,
             Policy::Bursty(_) | Policy::WarmingUp(_) => 0,
         }
     }
@@ -139,12 +158,29 @@ impl Params {
 
     #[inline]
     pub(super) fn step_at_or_before(&self, instant: Ticks) -> Ticks {
-        instant - (instant - BIRTH).checked_rem(self.step).unwrap_or(0)
+        instant - self.past_last_step(instant - self.first_step)
     }
 
+    #[inline(always)]
+    fn past_last_step(&self, span: Ticks) -> Ticks {
+        // At most one step short.
+        let steps = Fixed::new(0, self.step_reciprocal).repeated(span).whole();
+        let rest = span - steps * self.step;
+        match self.step {
+            0 => 0,
+            step => rest.checked_sub(step).unwrap_or(rest),
+        }
+    }
+
+    /// `span`, rounded up to whole steps.
     #[inline]
     pub(super) fn whole_steps(&self, span: Ticks) -> Ticks {
-        span.checked_next_multiple_of(self.step).unwrap_or(Ticks::MAX)
+        match span.checked_sub(1) {
+            _ if self.step == 0 => Ticks::MAX,
+            None => 0,
+            Some(less) if less < self.step => self.step,
+            Some(less) => (less - self.past_last_step(less)).saturating_add(self.step),
+        }
     }
 
     /// `span`, rounded down to whole steps.
@@ -200,15 +236,17 @@ impl Params {
 
     /// The most permits that are ever at hand without going into debt, and at least one.
     pub(crate) fn burst(&self) -> u64 {
-        self.earned_in(self.window).clamp(1, self.capacity)
+        match self.capacity {
+            u64::MAX => self.earned_in(self.window).max(1),
+            capacity => capacity,
+        }
     }
 
-    /// How many of the leading words it takes to book `permits`.
+    /// How many of the leading words it takes to tell when `permits` are due.
     #[inline(always)]
     pub(crate) const fn words_needed(algorithm: Algorithm, permits: u64) -> usize {
         match (algorithm, permits) {
-            (Algorithm::WarmingUp, _) => Self::WORDS,
-            (Algorithm::SteppedBucket, 1) => 9,
+            (Algorithm::SteppedBucket | Algorithm::FixedWindow, 1) => 11,
             (_, 1) => 7,
             _ => Self::WORDS_BEFORE_CURVE,
         }
@@ -226,6 +264,8 @@ impl Params {
             self.scale.0,
             self.resume,
             self.step,
+            self.step_reciprocal,
+            self.first_step,
             self.interval.whole(),
             self.interval.fraction(),
             self.rounding,
@@ -238,7 +278,8 @@ impl Params {
     #[inline(always)]
     pub(crate) fn from_words(words: [u64; Self::WORDS]) -> Self {
         let [single, window, earliest, mask, per_whole, per_fraction, scale, rest @ ..] = words;
-        let [resume, step, whole, fraction, rounding, capacity, curve @ ..] = rest;
+        let [resume, step, step_reciprocal, first_step, rest @ ..] = rest;
+        let [whole, fraction, rounding, capacity, curve @ ..] = rest;
         Self {
             single,
             window,
@@ -248,6 +289,8 @@ impl Params {
             scale: Scale(scale),
             resume,
             step,
+            step_reciprocal,
+            first_step,
             interval: Fixed::new(whole, fraction),
             rounding,
             capacity,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::ticket::{Booking, Rules, State, saturating_end};
-use crate::policy::Algorithm::{Bucket, SteppedBucket};
+use crate::policy::Algorithm::{Bucket, FixedWindow, SlidingWindow};
 use crate::time::{Fixed, NEVER, Scale, Ticks};
 
 /// How long after a change of settings a waiter is expected to have looked at its booking.
@@ -60,6 +60,25 @@ impl Receipt {
         }
     }
 
+    /// For a booking in a sliding window's log.
+    pub(crate) fn of_log(rules: &Rules<'_>, permits: u64, due: Ticks) -> Self {
+        Self { booked_at: rules.now, due, scale: rules.params.scale, ..Self::at_hand(permits) }
+    }
+
+    /// The limit's age when the permits are due, as of the booking.
+    pub(crate) fn due_age(&self) -> Duration {
+        self.scale.age(self.due.max(self.as_of))
+    }
+
+    /// Whether it was booked in a window that would no longer count it, if it were used now.
+    pub(crate) fn has_lapsed(&self, rules: &Rules<'_>) -> bool {
+        match rules.algorithm {
+            FixedWindow => self.due.max(self.as_of) < rules.refilled(),
+            SlidingWindow => rules.now.saturating_sub(self.due) > self.scale.ticks(NOTICED_WITHIN),
+            _ => false,
+        }
+    }
+
     pub(crate) fn permits(&self) -> u64 {
         self.permits
     }
@@ -90,7 +109,10 @@ impl Receipt {
         if self.mask != rules.params.mask {
             self = self.repriced(rules, state);
         }
-        if let Some(sooner @ 1..) = self.after.ticket.checked_sub(state.ticket) {
+        // A window's booking can't move, as it might not fit in the window before.
+        if let Some(sooner @ 1..) = self.after.ticket.checked_sub(state.ticket)
+            && !rules.algorithm.is_window()
+        {
             let due = rules.due(self.due.saturating_sub(sooner), state.ticket, rules.refilled());
             (self.due, self.before, self.after) = (due.min(self.due), None, state);
         }
@@ -102,7 +124,7 @@ impl Receipt {
         let (params, refilled) = (rules.params, rules.refilled());
         let rescaled = |instant| self.scale.rescale(instant, params.scale);
         let (mut end, mut doubt) = (rescaled(self.after.ticket), ROUNDING);
-        let keeps_permits = matches!(rules.algorithm, Bucket | SteppedBucket);
+        let keeps_permits = !rules.algorithm.grants_on_credit();
         if keeps_permits && (self.scale, self.interval) != (params.scale, params.interval) {
             let old_refilled = params.scale.rescale(refilled, self.scale);
             let repriced = |span: Ticks| {
@@ -116,7 +138,7 @@ impl Receipt {
         }
         let was_due = rescaled(self.due) <= rules.now;
         let after = if state.ticket.abs_diff(end) <= doubt { state } else { State::at(end) };
-        let due = match was_due {
+        let due = match was_due || rules.algorithm.is_window() {
             true => rescaled(self.due),
             false => rules.due(rescaled(self.due), after.ticket, refilled),
         };
@@ -152,7 +174,7 @@ impl Receipt {
             None if used == 0 && self.due > self.booked_at && !receipt.is_last(rules, state) => {
                 state
             }
-            None => rules.refund(state, unused),
+            None => rules.refund_from(state, unused, receipt.due_age()),
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use super::change::Change;
 use super::ticket::{Rules, State, saturating_end};
-use crate::policy::Algorithm::{Bursty, WarmingUp};
+use crate::policy::Algorithm::FixedWindow;
 use crate::time::{Fixed, NEVER};
 
 /// Less than this is rounding.
@@ -38,6 +38,10 @@ impl Excess {
 
     fn put_off(&mut self, rules: &Rules<'_>, permits: f64) {
         self.earned_at += permits * self.nanos_per_permit.min(rules.nanos_per_permit());
+        if rules.algorithm == FixedWindow {
+            // All of it is within this window, and is gone with it.
+            self.earned_at = rules.refilled_nanos() + self.permits * self.nanos_per_permit;
+        }
     }
 }
 
@@ -45,10 +49,7 @@ impl Change<'_> {
     /// [`apply`](Self::apply), without forgiving any use.
     pub(crate) fn switch(&self, state: State, excess: Option<Excess>) -> (State, Option<Excess>) {
         let (old, new, changed) = (self.rules(self.old), self.rules(self.new), self.apply(state));
-        if matches!(self.algorithm, Bursty | WarmingUp)
-            || self.old.is_unlimited()
-            || self.new.is_unlimited()
-        {
+        if self.algorithm.grants_on_credit() || self.old.is_unlimited() || self.new.is_unlimited() {
             return (changed, None);
         }
         let (hidden, kept) = (excess.map_or(0.0, |it| it.left(&old)), new.used(changed));

@@ -11,13 +11,15 @@
 //!         end                          Bucket: the caller pays
 //!         end, rounded up to a step    stepped Bucket, where `now` is rounded down
 //! ```
+//!
+//! A fixed window is a stepped bucket that holds one step, and never splits a request between two.
 
 use std::time::Duration;
 
 use super::params::Params;
 use super::warmup::Coolness;
 use crate::error::Denied;
-use crate::policy::Algorithm::{self, Bucket, Bursty, SteppedBucket, WarmingUp};
+use crate::policy::Algorithm::{self, Bucket, Bursty, FixedWindow, WarmingUp};
 use crate::time::{NEVER, Reading, Ticks};
 
 /// Everything that taking permits changes.
@@ -67,6 +69,16 @@ impl<'a> Rules<'a> {
         Self { now: self.params.scale.instant(age).min(NEVER - 1), ..*self }
     }
 
+    /// The settings as of `age`, if one is given. A window's bound is strict, so it can't go back.
+    pub(crate) fn as_of(&self, age: Option<Duration>) -> Self {
+        let then = age.map(|age| self.at_age(age));
+        then.filter(|then| then.now > self.now || !self.algorithm.is_window()).unwrap_or(*self)
+    }
+
+    pub(crate) fn pause_left(&self) -> Duration {
+        self.wait_until(self.params.resume)
+    }
+
     /// How long from now until `instant`.
     pub(crate) fn wait_until(&self, instant: Ticks) -> Duration {
         self.params.scale.wait(self.now, instant)
@@ -75,10 +87,7 @@ impl<'a> Rules<'a> {
     /// The instant up to which permits have been earned.
     #[inline(always)]
     pub(super) fn refilled(&self) -> Ticks {
-        match self.algorithm {
-            SteppedBucket => self.params.step_at_or_before(self.now),
-            _ => self.now,
-        }
+        if self.algorithm.has_steps() { self.params.step_at_or_before(self.now) } else { self.now }
     }
 
     /// Where the next booking begins. The clock comes in last, as it is the slowest to arrive.
@@ -95,6 +104,10 @@ impl<'a> Rules<'a> {
             rarely();
             return Booking { state, due: start };
         }
+        let start = match self.algorithm {
+            FixedWindow if permits > 1 => self.start_in_one_window(start, permits, refilled),
+            _ => start,
+        };
         let end = saturating_end(start, self.params.cost(permits));
         let state = match self.algorithm {
             WarmingUp => {
@@ -107,14 +120,43 @@ impl<'a> Rules<'a> {
         Booking { state, due: self.due(start, end, refilled) }
     }
 
+    /// The `due` of [`book`](Self::book), which a warm-up's curve has no part in.
+    #[inline(always)]
+    pub(crate) fn due_at(&self, state: State, permits: u64) -> Ticks {
+        match self.algorithm {
+            WarmingUp => self.start(state.ticket, self.now),
+            _ => self.book(state, permits).due,
+        }
+    }
+
+    /// The soonest that `permits` can fall due after others have taken `ahead`, in any pieces.
+    pub(crate) fn due_behind(&self, state: State, ahead: u64, permits: u64) -> Ticks {
+        let behind = match (ahead, self.algorithm) {
+            (0, _) => state,
+            (_, FixedWindow) => State::at(saturating_end(
+                self.start(state.ticket, self.refilled()),
+                self.params.cost(ahead),
+            )),
+            _ => self.book(state, ahead).state,
+        };
+        self.book(behind, permits).due
+    }
+
+    /// `start`, or the next window's if `permits` don't fit in what is left of this one.
+    fn start_in_one_window(&self, start: Ticks, permits: u64, refilled: Ticks) -> Ticks {
+        let current = refilled - self.params.window;
+        let next = current.saturating_add(self.params.whole_steps(start - current)).min(NEVER);
+        if self.params.cost(permits) > next - start { next } else { start }
+    }
+
     /// When the permits that are earned from `start` to `end` may be used.
     #[inline(always)]
     pub(super) fn due(&self, start: Ticks, end: Ticks, refilled: Ticks) -> Ticks {
         match self.algorithm {
             Bursty | WarmingUp => start,
             Bucket => end,
-            SteppedBucket if end <= refilled => refilled.max(self.params.resume),
-            SteppedBucket => {
+            _ if end <= refilled => refilled.max(self.params.resume),
+            _ => {
                 let step = refilled.saturating_add(self.params.whole_steps(end - refilled));
                 step.max(self.params.resume).min(NEVER)
             }
@@ -146,7 +188,10 @@ impl<'a> Rules<'a> {
         match self.algorithm {
             Bursty | WarmingUp => true,
             Bucket => shortfall <= patience,
-            SteppedBucket => shortfall == 0 || shortfall <= self.params.whole_steps(patience),
+            _ if self.algorithm.is_window() => {
+                permits == 1 || permits <= self.params.capacity || max_wait == Duration::MAX
+            }
+            _ => shortfall == 0 || shortfall <= self.params.whole_steps(patience),
         }
     }
 
@@ -162,20 +207,21 @@ impl<'a> Rules<'a> {
             None => -1 - i128::from(self.params.earned_in(start - refilled - 1)),
         };
         match self.algorithm {
-            SteppedBucket if self.is_stopped() => 0,
-            SteppedBucket if self.is_paused() => balance.min(0),
-            Bucket | SteppedBucket => balance,
             // One more is granted on credit.
             Bursty | WarmingUp => balance + 1,
+            Bucket => balance,
+            _ if self.is_stopped() => 0,
+            _ if self.is_paused() => balance.min(0),
+            _ => balance,
         }
     }
 
     /// When the whole burst is there again.
     pub(crate) fn full_at(&self, state: State) -> Ticks {
         match self.algorithm {
-            Bucket | SteppedBucket => self.book(state, self.params.capacity).due,
+            _ if !self.algorithm.grants_on_credit() => self.book(state, self.params.capacity).due,
             _ if self.params.is_unlimited() => self.start(state.ticket, self.now),
-            Bursty | WarmingUp => self.start(state.ticket, self.now) + self.params.window,
+            _ => self.start(state.ticket, self.now) + self.params.window,
         }
     }
 
@@ -187,6 +233,24 @@ impl<'a> Rules<'a> {
         State { ticket: refunded.max(fullest.min(state.ticket)), ..state }
     }
 
+    /// [`refund`](Self::refund), for permits that fell due at the age `due`.
+    ///
+    /// A fixed window takes them back only while its newest permits are in the same window.
+    pub(crate) fn refund_from(&self, state: State, permits: u64, due: Duration) -> State {
+        if self.algorithm != FixedWindow {
+            return self.refund(state, permits);
+        }
+        let window_end = self.at_age(due).refilled();
+        match window_end >= self.refilled() && state.ticket <= window_end {
+            true => State::at(
+                self.refund(state, permits)
+                    .ticket
+                    .max(state.ticket.min(window_end - self.params.window)),
+            ),
+            false => state,
+        }
+    }
+
     /// The state with at most `permits` available, once any pause is over.
     pub(crate) fn cap_available(&self, state: State, permits: u64) -> State {
         let unpaused = Rules { params: &self.params.unpaused(), ..*self };
@@ -194,7 +258,7 @@ impl<'a> Rules<'a> {
         if self.params.is_unlimited() || rules.available(state) <= permits.into() {
             return state;
         }
-        let on_credit = matches!(self.algorithm, Bursty | WarmingUp);
+        let on_credit = self.algorithm.grants_on_credit();
         let ticket = match permits.checked_sub(on_credit.into()) {
             Some(saved) => self.refilled().saturating_sub(self.params.cost(saved)),
             None => saturating_end(self.now, self.params.cost(1)),

@@ -38,6 +38,12 @@ impl Denied {
         Self::until(BIRTH, Scale::NANOS.instant(wait).min(LAST), Scale::NANOS)
     }
 
+    /// For a short wait, on a hot path.
+    #[inline]
+    pub(crate) fn after_nanos(nanos: u64) -> Self {
+        Self::until(BIRTH, BIRTH + nanos, Scale::NANOS)
+    }
+
     #[inline(always)]
     pub(crate) const fn until(now: Ticks, due: Ticks, scale: Scale) -> Self {
         Self { now, due, scale, member: NonZero::<usize>::MIN }

@@ -41,7 +41,8 @@ impl<W: OwnedWord> Table<W> {
         index: usize,
         page: &mut LockedPage<'_, W>,
     ) -> bool {
-        let (len, can_split) = (page.details.len, self.pages.can_split(page));
+        let (len, open_line, can_split) =
+            (page.details.len, page.open_line(), self.pages.can_split(page));
         engine.at_one_moment(|table, reading| {
             let now = Moment { engine, table, reading };
             Self::forget_refilled(page, now, GRACE);
@@ -60,7 +61,7 @@ impl<W: OwnedWord> Table<W> {
             self.pages.split(index, page);
         }
         if page.details.len < len {
-            page.close_gaps();
+            page.close_gaps(open_line);
         }
         splits
     }

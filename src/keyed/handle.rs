@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use super::own_policy::OwnPolicy;
 use super::record::{Moment, OpenKey};
-use super::table::{Call, CallKind};
+use super::table::Call;
+use super::windows::{KeyLog, KeyRules};
 use super::{Shared, Tables, on_table};
 use crate::algorithm::{Params, Rules, State};
 use crate::error::{ConfigError, Denied};
 use crate::limit::{Limit, LimitId, Member, Visitor};
 use crate::policy::{Policy, check_change};
 use crate::queue::Queue;
-use crate::state::{Decide, Engine, Start, Stored};
+use crate::state::{Access, Decide, Engine, Sliding, Stored, UnlessSealed};
 
 /// `T` borrows the table, or keeps it alive.
 #[derive(Clone, Copy)]
@@ -35,57 +36,84 @@ impl<T: Deref<Target = Shared>> Handle<T> {
         let Shared { engine, tables, .. } = &*self.keyed;
         match (tables, self.own.is_none()) {
             (Tables::State64(table), true) => match table.find(self.key, 0) {
-                Some(slot) => {
-                    engine.try_acquire(&slot, &slot, permits, |it| self.try_again(it, permits))
-                }
+                Some(slot) => engine.try_acquire(&slot, &slot, permits, || self.try_again(permits)),
                 None => self.try_as_newcomer(permits),
             },
             _ if permits == 0 => Ok(()),
-            _ => self.try_again(Start::Fresh, permits),
+            _ => self.try_again(permits),
         }
     }
 
     #[inline(never)]
     fn try_as_newcomer(&self, permits: u64) -> Result<(), Denied> {
-        let (call, decide) = (self.call(CallKind::Charge), crate::state::trying(permits));
-        let answer =
-            (permits > 0).then(|| on_table!(self.keyed, it => it.update_locked(call, decide)));
+        let (call, decide) = (self.call(Access::Charge), crate::state::trying(permits));
+        let answer = (permits > 0)
+            .then(|| on_table!(self.keyed, it => it.update_locked(call, decide), _ => None));
         answer.flatten().unwrap_or(Ok(()))
     }
 
     pub(super) fn pause_for(&self, duration: Duration) {
-        self.work_on(CallKind::Pause, |key, now| key.pause_for(duration, now));
+        let end = || self.keyed.engine.stopwatch.elapsed().saturating_add(duration);
+        self.work_on(
+            Access::Pause,
+            |key, now| key.pause_for(duration, now),
+            |key, _| key.set_pause_end(|old| old.max(end())),
+        );
     }
 
     pub(super) fn resume(&self) {
-        self.work_on(CallKind::Forgive, OpenKey::resume);
-    }
-
-    pub(super) fn reset(&self) {
-        self.work_on(CallKind::Forgive, |key, now| {
-            *key = OpenKey::unknown(None, Duration::ZERO, now)
+        self.work_on(Access::Forgive, OpenKey::resume, |key, _| {
+            key.set_pause_end(|_| Duration::ZERO)
         });
     }
 
-    fn work_on(&self, kind: CallKind, mut work: impl FnMut(&mut OpenKey, Moment<'_>)) {
-        on_table!(self.keyed, table => table.work_on(self.call(kind), &mut work));
+    pub(super) fn reset(&self) {
+        let forget =
+            |key: &mut OpenKey, now: Moment<'_>| *key = OpenKey::unknown(None, Duration::ZERO, now);
+        self.work_on(Access::Forgive, forget, |key, window| {
+            window.log.clear(window.source);
+            key.set_pause_end(|_| Duration::ZERO);
+        });
+    }
+
+    fn work_on(
+        &self,
+        kind: Access,
+        mut work: impl FnMut(&mut OpenKey, Moment<'_>),
+        for_window: impl Fn(&KeyLog, Sliding<'_, KeyRules<'_>>),
+    ) {
+        on_table!(self.keyed, table => table.work_on(self.call(kind), &mut work), windows => {
+         let call = self.call(kind);
+         windows.update_locked(call, self.params().capacity, |key, log| Some(for_window(key, log)));
+        });
         self.wake();
     }
 
     #[inline(always)]
-    fn call(&self, kind: CallKind) -> Call<'_> {
+    fn call(&self, kind: Access) -> Call<'_> {
         Call { engine: &self.keyed.engine, key: self.key, own: self.own.as_ref(), kind }
     }
 
     #[inline]
-    fn decide<A>(&self, kind: CallKind, start: Start, decide: impl Decide<A>) -> Option<A> {
-        on_table!(self.keyed, table => table.update(self.call(kind), start, decide))
+    fn decide<A>(&self, kind: Access, decide: impl Decide<A>) -> Option<A> {
+        on_table!(self.keyed, table => table.update(self.call(kind), decide), _ => None)
     }
 }
 
 const ANSWERED: &str = "only a call that forgives can find no state";
 
 impl<T: Deref<Target = Shared>> Stored for Handle<T> {
+    type Source<'a> = KeyRules<'a>;
+
+    fn on_log<A>(
+        &self,
+        access: Access,
+        verb: impl Fn(Sliding<'_, KeyRules<'_>>) -> UnlessSealed<A>,
+    ) -> Option<A> {
+        let Tables::Sliding(windows) = &self.keyed.tables else { return None };
+        windows.update(self.call(access), self.params().capacity, verb)
+    }
+
     #[inline(always)]
     fn engine(&self) -> &Engine {
         &self.keyed.engine
@@ -96,17 +124,17 @@ impl<T: Deref<Target = Shared>> Stored for Handle<T> {
     }
 
     #[inline]
-    fn update_from<A>(&self, start: Start, decide: impl Decide<A>) -> A {
-        self.decide(CallKind::Charge, start, decide).expect(ANSWERED)
+    fn update<A>(&self, decide: impl Decide<A>) -> A {
+        self.decide(Access::Charge, decide).expect(ANSWERED)
     }
 
     fn read<A>(&self, look: impl Fn(&Rules<'_>, State) -> A + Copy) -> A {
         let decide = move |rules: &Rules<'_>, state| (state, look(rules, state));
-        self.decide(CallKind::Query, Start::Fresh, decide).expect(ANSWERED)
+        self.decide(Access::Query, decide).expect(ANSWERED)
     }
 
     fn credit(&self, change: impl Fn(&Rules<'_>, State) -> State + Copy) {
-        self.decide(CallKind::Forgive, Start::Fresh, move |rules, it| (change(rules, it), ()));
+        self.decide(Access::Forgive, move |rules, it| (change(rules, it), ()));
     }
 
     fn params(&self) -> Params {

@@ -1,5 +1,6 @@
 //! One limit for each key, in bounded memory.
 
+mod bounded_map;
 mod directory;
 mod eviction;
 mod handle;
@@ -9,6 +10,7 @@ mod page;
 mod queues;
 mod record;
 mod table;
+mod windows;
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -17,10 +19,12 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::bounded_map::BoundedMap;
 use self::handle::Handle;
 pub use self::key::{Key, OwnedKey};
 use self::queues::Queues;
 use self::table::Table;
+use self::windows::WindowTable;
 use crate::error::ConfigError;
 use crate::policy::{Algorithm, Policy, Rate};
 use crate::state::{Engine, State64, State128};
@@ -70,14 +74,19 @@ struct Shared {
 enum Tables {
     State64(Table<State64>),
     State128(Table<State128>),
+    Sliding(WindowTable),
 }
 
-/// Runs the same code on whichever of the [`Tables`] there is.
+/// Runs the same code on whichever of the [`Tables`] there is, or other code for a sliding window.
 macro_rules! on_table {
     ($shared:expr, $table:ident => $work:expr) => {
+        on_table!($shared, $table => $work, $table => $work)
+    };
+    ($shared:expr, $table:ident => $work:expr, $windows:pat => $otherwise:expr) => {
         match &$shared.tables {
             Tables::State64($table) => $work,
             Tables::State128($table) => $work,
+            Tables::Sliding($windows) => $otherwise,
         }
     };
 }
@@ -87,6 +96,7 @@ impl Tables {
     fn new(algorithm: Algorithm, max_keys: usize) -> Self {
         match algorithm {
             Algorithm::WarmingUp => Self::State128(Table::new(max_keys)),
+            Algorithm::SlidingWindow => Self::Sliding(WindowTable::new(max_keys)),
             _ => Self::State64(Table::new(max_keys)),
         }
     }
@@ -127,6 +137,7 @@ impl<K> Keyed<K> {
         match &mut self.shared.tables {
             Tables::State64(table) => table.resize(fitting),
             Tables::State128(table) => table.resize(fitting),
+            Tables::Sliding(table) => table.max_keys = max_keys,
         }
         Self { max_keys, ..self }
     }
@@ -235,7 +246,7 @@ impl<K> Keyed<K> {
     }
 
     fn visit(&self) {
-        on_table!(self.shared, table => table.visit(&self.shared.engine));
+        on_table!(self.shared, table => table.visit(&self.shared.engine), _ => ());
     }
 }
 

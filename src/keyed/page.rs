@@ -21,6 +21,21 @@ struct Line<W> {
     words: [W; SLOTS_PER_LINE],
 }
 
+impl<W> Line<W> {
+    #[inline(always)]
+    fn tags(&self) -> [u64; SLOTS_PER_LINE] {
+        // Pairs with the store of a tag: the word that is loaded next is that key's, or sealed.
+        [0, 1, 2, 3].map(|slot| self.tags[slot].load(Acquire))
+    }
+}
+
+/// Without a branch for each slot, which would be mispredicted for most keys.
+#[inline(always)]
+fn position(tags: [u64; SLOTS_PER_LINE], tag: u64) -> Option<usize> {
+    let matches = (0..SLOTS_PER_LINE).fold(0, |bits, it| bits | u32::from(tags[it] == tag) << it);
+    (matches != 0).then_some(matches.trailing_zeros() as usize % SLOTS_PER_LINE)
+}
+
 pub(super) struct Page<W> {
     lines: Box<[Line<W>]>,
     details: Box<Mutex<Details>>,
@@ -101,13 +116,8 @@ impl<W: OwnedWord> Page<W> {
         let mut index = self.home(key);
         for _ in 0..self.lines.len() {
             let line = self.lines.get(index)?;
-            // Pairs with the store of a tag: the word that is loaded next is this key's, or sealed.
-            let tags = [0, 1, 2, 3].map(|slot| line.tags[slot].load(Acquire));
-            // Without branches, which would be mispredicted for most keys.
-            let matches =
-                (0..SLOTS_PER_LINE).fold(0, |bits, it| bits | u32::from(tags[it] == tag) << it);
-            if matches != 0 {
-                let slot = matches.trailing_zeros() as usize % SLOTS_PER_LINE;
+            let tags = line.tags();
+            if let Some(slot) = position(tags, tag) {
                 return Some(Slot { tag, stored_tag: &line.tags[slot], word: &line.words[slot] });
             }
             if tags.contains(&EMPTY) {
@@ -170,19 +180,19 @@ impl<'a, W: OwnedWord> LockedPage<'a, W> {
     /// The slot that has `key`, under whatever policy, or else the one that it would get.
     #[inline]
     pub(super) fn search(&self, key: u64) -> Result<usize, usize> {
-        let mut line = self.page.home(key);
+        let (mut line, has_records) = (self.page.home(key), !self.details.records.is_empty());
         loop {
-            let mut free = None;
-            for index in line * SLOTS_PER_LINE..(line + 1) * SLOTS_PER_LINE {
-                match self.key(index) {
-                    Some(other) if other == key => return Ok(index),
-                    Some(_) => {}
-                    None => free = free.or(Some(index)),
-                }
+            let (first, tags) = (line * SLOTS_PER_LINE, self.page.lines[line].tags());
+            let found = match has_records {
+                true => (0..SLOTS_PER_LINE).find(|slot| self.key(first + slot) == Some(key)),
+                false => position(tags, key),
+            };
+            if let Some(slot) = found {
+                return Ok(first + slot);
             }
             // A page is never quite full, so this ends.
-            if let Some(index) = free {
-                return Err(index);
+            if let Some(slot) = position(tags, EMPTY) {
+                return Err(first + slot);
             }
             line = self.page.next(line);
         }
@@ -223,19 +233,24 @@ impl<'a, W: OwnedWord> LockedPage<'a, W> {
         Occupant { tag: slot.tag, word: slot.seal(), record: self.clear(index) }
     }
 
+    /// A line with room, so one that no search passes through.
+    pub(super) fn open_line(&self) -> usize {
+        (0..self.slot_count()).find(|&index| self.key(index).is_none()).unwrap_or(0)
+            / SLOTS_PER_LINE
+    }
+
     /// Moves each key that has a gap between it and its home line into that gap.
-    pub(super) fn close_gaps(&mut self) {
-        let mut is_settled = false;
-        while !std::mem::replace(&mut is_settled, true) {
-            for index in 0..self.slot_count() {
-                if let Some(key) = self.key(index)
-                    && self.page.home(key) != index / SLOTS_PER_LINE
-                    && let Err(gap) = self.search(key)
-                {
-                    let occupant = self.take_out(index);
-                    self.put(gap, occupant);
-                    is_settled = false;
-                }
+    ///
+    /// One round is enough, as it starts after a line that was open before the gaps were made.
+    pub(super) fn close_gaps(&mut self, open_line: usize) {
+        let start = (open_line + 1) * SLOTS_PER_LINE;
+        for index in (start..self.slot_count()).chain(0..start) {
+            if let Some(key) = self.key(index)
+                && self.page.home(key) != index / SLOTS_PER_LINE
+                && let Err(gap) = self.search(key)
+            {
+                let occupant = self.take_out(index);
+                self.put(gap, occupant);
             }
         }
     }

@@ -5,7 +5,7 @@ use super::own_policy::{OwnPolicy, fingerprint};
 use super::page::{LockedPage, Occupant, Slot, tag};
 use super::record::{Moment, OpenKey};
 use crate::algorithm::{Params, Rules, State};
-use crate::state::{Decide, Engine, Masked, OwnedWord, Start, Word};
+use crate::state::{Access, Decide, Engine, Masked, OwnedWord, Word};
 use crate::sync::{AtomicU64, Ordering::Relaxed};
 
 pub(super) struct Table<W> {
@@ -26,19 +26,7 @@ pub(super) struct Call<'a> {
     pub(super) engine: &'a Engine,
     pub(super) key: u64,
     pub(super) own: Option<&'a OwnPolicy>,
-    pub(super) kind: CallKind,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum CallKind {
-    /// Moves the key to the call's policy, even if it is refused.
-    Charge,
-    /// Answers as if it had, and changes nothing.
-    Query,
-    /// Only for a key that has a slot. On an overflow limit it could forgive another key's charge.
-    Forgive,
-    /// May use the slots that a full page keeps free, as sharing a pause would hold up others.
-    Pause,
+    pub(super) kind: Access,
 }
 
 impl<W: OwnedWord> Table<W> {
@@ -53,12 +41,7 @@ impl<W: OwnedWord> Table<W> {
 
     /// Applies `decide` to the key's state as one atomic step. `None` if there is none to forgive.
     #[inline]
-    pub(super) fn update<T>(
-        &self,
-        call: Call<'_>,
-        start: Start,
-        decide: impl Decide<T>,
-    ) -> Option<T> {
+    pub(super) fn update<T>(&self, call: Call<'_>, decide: impl Decide<T>) -> Option<T> {
         let Call { engine, key, own, .. } = call;
         // A booking during a pause has to be noted for `resume`, which takes the lock.
         let unless_booked_in_pause = move |rules: &Rules<'_>, old: State| match decide(rules, old) {
@@ -66,11 +49,11 @@ impl<W: OwnedWord> Table<W> {
             (new, answer) => (new, Some(answer)),
         };
         let answer = self.find(key, fingerprint(own)).and_then(|slot| match own {
-            None => engine.update(start, &slot, unless_booked_in_pause)?,
+            None => engine.update(&slot, unless_booked_in_pause)?,
             Some(own) => {
                 let params =
                     |table: &Params| Moment { engine, table, reading: 0 }.params(Some(own), None);
-                engine.update_under(params, start, &slot, unless_booked_in_pause)?
+                engine.update_under(params, &slot, unless_booked_in_pause)?
             }
         });
         answer.or_else(|| self.update_locked(call, decide))
@@ -89,7 +72,7 @@ impl<W: OwnedWord> Table<W> {
         drop(page);
         let mut answer = None;
         self.work_on(call, &mut |key, now| {
-            if call.kind != CallKind::Forgive {
+            if call.kind != Access::Forgive {
                 key.switch(call.own.copied(), now);
             }
             answer = Some(key.decide(now, decide));
@@ -126,12 +109,12 @@ impl<W: OwnedWord> Table<W> {
         let Call { engine, key, own, kind } = call;
         let (mut page, place) = self.place_for(call);
         let mut work = |key: &mut OpenKey, now: Moment<'_>| match kind {
-            CallKind::Query => work(&mut { *key }, now),
+            Access::Query => work(&mut { *key }, now),
             _ => work(key, now),
         };
         match place {
             Place::Own(index) => Self::work_on_slot(engine, &mut page, index, key, &mut work),
-            _ if kind == CallKind::Forgive => {}
+            _ if kind == Access::Forgive => {}
             Place::Free(index) => engine.at_one_moment(|table, reading| {
                 let now = Moment { engine, table, reading };
                 let unknown = OpenKey::unknown(own.copied(), page.details.refilled_by, now);
@@ -154,13 +137,13 @@ impl<W: OwnedWord> Table<W> {
             if let Ok(slot) = page.search(call.key) {
                 return (page, Place::Own(slot));
             }
-            if call.kind != CallKind::Forgive
+            if call.kind != Access::Forgive
                 && self.is_crowded(&page)
                 && self.make_room(call.engine, index, &mut page)
             {
                 continue;
             }
-            let is_spare = call.kind == CallKind::Pause && page.details.len + 1 < page.slot_count();
+            let is_spare = call.kind == Access::Pause && page.details.len + 1 < page.slot_count();
             let place = match page.search(call.key) {
                 Err(free) if is_spare || !self.is_crowded(&page) => Place::Free(free),
                 _ => Place::Overflow,
@@ -211,9 +194,7 @@ impl<W: OwnedWord> Table<W> {
                     (Some(key), Some(record)) if record.held.is_some() => {
                         Self::work_on_slot(engine, page, index, key, work);
                     }
-                    (Some(_), None) => {
-                        _ = engine.update(Start::Fresh, &page.slot(index), |_, it| (it, ()))
-                    }
+                    (Some(_), None) => _ = engine.update(&page.slot(index), |_, it| (it, ())),
                     // A policy of its own doesn't change with the table's.
                     _ => {}
                 }
@@ -234,8 +215,9 @@ impl<W: OwnedWord> Table<W> {
             {
                 let (mut index, mut page) = self.pages.lock_page_of(key);
                 while self.is_crowded(&page) && self.pages.can_split(&page) {
+                    let open_line = page.open_line();
                     self.pages.split(index, &mut page);
-                    page.close_gaps();
+                    page.close_gaps(open_line);
                     drop(page);
                     (index, page) = self.pages.lock_page_of(key);
                 }

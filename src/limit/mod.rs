@@ -35,6 +35,13 @@ pub(crate) trait Limit {
     /// Takes back `permits` for which there is no receipt.
     fn refund(&self, permits: u64);
 
+    /// [`refund`](Self::refund), for permits that fell due at the age `due`. A window takes them back
+    /// only while they count.
+    fn refund_from(&self, permits: u64, due: Duration);
+
+    /// Whether a call that can refuse must refuse `permits`, however long it may wait.
+    fn is_too_large(&self, permits: u64) -> bool;
+
     fn status(&self) -> Status;
 
     /// The wait for `permits`, if others took `ahead` first. Charges nothing.
@@ -66,13 +73,16 @@ pub(crate) trait Limit {
     /// Books `permits` if they are due within `max_wait`, and returns the wait.
     #[inline]
     fn book_within(&self, permits: u64, max_wait: Duration) -> Result<Duration, Denied> {
+        if self.is_too_large(permits) {
+            return Err(Denied::NEVER);
+        }
         self.take(Order::within(permits, max_wait)).map(|receipt| receipt.wait())
     }
 
     #[inline]
     fn book(&self, permits: u64) -> Duration {
         // Waits saturate far below `Duration::MAX`, so a caller with that patience is never refused.
-        self.book_within(permits, Duration::MAX).unwrap_or(Duration::MAX)
+        self.take(Order::within(permits, Duration::MAX)).map_or(Duration::MAX, |it| it.wait())
     }
 
     /// Has the first waiter look again, after anything that may have moved its turn.
@@ -132,6 +142,8 @@ pub(crate) struct Progress {
     pub(crate) paused: bool,
     /// Paused until somebody resumes it.
     pub(crate) stopped: bool,
+    /// A window's booking that is too old to be used.
+    pub(crate) lapsed: bool,
 }
 
 /// A limit as a waiter sees it, before it has booked.

@@ -5,11 +5,13 @@ mod rate;
 mod serde;
 mod text;
 mod validate;
+mod window;
 
 use std::time::Duration;
 
 pub use self::rate::Rate;
 pub(crate) use self::validate::{check, check_change};
+pub use self::window::Window;
 
 /// Guava's default limiter: an even rate, with idle time saved up for a burst.
 ///
@@ -228,6 +230,8 @@ pub enum Policy {
     WarmingUp(WarmingUp),
     /// A token bucket, continuous or stepped.
     Bucket(Bucket),
+    /// At most so many in a period, sliding or fixed.
+    Window(Window),
 }
 
 /// Which arithmetic a policy needs. It can't change on a running limiter.
@@ -237,6 +241,26 @@ pub(crate) enum Algorithm {
     WarmingUp,
     Bucket,
     SteppedBucket,
+    FixedWindow,
+    SlidingWindow,
+}
+
+impl Algorithm {
+    /// Whether its permits come all at once, at the start of each period.
+    #[inline(always)]
+    pub(crate) fn has_steps(self) -> bool {
+        matches!(self, Self::SteppedBucket | Self::FixedWindow)
+    }
+
+    /// Whether the next caller waits for a request, as in Guava, and not the caller itself.
+    #[inline(always)]
+    pub(crate) fn grants_on_credit(self) -> bool {
+        matches!(self, Self::Bursty | Self::WarmingUp)
+    }
+
+    pub(crate) fn is_window(self) -> bool {
+        matches!(self, Self::FixedWindow | Self::SlidingWindow)
+    }
 }
 
 impl Policy {
@@ -246,6 +270,7 @@ impl Policy {
             Self::Bursty(bursty) => bursty.rate,
             Self::WarmingUp(warming) => warming.rate,
             Self::Bucket(bucket) => bucket.rate,
+            Self::Window(window) => window.rate,
         }
     }
 
@@ -254,6 +279,10 @@ impl Policy {
             Self::Bursty(bursty) => Bursty { rate, ..bursty }.into(),
             Self::WarmingUp(warming) => WarmingUp { rate, ..warming }.into(),
             Self::Bucket(bucket) => bucket.with_rate(rate).into(),
+            Self::Window(mut window) => {
+                window.rate = rate;
+                window.into()
+            }
         }
     }
 
@@ -261,7 +290,7 @@ impl Policy {
     pub(crate) fn live_settings(self) -> impl std::hash::Hash {
         let burst = match self {
             Self::Bursty(bursty) => bursty.max_burst.as_nanos(),
-            Self::WarmingUp(_) => 0,
+            Self::WarmingUp(_) | Self::Window(_) => 0,
             Self::Bucket(bucket) => bucket.capacity.into(),
         };
         let rate = self.rate();
@@ -274,6 +303,8 @@ impl Policy {
             Self::WarmingUp(_) => Algorithm::WarmingUp,
             Self::Bucket(bucket) if bucket.stepped => Algorithm::SteppedBucket,
             Self::Bucket(_) => Algorithm::Bucket,
+            Self::Window(window) if window.is_sliding() => Algorithm::SlidingWindow,
+            Self::Window(_) => Algorithm::FixedWindow,
         }
     }
 }
@@ -293,5 +324,11 @@ impl From<WarmingUp> for Policy {
 impl From<Bucket> for Policy {
     fn from(policy: Bucket) -> Self {
         Self::Bucket(policy)
+    }
+}
+
+impl From<Window> for Policy {
+    fn from(policy: Window) -> Self {
+        Self::Window(policy)
     }
 }

@@ -7,8 +7,10 @@ use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::text::{in_largest_unit, parse_duration};
-use super::{Bucket, Bursty, Policy, Rate, WarmingUp, check};
+use super::{Bucket, Bursty, Policy, Rate, WarmingUp, Window, check};
 use crate::error::ConfigError;
+
+const KINDS: &[&str] = &["bucket", "bursty", "warming_up", "sliding_window", "fixed_window"];
 
 /// Reads a string with a parser, and says what is expected if it finds anything else.
 struct Text<T>(&'static str, fn(&str) -> Result<T, ConfigError>);
@@ -73,6 +75,8 @@ struct Fields {
     period: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cold_factor: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<Span>,
 }
 
 impl Fields {
@@ -87,6 +91,7 @@ impl Fields {
             starting_full: None,
             period: None,
             cold_factor: None,
+            offset: None,
         };
         match policy {
             Policy::Bucket(it) => Self {
@@ -104,6 +109,11 @@ impl Fields {
                 period: Some(Span(it.period())),
                 cold_factor: Some(it.get_cold_factor()),
                 ..named("warming_up")
+            },
+            Policy::Window(it) if it.is_sliding() => named("sliding_window"),
+            Policy::Window(it) => Self {
+                offset: Some(it.get_offset()).filter(|it| !it.is_zero()).map(Span),
+                ..named("fixed_window")
             },
         }
     }
@@ -134,7 +144,11 @@ impl Fields {
                 let warming = WarmingUp::new(self.rate, period.0);
                 self.cold_factor.take().map_or(warming, |factor| warming.cold_factor(factor)).into()
             }
-            _ => return Err(E::unknown_variant(&kind, &["bucket", "bursty", "warming_up"])),
+            "slidingwindow" | "sliding" => Window::sliding(self.rate).into(),
+            "fixedwindow" | "fixed" => Window::fixed(self.rate)
+                .offset(self.offset.take().map_or(Duration::ZERO, |it| it.0))
+                .into(),
+            _ => return Err(E::unknown_variant(&kind, KINDS)),
         };
         if let Some(field) = self.leftover() {
             return Err(E::custom(format_args!("`{field}` is not a setting of the kind `{kind}`")));
@@ -150,6 +164,7 @@ impl Fields {
             ("max_burst", self.max_burst.is_some()),
             ("starting_full", self.starting_full.is_some()),
             ("period", self.period.is_some()),
+            ("offset", self.offset.is_some()),
             ("cold_factor", self.cold_factor.is_some()),
         ];
         fields.into_iter().find_map(|(name, given)| given.then_some(name))
@@ -171,17 +186,17 @@ impl<'de> Deserialize<'de> for Policy {
 }
 
 macro_rules! one_kind {
-    ($($policy:ident $kind:literal),*) => {$(
+    ($($policy:ident $kind:literal $default:expr),*) => {$(
         impl Serialize for $policy {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 Policy::from(*self).serialize(serializer)
             }
         }
 
-        /// As a [`Policy`], whose `kind` may be left out.
+        /// As a [`Policy`], whose `kind` may be left out if the type has only one.
         impl<'de> Deserialize<'de> for $policy {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                match Fields::deserialize(deserializer)?.into_policy(Some($kind))? {
+                match Fields::deserialize(deserializer)?.into_policy($default)? {
                     Policy::$policy(policy) => Ok(policy),
                     _ => Err(Error::custom(concat!("the kind must be `", $kind, "` here"))),
                 }
@@ -190,4 +205,9 @@ macro_rules! one_kind {
     )*};
 }
 
-one_kind!(Bucket "bucket", Bursty "bursty", WarmingUp "warming_up");
+one_kind!(
+    Bucket "bucket" Some("bucket"),
+    Bursty "bursty" Some("bursty"),
+    WarmingUp "warming_up" Some("warming_up"),
+    Window "sliding_window` or `fixed_window" None
+);

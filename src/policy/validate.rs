@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Bucket, Policy, Rate};
+use super::{Bucket, Policy, Rate, Window};
 use crate::error::ConfigError;
 use crate::time::{MAX_BURST, mul_div};
 
@@ -21,6 +21,7 @@ pub(crate) fn check(policy: Policy) -> Result<(), ConfigError> {
             check_span("warm-up period", warming.period())
         }
         Policy::Bucket(bucket) => check_bucket(bucket),
+        Policy::Window(window) => check_window(window),
     }
 }
 
@@ -35,6 +36,10 @@ pub(crate) fn check_change(old: Policy, new: Policy) -> Result<(), ConfigError> 
         }
         (Policy::Bucket(old), Policy::Bucket(new)) if old.is_stepped() => {
             check_kept("rate period", old.rate().period(), new.rate().period())
+        }
+        (Policy::Window(old), Policy::Window(new)) => {
+            check_kept("rate period", old.rate().period(), new.rate().period())?;
+            check_kept("offset", old.get_offset(), new.get_offset())
         }
         _ => Ok(()),
     }
@@ -86,6 +91,26 @@ fn check_bucket(bucket: Bucket) -> Result<(), ConfigError> {
     } else if start > capacity {
         let allowed = format!("at most the capacity, {capacity}");
         ConfigError::new("starting_with", start, allowed)
+    } else {
+        return Ok(());
+    })
+}
+
+fn check_window(window: Window) -> Result<(), ConfigError> {
+    /// A sliding window's log has 50 bits for a count, which may be several times the limit.
+    const MOST_PERMITS: u64 = 1 << 48;
+    let (rate, period, offset) = (window.rate(), window.rate().period(), window.get_offset());
+    check_span("rate period", period)?;
+    Err(if period < Duration::from_millis(1) {
+        ConfigError::new("rate period", format!("{period:?}"), "at least 1ms for a window")
+    } else if rate
+        .permits()
+        .is_none_or(|it| it > MOST_PERMITS || u128::from(it) > 8 * period.as_nanos())
+    {
+        let allowed = "a whole number of permits per period for a window, up to 2^48 and 8e9/s";
+        ConfigError::new("rate", rate, allowed)
+    } else if window.is_sliding() && !offset.is_zero() {
+        ConfigError::new("offset", format!("{offset:?}"), "left out for a sliding window")
     } else {
         return Ok(());
     })

@@ -70,6 +70,11 @@ impl<T> Line<T> {
         self.entries.get_mut(&seat).map(|entry| &mut entry.data)
     }
 
+    /// Its cost, and whether it is standing aside.
+    pub(super) fn stance(&self, seat: Seat) -> (u64, bool) {
+        self.entries.get(&seat).map_or((0, false), |entry| (entry.cost, entry.aside))
+    }
+
     /// Up to `count` fronts, and as many behind the first in its group.
     #[cfg(feature = "async")]
     pub(super) fn next_up(&self, count: usize) -> Vec<Seat> {

@@ -53,10 +53,12 @@ pub(crate) struct Place {
     pub(crate) is_new: bool,
     /// Callers who book ahead overtook the waiter before it, and are still about.
     pub(crate) contested: bool,
+    /// What the queue has on record, so that a waiter needn't repeat it.
+    pub(crate) stance: Stance,
 }
 
 /// What a waiter is going to do about one queue.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Stance {
     /// The permits that it has yet to book.
     pub(crate) cost: u64,
@@ -163,7 +165,9 @@ impl Queue {
                 inner.watchdog.first_has_answered();
             }
             let contested = inner.contested_until.is_some_and(|it| self.stopwatch.elapsed() <= it);
-            Place { behind, behind_own_group: front.is_some(), is_new, contested }
+            let (cost, aside) = inner.line.stance(seat);
+            let stance = Stance { cost, aside, wakes_at: None };
+            Place { behind, behind_own_group: front.is_some(), is_new, contested, stance }
         });
         // Pairs with the fence in `Limit::wake`: that sees this waiter, or this sees its change.
         fence(SeqCst);

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::Key;
 use super::lease::Lease;
-use super::lease_table::Roster;
 use super::limit::{RemoteKey, RemoteLimit};
 use crate::digest::{Digest, digest};
 use crate::error::ConfigError;
+use crate::keyed::BoundedMap;
 use crate::policy::{Policy, Rate};
 
 /// The most keys of one table for which a replica keeps a lease. Others go to the server each time.
@@ -70,12 +70,12 @@ impl fmt::Debug for Limiter {
 #[derive(Clone)]
 pub struct Keyed {
     limit: Arc<RemoteLimit>,
-    leases: Arc<Roster<Digest, Arc<Lease>>>,
+    leases: Arc<BoundedMap<Digest, Arc<Lease>>>,
 }
 
 impl Keyed {
     pub(super) fn new(limit: Arc<RemoteLimit>) -> Self {
-        Self { limit, leases: Arc::new(Roster::new()) }
+        Self { limit, leases: Arc::new(BoundedMap::new()) }
     }
 
     /// The limit of `key`, which may be any bytes. Only a digest of them leaves the process.
@@ -83,16 +83,16 @@ impl Keyed {
         let key = digest(key.as_ref());
         let known = || self.leases.entries.pin().get(&key).cloned();
         let lease = known().unwrap_or_else(|| {
-            let mut desk = self.leases.desk();
+            let mut writer = self.leases.writer();
             known().unwrap_or_else(|| {
                 let now = self.limit.prices.age();
                 let unused = |lease: &Arc<Lease>, (): &mut ()| {
                     Arc::strong_count(lease) == 1 && lease.is_stale(now)
                 };
-                desk.sweep(&self.leases.entries, MOST_LEASES, unused);
+                writer.sweep(&self.leases.entries, MOST_LEASES, unused);
                 let lease = Arc::<Lease>::default();
-                if desk.len() < MOST_LEASES {
-                    desk.insert(&self.leases.entries, || key, Arc::clone(&lease));
+                if writer.len() < MOST_LEASES {
+                    writer.insert(&self.leases.entries, key, Arc::clone(&lease));
                 }
                 lease
             })

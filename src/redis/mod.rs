@@ -19,7 +19,6 @@ mod connection;
 mod fallback;
 mod key;
 mod lease;
-mod lease_table;
 mod limit;
 mod limiter;
 #[cfg(test)]

@@ -55,12 +55,14 @@ impl Request {
             Policy::Bursty(it) => (nanos(it.get_max_burst()), 0.0, 1.0),
             Policy::WarmingUp(it) => (0.0, nanos(it.period()), it.get_cold_factor()),
             Policy::Bucket(it) => (it.capacity() as f64 * interval, nanos(it.rate().period()), 1.0),
+            Policy::Window(_) => unreachable!(),
         };
         let kind = match policy.algorithm() {
             Algorithm::Bursty => "bursty",
             Algorithm::WarmingUp => "warming_up",
             Algorithm::Bucket => "bucket",
             Algorithm::SteppedBucket => "stepped",
+            _ => unreachable!(),
         };
         let (verb, least, most, patience) = match self {
             Self::Take { least, most, patience } => ("take", least, most, patience),

@@ -47,7 +47,8 @@ impl Limit for Sharded {
     fn take(&self, order: Order) -> Result<Receipt, Denied> {
         // Only the central bucket has a past or a future.
         if order.as_of.is_none() {
-            match self.try_acquire(order.permits) {
+            let spent = self.spend_from_own_shard(order.permits).then_some(Ok(()));
+            match spent.unwrap_or_else(|| self.try_elsewhere(order.permits)) {
                 Ok(()) => return Ok(Receipt::at_hand(order.permits)),
                 Err(denied) if order.max_wait.is_zero() => return Err(denied),
                 Err(_) => {}
@@ -68,6 +69,14 @@ impl Limit for Sharded {
 
     fn refund(&self, permits: u64) {
         self.refund(permits);
+    }
+
+    fn refund_from(&self, permits: u64, _: Duration) {
+        self.refund(permits);
+    }
+
+    fn is_too_large(&self, _: u64) -> bool {
+        false
     }
 
     fn status(&self) -> Status {

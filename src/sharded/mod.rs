@@ -1,6 +1,7 @@
 //! A bucket that many cores can take from without sharing a cache line.
 
 mod limit;
+mod overload;
 mod settings;
 mod shard;
 
@@ -34,6 +35,8 @@ crate::sync::thread_local! {
 /// - After idling, a burst gets between 15/16 of the capacity and all of it.
 /// - One try can be for up to 15/16 of the capacity. A larger one may never be granted.
 /// - A nearly empty bucket can refuse a call while another thread is moving the last permits.
+/// - From 3.2 million a second, a thread that was refused is refused for 10 µs, and then draws
+///   what was earned meanwhile.
 ///
 /// A stepped bucket, or a capacity under 512, behaves exactly like [`Limiter`].
 ///
@@ -54,6 +57,8 @@ pub struct Sharded {
     shards: Box<[CachePadded<Shard>]>,
     /// The most permits in one shard, or zero if they aren't in use. Relaxed: it is only a bound.
     batch: AtomicU64,
+    /// Nonzero if the rate is high enough to draw in batches during overload.
+    batches_in_overload: AtomicU64,
     /// As the user gave it. Its lock orders changes, and takers never touch it.
     bucket: Mutex<Bucket>,
 }
@@ -65,12 +70,22 @@ impl Sharded {
     /// [`Denied`], which says when to try again.
     #[inline]
     pub fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        match self.own_shard().map(|shard| shard.spend(permits)) {
-            Some(Some(true)) => return Ok(()),
-            Some(None) => SHARD_INDEX.with(|index| index.set(index.get().wrapping_add(1))),
-            Some(Some(false)) | None => {}
+        match self.spend_from_own_shard(permits) {
+            true => Ok(()),
+            false if permits == 1 && self.batches_in_overload.load(Relaxed) != 0 => {
+                self.try_in_batches()
+            }
+            false => self.try_elsewhere(permits),
         }
-        self.try_elsewhere(permits)
+    }
+
+    #[inline(always)]
+    fn spend_from_own_shard(&self, permits: u64) -> bool {
+        let Some(shard) = self.own_shard() else { return false };
+        shard.spend(permits).unwrap_or_else(|| {
+            SHARD_INDEX.with(|index| index.set(index.get().wrapping_add(1)));
+            false
+        })
     }
 
     /// Books `permits`, and returns how long to wait before using them.
@@ -162,15 +177,22 @@ impl Sharded {
         self.shards.iter().map(|shard| shard.permits()).sum()
     }
 
-    #[inline(never)]
+    #[inline]
     fn try_elsewhere(&self, permits: u64) -> Result<(), Denied> {
-        let Some(shard) = self.own_shard().filter(|_| permits > 0 && self.batch() > 0) else {
-            return self.central.try_acquire(permits);
-        };
-        match self.try_central(shard, permits) {
-            Err(denied) if self.in_shards() > 0 => self.try_gathering(shard, permits, denied),
-            answer => answer,
+        match self.central.try_acquire(permits) {
+            Err(denied) if self.in_shards() == 0 => Err(denied),
+            answer => self.after_central(permits, answer),
         }
+    }
+
+    #[inline(never)]
+    fn after_central(&self, permits: u64, answer: Result<(), Denied>) -> Result<(), Denied> {
+        match (self.own_shard().filter(|_| permits > 0), answer) {
+            (Some(shard), Ok(())) if self.batch() > 0 => self.refill(shard),
+            (Some(shard), Err(denied)) => return self.try_gathering(shard, permits, denied),
+            _ => {}
+        }
+        answer
     }
 
     #[inline(always)]

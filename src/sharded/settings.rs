@@ -62,12 +62,15 @@ impl Sharded {
         let (batch, central) = divide(bucket, count);
         let in_shards = bucket.starting_permits() - central.starting_permits();
         let shard = |index| Shard::new(in_shards.saturating_sub(index * batch).min(batch)).into();
-        Ok(Self {
+        let sharded = Self {
+            batches_in_overload: AtomicU64::new(0),
             central: Limiter::with_clock(central, clock)?,
             shards: (0..count).map(shard).collect(),
             batch: AtomicU64::new(batch),
             bucket: Mutex::new(bucket),
-        })
+        };
+        sharded.plan_for_overload();
+        Ok(sharded)
     }
 
     /// The current rate.
@@ -122,6 +125,7 @@ impl Sharded {
         }
         self.move_excess_to_central(batch);
         self.batch.store(batch, Relaxed);
+        self.plan_for_overload();
         self.wake();
         Ok(())
     }

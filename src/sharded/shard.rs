@@ -7,28 +7,31 @@ use crate::sync::{AtomicU64, Ordering::Relaxed};
 /// nothing else is added, so the shard and the permits in flight together stay within one batch.
 const MOVING: u64 = 1 << 63;
 
-/// The number of permits, and [`MOVING`].
-///
 /// Relaxed throughout: a count publishes nothing but itself, and only a CAS changes it.
 #[derive(Debug)]
-pub(super) struct Shard(AtomicU64);
+pub(super) struct Shard {
+    /// The number of permits, and [`MOVING`].
+    word: AtomicU64,
+    /// In overload, the limit's age in nanoseconds at which it next asks the central bucket. Else zero.
+    pub(super) next_draw: AtomicU64,
+}
 
 impl Shard {
     pub(super) fn new(permits: u64) -> Self {
-        Self(AtomicU64::new(permits))
+        Self { word: AtomicU64::new(permits), next_draw: AtomicU64::new(0) }
     }
 
     #[inline]
     pub(super) fn permits(&self) -> u64 {
-        self.0.load(Relaxed) & !MOVING
+        self.word.load(Relaxed) & !MOVING
     }
 
     /// `None` if it lost a race.
     #[inline(always)]
     fn attempt<T>(&self, decide: impl Fn(u64) -> (u64, T)) -> Option<T> {
-        let old = self.0.load(Relaxed);
+        let old = self.word.load(Relaxed);
         let (new, answer) = decide(old);
-        let won = new == old || self.0.compare_exchange_weak(old, new, Relaxed, Relaxed).is_ok();
+        let won = new == old || self.word.compare_exchange_weak(old, new, Relaxed, Relaxed).is_ok();
         won.then_some(answer)
     }
 

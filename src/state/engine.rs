@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::atomic_params::{AtomicParams, Sequence};
 use super::cas::{Start, until_won};
+use super::log::WithRules;
 use super::settings::{Settings, UserSettings};
 use super::word::{Masked, Word, mask};
-use crate::algorithm::{Booking, Cause, Change, Params, Rules, State};
+use crate::algorithm::{Cause, Change, Params, Rules, State};
 use crate::error::{ConfigError, Denied};
 use crate::policy::{Algorithm, Policy, check};
 use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed, lock};
@@ -40,7 +41,13 @@ impl Engine {
     /// The engine of a valid policy, and the state that it starts in.
     pub(crate) fn new(policy: Policy, clock: Clock) -> Result<(Self, Masked), ConfigError> {
         check(policy)?;
-        let (stopwatch, algorithm) = (Stopwatch::start(clock), policy.algorithm());
+        let algorithm = policy.algorithm();
+        let stopwatch = match policy {
+            Policy::Window(it) if !it.is_sliding() => {
+                Stopwatch::start_on_wall(clock, it.rate().period(), it.get_offset())
+            }
+            _ => Stopwatch::start(clock),
+        };
         let params = Params::new(policy, &stopwatch, mask(0));
         let state = Rules { algorithm, params: &params, now: BIRTH }
             .starting_state(params.saved_at_start(policy));
@@ -103,13 +110,8 @@ impl Engine {
 
     /// Applies `decide` to `word` as one atomic step. `None` if the word is sealed.
     #[inline(always)]
-    pub(crate) fn update<T>(
-        &self,
-        start: Start,
-        word: &impl Word,
-        decide: impl Decide<T>,
-    ) -> Option<T> {
-        self.update_under(|params| *params, start, word, decide)
+    pub(crate) fn update<T>(&self, word: &impl Word, decide: impl Decide<T>) -> Option<T> {
+        self.update_under(|params| *params, word, decide)
     }
 
     /// [`update`](Self::update), under the settings that `adapt` makes of the engine's.
@@ -117,11 +119,10 @@ impl Engine {
     pub(crate) fn update_under<T>(
         &self,
         adapt: impl Fn(&Params) -> Params + Copy,
-        start: Start,
         word: &impl Word,
         decide: impl Decide<T>,
     ) -> Option<T> {
-        until_won(start, move || self.attempt(adapt, word, decide))
+        until_won(Start::Fresh, move || self.attempt(adapt, word, decide))
     }
 
     /// One round of [`update`](Self::update): `None` if it lost a race.
@@ -171,7 +172,7 @@ impl Engine {
         )
     }
 
-    /// The hot path: one attempt at `permits`, on whichever of the words the policy uses.
+    /// The hot path: a try for `permits`, on whichever of the words the policy uses.
     ///
     /// Whatever is rare, it leaves to `otherwise`.
     #[inline(always)]
@@ -180,31 +181,55 @@ impl Engine {
         state64: &impl Word,
         state128: &impl Word,
         permits: u64,
-        otherwise: impl FnOnce(Start) -> Result<(), Denied>,
+        otherwise: impl FnOnce() -> Result<(), Denied>,
     ) -> Result<(), Denied> {
-        match self.algorithm {
-            _ if permits == 0 => Ok(()),
-            Algorithm::Bursty => self.try_as(Algorithm::Bursty, state64, permits, otherwise),
-            Algorithm::Bucket => self.try_as(Algorithm::Bucket, state64, permits, otherwise),
-            _ => self.try_out_of_line(state64, state128, permits, otherwise),
+        // Not a `match`, which would become a jump table.
+        let (mut start, algorithm) = (Start::AfterLostRace, self.algorithm);
+        let first = if permits == 0 {
+            return Ok(());
+        } else if algorithm == Algorithm::Bucket {
+            self.try_as(Algorithm::Bucket, state64, permits)
+        } else if algorithm == Algorithm::Bursty {
+            self.try_as(Algorithm::Bursty, state64, permits)
+        } else if algorithm.has_steps() && permits == 1 {
+            // One permit is never split, so a fixed window does just the same.
+            self.try_as(Algorithm::SteppedBucket, state64, 1)
+        } else if algorithm == Algorithm::SlidingWindow {
+            return otherwise();
+        } else {
+            start = Start::Fresh;
+            None
+        };
+        match first {
+            Some(Attempt::Granted) => Ok(()),
+            Some(Attempt::Refused(denied)) => Err(denied),
+            Some(Attempt::Unsure) => otherwise(),
+            None => self.keep_trying(start, state64, state128, permits, otherwise),
         }
     }
 
-    /// The policies whose arithmetic is too long to copy into every caller.
+    /// After a lost race, and for the policies whose arithmetic is too long to copy into every caller.
     #[inline(never)]
-    fn try_out_of_line(
+    fn keep_trying(
         &self,
+        start: Start,
         state64: &impl Word,
         state128: &impl Word,
         permits: u64,
-        otherwise: impl FnOnce(Start) -> Result<(), Denied>,
+        otherwise: impl FnOnce() -> Result<(), Denied>,
     ) -> Result<(), Denied> {
-        match (self.algorithm, permits) {
-            (Algorithm::WarmingUp, _) => {
-                self.try_as(Algorithm::WarmingUp, state128, permits, otherwise)
-            }
-            (_, 1) => self.try_as(Algorithm::SteppedBucket, state64, 1, otherwise),
-            _ => self.try_as(Algorithm::SteppedBucket, state64, permits, otherwise),
+        let attempt = until_won(
+            start,
+            #[inline(always)]
+            || match self.algorithm {
+                Algorithm::WarmingUp => self.try_as(Algorithm::WarmingUp, state128, permits),
+                algorithm => self.try_as(algorithm, state64, permits),
+            },
+        );
+        match attempt {
+            Attempt::Granted => Ok(()),
+            Attempt::Refused(denied) => Err(denied),
+            Attempt::Unsure => otherwise(),
         }
     }
 
@@ -212,35 +237,53 @@ impl Engine {
     ///
     /// `algorithm` is this engine's as a constant, so that the other policies' code falls away.
     #[inline(always)]
-    fn try_as(
-        &self,
-        algorithm: Algorithm,
-        word: &impl Word,
-        permits: u64,
-        otherwise: impl FnOnce(Start) -> Result<(), Denied>,
-    ) -> Result<(), Denied> {
+    fn try_as(&self, algorithm: Algorithm, word: &impl Word, permits: u64) -> Option<Attempt> {
         let (begun, stored) = (self.params.begin(), word.load());
-        let reading = self.stopwatch.read();
+        let reading = match algorithm.has_steps() && self.algorithm == Algorithm::FixedWindow {
+            true => self.stopwatch.read_wall(),
+            false => self.stopwatch.read(),
+        };
         let params = match permits {
             1 => self.params.finish_if_settled(begun, Params::words_needed(algorithm, 1)),
             _ => self.params.finish_if_settled(begun, Params::words_needed(algorithm, 2)),
         };
-        let mut start = Start::Fresh;
         if let Some(params) = &params
             && let Some(old) = stored.under(params.mask)
             && reading <= self.stopwatch.safe_reading
         {
             let rules = Rules { algorithm, params, now: params.instant_in_range(reading) };
-            let Booking { state, due } = rules.book(old, permits);
+            let due = rules.due_at(old, permits);
             if due <= rules.now {
-                if params.is_unlimited() || word.replace(stored, Masked::new(state, params.mask)) {
-                    return Ok(());
+                let mut params = *params;
+                if algorithm == Algorithm::WarmingUp {
+                    // Only now, so that a refusal needn't load the curve.
+                    params = self.params.finish_if_settled(begun, Params::WORDS)?;
                 }
-                start = Start::AfterLostRace;
+                let new = Masked::new(
+                    Rules { params: &params, ..rules }.book(old, permits).state,
+                    params.mask,
+                );
+                return (params.is_unlimited() || word.replace(stored, new))
+                    .then_some(Attempt::Granted);
             } else if !params.needs_ordered_clock() {
-                return Err(rules.refusal(permits, due, Duration::ZERO));
+                return Some(Attempt::Refused(rules.refusal(permits, due, Duration::ZERO)));
             }
         }
-        otherwise(start)
+        Some(Attempt::Unsure)
+    }
+}
+
+enum Attempt {
+    Granted,
+    Refused(Denied),
+    /// The settings are changing, the word is sealed, or the clock has to be read more carefully.
+    Unsure,
+}
+
+impl WithRules for &Engine {
+    #[inline(always)]
+    fn with_rules<T>(self, work: impl FnOnce(&Rules<'_>) -> T) -> T {
+        let (reading, params) = (self.stopwatch.read(), &self.params());
+        work(&Rules::at_reading(self.algorithm, params, reading))
     }
 }

@@ -3,13 +3,19 @@
 mod atomic_params;
 mod cas;
 mod engine;
+mod log;
 mod prices;
 mod settings;
+mod sliding;
+mod snapshot;
 mod verbs;
 mod word;
 
 pub(crate) use self::cas::{Start, until_won};
 pub(crate) use self::engine::{Decide, Engine};
+pub(crate) use self::log::{Log, UnlessSealed, WithRules};
 pub(crate) use self::prices::Prices;
-pub(crate) use self::verbs::{Stored, trying};
+pub(crate) use self::sliding::Sliding;
+pub use self::snapshot::Snapshot;
+pub(crate) use self::verbs::{Access, Stored, trying};
 pub(crate) use self::word::{Masked, OwnedWord, State64, State128, Word, mask};

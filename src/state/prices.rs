@@ -68,6 +68,7 @@ impl Prices {
         match self.0.algorithm {
             Algorithm::Bursty | Algorithm::WarmingUp => Duration::ZERO,
             Algorithm::Bucket => self.time_to_earn(more),
+            Algorithm::FixedWindow | Algorithm::SlidingWindow => Duration::ZERO,
             Algorithm::SteppedBucket => params.scale.span(params.steps_within(params.cost(more))),
         }
     }

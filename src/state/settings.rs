@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::engine::Engine;
-use super::verbs::Stored;
+use super::verbs::{Access, Stored};
 use super::word::mask;
 use crate::algorithm::{Cause, Change, Params, PauseLog, State};
 use crate::error::ConfigError;
@@ -19,13 +19,27 @@ pub(super) struct UserSettings {
     policy: Policy,
     version: u64,
     /// The limiter's age when its last pause ends.
-    pause_end: Option<Duration>,
+    pub(super) pause_end: Option<Duration>,
+    /// How much earlier than from its birth a restored stepped bucket's steps fall.
+    pub(super) step_shift: Duration,
     pause_log: PauseLog,
 }
 
 impl UserSettings {
     pub(super) fn new(policy: Policy) -> Self {
-        Self { policy, version: 0, pause_end: None, pause_log: PauseLog::new(State::at(0)) }
+        Self {
+            policy,
+            version: 0,
+            pause_end: None,
+            step_shift: Duration::ZERO,
+            pause_log: PauseLog::new(State::at(0)),
+        }
+    }
+
+    /// These settings, but for the `policy`.
+    pub(super) fn params(&self, policy: Policy, engine: &Engine) -> Params {
+        let params = Params::new(policy, &engine.stopwatch, mask(self.version));
+        params.with_earlier_steps(self.step_shift).paused_until(engine.algorithm, self.pause_end)
     }
 }
 
@@ -99,7 +113,16 @@ impl Settings<'_> {
     pub(crate) fn reset(&mut self, only_state: &impl Stored) {
         let saved = self.engine.params().saved_at_start(self.user.policy);
         self.user.pause_end = None;
-        self.publish(Cause::Reset { saved }, || only_state.visit_state());
+        self.replace_state(Cause::Reset { saved }, only_state);
+    }
+
+    pub(super) fn replace_state(&mut self, cause: Cause, only_state: &impl Stored) {
+        only_state.if_sliding(Access::Forgive, |it| it.log.clear(it.source));
+        self.publish(cause, || only_state.visit_state());
+        if let Cause::Restore(state) = cause {
+            self.user.pause_log =
+                only_state.read(|rules, _| PauseLog::new(state).counting_from(rules));
+        }
     }
 
     fn is_paused(&self) -> bool {
@@ -111,8 +134,7 @@ impl Settings<'_> {
         let Engine { params, last_change, stopwatch, algorithm, .. } = self.engine;
         let (user, old) = (&mut *self.user, &self.engine.params());
         user.version += 1;
-        let new = &Params::new(user.policy, stopwatch, mask(user.version))
-            .paused_until(*algorithm, user.pause_end);
+        let new = &user.params(user.policy, self.engine);
         last_change.previous.store(*old);
         last_change
             .cause

@@ -3,22 +3,40 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cas::Start;
 use super::engine::{Decide, Engine};
-use crate::algorithm::{Booking, Params, Receipt, Rules, State};
+use super::log::{UnlessSealed, WithRules};
+use super::sliding::Sliding;
+use crate::algorithm::{Booking, LogView, Params, Receipt, Rules, State};
 use crate::error::Denied;
 use crate::limit::{Limit, LimitId, Order, Outlook, Progress, Status};
+use crate::policy::Algorithm;
 use crate::queue::Queue;
-use crate::time::Stopwatch;
+use crate::time::{Stopwatch, Ticks};
+
+/// What a call is going to do, which matters to a table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Moves a key to the call's policy, even if it is refused.
+    Charge,
+    /// Answers as if it had, and changes nothing.
+    Query,
+    /// Only for a key that has a place. On an overflow limit it could forgive another key's charge.
+    Forgive,
+    /// May use the places that a full table keeps free, as sharing a pause would hold up others.
+    Pause,
+}
 
 /// A place that holds one state. That is all that it takes to be a [`Limit`].
 pub(crate) trait Stored {
+    /// Where a sliding window's log gets its settings.
+    type Source<'a>: WithRules;
+
     fn engine(&self) -> &Engine;
 
     fn identity(&self) -> LimitId;
 
     /// Applies `decide` to the state as one atomic step.
-    fn update_from<T>(&self, start: Start, decide: impl Decide<T>) -> T;
+    fn update<T>(&self, decide: impl Decide<T>) -> T;
 
     /// Applies a `change` that gives permits back, unless they could go to somebody else.
     fn credit(&self, change: impl Fn(&Rules<'_>, State) -> State + Copy) {
@@ -30,6 +48,23 @@ pub(crate) trait Stored {
         self.engine().params()
     }
 
+    /// Runs `verb` on a sliding window's log. `None` if there is none to give permits back to.
+    fn on_log<T>(
+        &self,
+        access: Access,
+        verb: impl Fn(Sliding<'_, Self::Source<'_>>) -> UnlessSealed<T>,
+    ) -> Option<T>;
+
+    /// The answer of `verb`, if this is a sliding window.
+    #[inline(always)]
+    fn if_sliding<T>(
+        &self,
+        access: Access,
+        verb: impl Fn(Sliding<'_, Self::Source<'_>>) -> UnlessSealed<T>,
+    ) -> Option<T> {
+        (self.engine().algorithm == Algorithm::SlidingWindow).then(|| self.on_log(access, verb))?
+    }
+
     /// See [`Limit::look_at_queue`].
     fn with_queue(&self, look: &mut dyn FnMut(&Queue));
 
@@ -38,11 +73,6 @@ pub(crate) trait Stored {
 
     /// See [`Limit::left_queue`].
     fn release_queue(&self) {}
-
-    #[inline(always)]
-    fn update<T>(&self, decide: impl Decide<T>) -> T {
-        self.update_from(Start::Fresh, decide)
-    }
 
     fn read<T>(&self, look: impl Fn(&Rules<'_>, State) -> T + Copy) -> T {
         self.update(move |rules, state| (state, look(rules, state)))
@@ -58,13 +88,17 @@ pub(crate) trait Stored {
     }
 
     /// A try that [`Engine::try_acquire`] couldn't finish.
-    #[cold]
     #[inline(never)]
-    fn try_again(&self, start: Start, permits: u64) -> Result<(), Denied> {
-        self.update_from(start, trying(permits))
+    fn try_again(&self, permits: u64) -> Result<(), Denied> {
+        self.if_sliding(Access::Charge, |it| it.try_acquire(permits))
+            .unwrap_or_else(|| self.update(trying(permits)))
     }
 
     fn take_up_to(&self, permits: u64) -> u64 {
+        let count = move |view: &LogView<'_>| permits.min(view.available().max(0).unsigned_abs());
+        if let Some(taken) = self.if_sliding(Access::Charge, |it| it.take_some(count)) {
+            return taken;
+        }
         self.update(move |rules, state| {
             match rules.available(state).clamp(0, permits.into()) as u64 {
                 0 => (state, 0),
@@ -74,7 +108,11 @@ pub(crate) trait Stored {
     }
 
     fn cap(&self, permits: u64) {
-        self.write(move |rules, state| rules.cap_available(state, permits));
+        let excess =
+            move |view: &LogView<'_>| view.balance().max(0).unsigned_abs().saturating_sub(permits);
+        if self.if_sliding(Access::Charge, |it| it.take_some(excess)).is_none() {
+            self.write(move |rules, state| rules.cap_available(state, permits));
+        }
     }
 }
 
@@ -94,44 +132,70 @@ impl<S: Stored> Limit for S {
     }
 
     fn check(&self, permits: u64) -> Result<(), Denied> {
-        match permits {
-            0 => Ok(()),
-            // Not `read`: a key moves to the caller's policy, so that the refusal's wait is true.
-            _ => self.update(move |rules, state| (state, trying(permits)(rules, state).1)),
+        if permits == 0 {
+            return Ok(());
         }
+        // Not a query: a key moves to the caller's policy, so that the refusal's wait is true.
+        self.if_sliding(Access::Charge, |it| it.check(permits)).unwrap_or_else(|| {
+            self.update(move |rules, state| (state, trying(permits)(rules, state).1))
+        })
     }
 
     #[inline]
     fn take(&self, order: Order) -> Result<Receipt, Denied> {
-        let Order { permits, max_wait, as_of, during_pause } = order;
-        if permits == 0 {
+        if order.permits == 0 {
             return Ok(Receipt::at_hand(0));
         }
+        if let Some(answer) = self.if_sliding(Access::Charge, |it| it.take(order)) {
+            return answer;
+        }
         self.update(move |rules, old| {
-            let then = as_of.map_or(*rules, |age| rules.at_age(age));
-            let receipt = Receipt::new(&then, old, permits, rules.now);
-            let Booking { state, due } = receipt.booking();
-            let may_wait = !max_wait.is_zero() && (during_pause || !rules.is_paused());
-            match due <= rules.now || may_wait && receipt.wait() <= max_wait {
-                true => (state, Ok(receipt)),
-                false => (old, Err(rules.refusal(permits, due, max_wait))),
+            let receipt = Receipt::new(&rules.as_of(order.as_of), old, order.permits, rules.now);
+            match receipt.booking() {
+                Booking { state, due } if order.accepts(rules, due) => (state, Ok(receipt)),
+                Booking { due, .. } => {
+                    (old, Err(rules.refusal(order.permits, due, order.max_wait)))
+                }
             }
         })
     }
 
     fn give_back(&self, receipt: Receipt, unused: u64) {
-        if unused > 0 {
-            self.credit(move |rules, state| receipt.given_back(rules, state, unused));
-            self.wake();
+        match self.engine().algorithm {
+            _ if unused == 0 => return,
+            Algorithm::SlidingWindow => return self.refund_from(unused, receipt.due_age()),
+            _ => self.credit(move |rules, state| receipt.given_back(rules, state, unused)),
         }
-    }
-
-    fn refund(&self, permits: u64) {
-        self.credit(move |rules, state| rules.refund(state, permits));
         self.wake();
     }
 
+    fn refund(&self, permits: u64) {
+        match self.engine().algorithm {
+            Algorithm::SlidingWindow => _ = self.on_log(Access::Forgive, |it| it.refund(permits)),
+            _ => self.credit(move |rules, state| rules.refund(state, permits)),
+        }
+        self.wake();
+    }
+
+    fn refund_from(&self, permits: u64, due: Duration) {
+        match self.engine().algorithm {
+            Algorithm::SlidingWindow => {
+                _ = self.on_log(Access::Forgive, |it| it.refund_from(permits, due))
+            }
+            _ => self.credit(move |rules, state| rules.refund_from(state, permits, due)),
+        }
+        self.wake();
+    }
+
+    #[inline]
+    fn is_too_large(&self, permits: u64) -> bool {
+        self.engine().algorithm.is_window() && permits > self.largest_try()
+    }
+
     fn status(&self) -> Status {
+        if let Some(status) = self.if_sliding(Access::Query, |it| it.status()) {
+            return status;
+        }
         self.read(|rules, state| {
             let available = rules.available(state).clamp(i64::MIN.into(), i64::MAX.into());
             let full_in = rules.wait_until(rules.full_at(state));
@@ -140,36 +204,33 @@ impl<S: Stored> Limit for S {
     }
 
     fn wait_behind(&self, ahead: u64, permits: u64) -> Duration {
-        self.read(move |rules, state| match (ahead, permits) {
-            (_, 0) => Duration::ZERO,
-            (0, _) => rules.wait_until(rules.book(state, permits).due),
-            _ => rules.wait_until(rules.book(rules.book(state, ahead).state, permits).due),
+        if permits == 0 {
+            return Duration::ZERO;
+        }
+        self.if_sliding(Access::Query, |it| it.wait_behind(ahead, permits)).unwrap_or_else(|| {
+            self.read(move |rules, state| rules.wait_until(rules.due_behind(state, ahead, permits)))
         })
     }
 
     fn outlook(&self, permits: u64, as_of: Option<Duration>) -> Outlook {
-        self.update(move |rules, state| {
-            let (params, scale) = (rules.params, rules.params.scale);
-            let then = as_of.map_or(*rules, |age| rules.at_age(age));
-            let ready = then.book(state, permits.min(params.capacity)).due;
-            let outlook = Outlook {
-                progress: progress(rules, ready),
-                exceeds_capacity: permits > params.capacity,
-                total_wait: rules.wait_until(then.book(state, permits).due),
-                time_to_earn: scale.span(params.cost(permits)),
-                settings: params.mask,
-            };
-            (state, outlook)
+        self.if_sliding(Access::Charge, |it| it.outlook(permits)).unwrap_or_else(|| {
+            self.update(move |rules, state| {
+                (state, Outlook::new(rules, permits, |it| rules.as_of(as_of).book(state, it).due))
+            })
         })
     }
 
     fn follow(&self, receipt: &mut Receipt) -> (Progress, bool) {
         let booked = *receipt;
+        if let Some(answer) = self.if_sliding(Access::Query, |it| Some(it.follow(booked))) {
+            return answer;
+        }
         let answer;
         (*receipt, answer) = self.update(move |rules, state| {
             let receipt = booked.updated(rules, state);
-            let due = receipt.due(rules);
-            let answer = (progress(rules, due), receipt.is_last(rules, state));
+            let (due, lapsed) = (receipt.due(rules), receipt.has_lapsed(rules));
+            let answer =
+                (Progress { lapsed, ..progress(rules, due) }, receipt.is_last(rules, state));
             (if due <= rules.now { receipt.used(rules, state) } else { state }, (receipt, answer))
         });
         answer
@@ -202,11 +263,35 @@ impl<S: Stored> Limit for S {
     }
 }
 
-fn progress(rules: &Rules<'_>, due: u64) -> Progress {
+impl Order {
+    /// Whether permits that are `due` then are good enough.
+    #[inline]
+    pub(super) fn accepts(&self, rules: &Rules<'_>, due: Ticks) -> bool {
+        let may_wait = !self.max_wait.is_zero() && (self.during_pause || !rules.is_paused());
+        due <= rules.now || may_wait && rules.wait_until(due) <= self.max_wait
+    }
+}
+
+impl Outlook {
+    /// `due` says when so many permits would be.
+    pub(super) fn new(rules: &Rules<'_>, permits: u64, due: impl Fn(u64) -> Ticks) -> Self {
+        let params = rules.params;
+        Self {
+            progress: progress(rules, due(permits.min(params.capacity))),
+            exceeds_capacity: permits > params.capacity,
+            total_wait: rules.wait_until(due(permits)),
+            time_to_earn: params.scale.span(params.cost(permits)),
+            settings: params.mask,
+        }
+    }
+}
+
+pub(super) fn progress(rules: &Rules<'_>, due: Ticks) -> Progress {
     Progress {
         wait: rules.wait_until(due),
         due: rules.params.scale.age(due.max(rules.now)),
         paused: rules.is_paused(),
         stopped: rules.is_stopped(),
+        lapsed: false,
     }
 }

@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use super::{Instant, SystemTime};
 
 use super::counter::Counter;
 use super::fixed::saturate;
@@ -134,6 +136,14 @@ impl Clock {
         }
     }
 
+    /// The time since the Unix epoch, which on any but the OS clock is the clock's own zero.
+    pub(super) fn wall_time(&self, start: Instant) -> Duration {
+        match self.source {
+            Source::Counter(_) | Source::Monotonic => wall_time(),
+            _ => self.now(start),
+        }
+    }
+
     pub(super) fn sleeping(&self) -> Sleeping {
         match self.source {
             Source::Manual(_) => Sleeping::Jumps,
@@ -150,6 +160,10 @@ impl Clock {
             _ => std::thread::sleep(wait),
         }
     }
+}
+
+pub(super) fn wall_time() -> Duration {
+    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 
 impl fmt::Debug for Clock {

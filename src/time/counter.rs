@@ -6,8 +6,11 @@
 
 use std::cell::Cell;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::thread::LocalKey;
+use std::time::Duration;
 
+use super::Instant;
+use super::clock::wall_time;
 use super::fixed::{Fixed, saturate};
 
 /// How long a thread goes by the counter alone. No fault of the counter moves the time by more.
@@ -47,6 +50,7 @@ impl Anchor {
 // Not loom's: the models run on manual clocks.
 std::thread_local! {
     static ANCHOR: Cell<Anchor> = const { Cell::new(Anchor::NONE) };
+    static WALL_ANCHOR: Cell<Anchor> = const { Cell::new(Anchor::NONE) };
 }
 
 /// Counts per nanosecond.
@@ -92,20 +96,34 @@ impl Counter {
     #[inline(always)]
     pub(super) fn read(&self) -> u64 {
         let raw = self.source.raw();
-        ANCHOR.get().time(raw).unwrap_or_else(|| self.read_and_anchor())
+        ANCHOR.get().time(raw).unwrap_or_else(|| self.read_and_anchor(&ANCHOR, Self::read_os))
+    }
+
+    /// The time since the Unix epoch, in counts.
+    #[inline(always)]
+    pub(super) fn read_wall(&self) -> u64 {
+        let (raw, os) = (self.source.raw(), |it: &Self| it.counts(wall_time()));
+        WALL_ANCHOR.get().time(raw).unwrap_or_else(|| self.read_and_anchor(&WALL_ANCHOR, os))
     }
 
     /// The time by the OS clock itself, in counts.
     pub(super) fn read_os(&self) -> u64 {
-        self.frequency.counts(self.start.elapsed())
+        self.counts(self.start.elapsed())
+    }
+
+    pub(super) fn counts(&self, span: Duration) -> u64 {
+        self.frequency.counts(span)
     }
 
     #[cold]
     #[inline(never)]
-    fn read_and_anchor(&self) -> u64 {
-        let (before, now, after) = (self.source.raw(), Instant::now(), self.source.raw());
-        let os = self.frequency.counts(now - self.start);
-        ANCHOR.set(Anchor::new(before, os, after, self.frequency));
+    fn read_and_anchor(
+        &self,
+        anchor: &'static LocalKey<Cell<Anchor>>,
+        os: fn(&Self) -> u64,
+    ) -> u64 {
+        let (before, os, after) = (self.source.raw(), os(self), self.source.raw());
+        anchor.set(Anchor::new(before, os, after, self.frequency));
         os
     }
 }

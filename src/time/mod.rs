@@ -8,6 +8,13 @@ mod ticks;
 #[cfg(feature = "async")]
 mod timer;
 
+#[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
+pub(crate) use std::time::{Instant, SystemTime};
+
+// The standard library's clocks trap there.
+#[cfg(all(target_family = "wasm", target_os = "unknown"))]
+pub(crate) use web_time::{Instant, SystemTime};
+
 pub(crate) use self::clock::Sleeping;
 pub use self::clock::{Clock, ManualClock};
 pub(crate) use self::fixed::{Fixed, mul_div, saturate};

@@ -1,7 +1,8 @@
 //! A clock as one limiter sees it: the time since the limiter was made.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::Instant;
 use super::clock::{Clock, Sleeping, Source};
 use super::counter::Counter;
 use super::fixed::{Fixed, saturate};
@@ -24,6 +25,14 @@ pub(crate) struct Stopwatch {
     start: Instant,
     /// What `clock` read at the start.
     origin: Duration,
+    wall: Option<Wall>,
+}
+
+/// For a stopwatch that follows the wall clock, and began to count before it was made.
+#[derive(Clone, Copy, Debug)]
+struct Wall {
+    counter: Option<(&'static Counter, u64)>,
+    head_start: Duration,
 }
 
 impl Stopwatch {
@@ -36,7 +45,30 @@ impl Stopwatch {
         let safe_nanos = (LAST - BIRTH) / MOST_TICKS_PER_NANO as u64 - 1;
         let safe_reading = Fixed::new(safe_nanos, 0).over(nanos_per_reading).whole();
         let start = Instant::now();
-        Self { counter, safe_reading, nanos_per_reading, start, origin: clock.now(start), clock }
+        Self {
+            counter,
+            safe_reading,
+            nanos_per_reading,
+            start,
+            origin: clock.now(start),
+            clock,
+            wall: None,
+        }
+    }
+
+    /// One that follows the wall clock, from the start of the current period since the epoch.
+    pub(crate) fn start_on_wall(clock: Clock, period: Duration, offset: Duration) -> Self {
+        let plain = Self::start(clock);
+        let (origin, period) = (plain.wall_time(), period.as_nanos());
+        let head_start = (origin.as_nanos() + period - offset.as_nanos() % period) % period;
+        let head_start = Duration::from_nanos(saturate(head_start));
+        let counter =
+            plain.counter.map(|(it, _)| (it, it.counts(origin.saturating_sub(head_start))));
+        Self { counter: None, origin, wall: Some(Wall { counter, head_start }), ..plain }
+    }
+
+    pub(crate) fn wall_time(&self) -> Duration {
+        self.clock.wall_time(self.start)
     }
 
     /// Zero while the clock reads earlier than at the start.
@@ -48,12 +80,27 @@ impl Stopwatch {
         }
     }
 
+    /// [`read`](Self::read), inlined for one that follows the wall clock.
+    #[inline(always)]
+    pub(crate) fn read_wall(&self) -> Reading {
+        match self.wall {
+            Some(Wall { counter: Some((counter, origin)), .. }) => {
+                counter.read_wall().saturating_sub(origin)
+            }
+            _ => self.read_clock(),
+        }
+    }
+
     #[inline(never)]
     fn read_clock(&self) -> Reading {
         let nanos = |span: Duration| saturate(span.as_nanos());
-        match self.clock.source {
-            Source::Monotonic => nanos(self.start.elapsed()),
-            _ => nanos(self.clock.now(self.start).saturating_sub(self.origin)),
+        match (&self.clock.source, self.wall) {
+            (Source::Monotonic, None) => nanos(self.start.elapsed()),
+            (_, None) => nanos(self.clock.now(self.start).saturating_sub(self.origin)),
+            (_, Some(Wall { counter: Some(_), .. })) => self.read_wall(),
+            (_, Some(wall)) => {
+                nanos(self.wall_time().saturating_add(wall.head_start).saturating_sub(self.origin))
+            }
         }
     }
 
@@ -75,6 +122,11 @@ impl Stopwatch {
         self.elapsed_at(self.read())
     }
 
+    #[inline]
+    pub(crate) fn elapsed_nanos(&self) -> u64 {
+        self.nanos_per_reading.repeated(self.read()).whole()
+    }
+
     pub(crate) fn elapsed_at(&self, reading: Reading) -> Duration {
         Duration::from_nanos(self.nanos_per_reading.repeated(reading).whole())
     }
@@ -86,7 +138,8 @@ impl Stopwatch {
     /// Blocks for `wait`, which was worked out when `since` had elapsed.
     pub(crate) fn sleep(&self, since: Duration, wait: Duration) {
         if !wait.is_zero() {
-            self.clock.sleep(self.origin.saturating_add(since), wait);
+            let head_start = self.wall.map_or(Duration::ZERO, |wall| wall.head_start);
+            self.clock.sleep(self.origin.saturating_add(since).saturating_sub(head_start), wait);
         }
     }
 

@@ -47,13 +47,16 @@ pub(crate) struct Unit {
 impl Unit {
     const SHIFT: u32 = 124;
 
+    /// An eighth of a nanosecond.
+    pub(crate) const SMALLEST: Self = Self { per_nano: MOST_TICKS_PER_NANO << Self::SHIFT };
+
     pub(crate) fn fitting(Interval { nanos, permits }: Interval) -> Self {
         let (ticks, _) = mul_div(nanos, MOST_TICKS_PER_NANO, permits.into());
         let per_nano = if (1..=NEVER.into()).contains(&ticks) {
             let (floor, rest) = mul_div(ticks * u128::from(permits), 1 << Self::SHIFT, nanos);
             floor + u128::from(rest > 0)
         } else {
-            MOST_TICKS_PER_NANO << Self::SHIFT
+            Self::SMALLEST.per_nano
         };
         Self { per_nano }
     }
@@ -95,6 +98,12 @@ impl Scale {
     /// The length of `ticks`, rounded up.
     pub(crate) fn span(self, ticks: Ticks) -> Duration {
         self.wait(BIRTH, BIRTH.saturating_add(ticks))
+    }
+
+    /// The length of `ticks`, rounded down, but not to below a whole nanosecond that it stands for.
+    pub(crate) fn span_rounded_down(self, ticks: Ticks) -> Duration {
+        let rounded_up = self.age(BIRTH.saturating_add(ticks));
+        rounded_up - Duration::from_nanos((self.ticks(rounded_up) > ticks).into())
     }
 
     /// The instant at which the limiter is `age` old.

@@ -263,7 +263,8 @@ impl Acquisition {
         for (index, claim) in self.claims.iter_mut().enumerate() {
             let stance = stance(index, claim);
             claim.is_waiting_here = !stance.aside;
-            came_back |= claim.queue.take_stance(&self.waiter, stance);
+            came_back |=
+                stance != claim.place.stance && claim.queue.take_stance(&self.waiter, stance);
         }
         came_back
     }

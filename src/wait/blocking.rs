@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::acquisition::{Acquisition, Nap, Purpose, Step};
 use super::{Keep, Outcome, Want, take_at_once};
+use crate::error::Denied;
 use crate::limit::{Limit, Member, Order};
 use crate::sync::{Condvar, Mutex, lock};
 use crate::time::Sleeping;
@@ -17,17 +18,23 @@ const SHORTEST_SLICE: Duration = Duration::from_millis(100);
 /// Books `permits` and sleeps until they are due.
 pub(crate) fn acquire(limit: &(impl Limit + Member), permits: u64) -> Duration {
     // Waits saturate far below `Duration::MAX`, so a caller with that patience is never refused.
-    acquire_within(limit, permits, Duration::MAX).unwrap_or(Duration::MAX)
+    book_and_sleep(limit, permits, Duration::MAX).unwrap_or(Duration::MAX)
 }
 
 /// Books `permits` if they are due within `max_wait`, and sleeps until then.
-///
-/// During a pause it lines up instead, so that it goes on if the pause is ended early.
 pub(crate) fn acquire_within(
     limit: &(impl Limit + Member),
     permits: u64,
     max_wait: Duration,
 ) -> Outcome {
+    match limit.is_too_large(permits) {
+        true => Err(Denied::NEVER),
+        false => book_and_sleep(limit, permits, max_wait),
+    }
+}
+
+/// During a pause it lines up instead, so that it goes on if the pause is ended early.
+fn book_and_sleep(limit: &(impl Limit + Member), permits: u64, max_wait: Duration) -> Outcome {
     loop {
         if let Ok(receipt) =
             limit.take(Order { during_pause: false, ..Order::within(permits, max_wait) })

@@ -188,6 +188,11 @@ pub(super) fn release_bookings(
     priority: Reverse<i8>,
     rebookings_left: &mut u8,
 ) -> bool {
+    if *rebookings_left > 0 && claims.iter().any(|claim| claim.outlook.progress.lapsed) {
+        *rebookings_left -= 1;
+        parts.iter().zip(claims).for_each(|(part, claim)| claim.release(part));
+        return true;
+    }
     let may_release = |claim: &&Claim| claim.is_booked() && !claim.outlook.exceeds_capacity;
     let (go_in, booked) = (longest_wait(claims), || claims.iter().filter(may_release));
     if booked().count() == 0 || go_in.is_zero() {

@@ -19,13 +19,19 @@ pub struct Grant {
 
 struct Charge {
     limit: LimitId,
+    /// The limit's age when they fell due.
+    due: Duration,
     /// Relaxed: it publishes nothing but itself.
     permits: AtomicU64,
 }
 
 impl Grant {
     pub(super) fn record(&mut self, part: &Part<'_>, receipt: Receipt) {
-        let charge = Charge { limit: part.limit.id(), permits: AtomicU64::new(receipt.permits()) };
+        let charge = Charge {
+            limit: part.limit.id(),
+            due: receipt.due_age(),
+            permits: AtomicU64::new(receipt.permits()),
+        };
         match self.first_charges.iter_mut().find(|charge| charge.is_none()) {
             Some(free) => *free = Some(charge),
             None => self.more_charges.push(charge),
@@ -39,7 +45,7 @@ impl Grant {
 
     /// Corrects the charge to `member`, once it is known that the call `used` so many of its permits.
     ///
-    /// What was charged in excess is refunded. What is missing is booked without a wait, so later
+    /// What was charged in excess is refunded, to a window only while it still counts there. What is missing is booked without a wait, so later
     /// callers pay for it. Settling again corrects the last figure.
     ///
     /// Returns false, and changes nothing, for a limit that this grant wasn't charged to.
@@ -61,7 +67,7 @@ impl Grant {
             let Some(charge) = charges.find(|charge| charge.limit == limit.id()) else { return };
             was_charged = true;
             match charge.permits.swap(used, Relaxed) {
-                charged if charged > used => limit.refund(charged - used),
+                charged if charged > used => limit.refund_from(charged - used, charge.due),
                 charged => _ = limit.book(used - charged),
             }
         });

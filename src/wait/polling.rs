@@ -33,6 +33,10 @@ impl<M: Member> Polled<M> {
         self.waiting.is_some()
     }
 
+    pub(crate) fn is_new(&self) -> bool {
+        !self.is_waiting() && self.held.is_none()
+    }
+
     /// How long the request has been waiting.
     pub(crate) fn waited(&self) -> Duration {
         self.waiting.as_ref().map_or(Duration::ZERO, |waiting| waiting.acquisition.waited())

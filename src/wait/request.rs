@@ -57,7 +57,8 @@ impl<M: Member> Request<M> {
     /// Blocks the thread until the permits are taken.
     ///
     /// # Errors
-    /// [`Denied`] if the deadline can't be met, or a member's cost overflows. Nothing is taken.
+    /// [`Denied`] if the deadline can't be met, or a member's cost overflows or is above a window's
+    /// limit. Nothing is taken.
     pub fn wait(self) -> Result<Grant, Denied> {
         check_costs(&self.member, self.want.permits)?;
         let mut grant = Grant::default();
@@ -68,7 +69,12 @@ impl<M: Member> Request<M> {
 
 fn check_costs(member: &impl Member, permits: u64) -> Result<(), Denied> {
     let mut checked = Ok(());
-    for_each_part(member, |part| checked = checked.and(part.checked_cost(permits).map(drop)));
+    for_each_part(member, |part| {
+        let fits = |cost| {
+            if part.limit.is_too_large(cost) { Err(Denied::NEVER.by(part.index)) } else { Ok(()) }
+        };
+        checked = checked.and(part.checked_cost(permits).and_then(fits));
+    });
     checked
 }
 
@@ -111,7 +117,9 @@ impl<M: Member> Future for RequestFuture<M> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { polled, want, grant } = self.get_mut();
-        check_costs(polled, want.permits)?;
+        if polled.is_new() {
+            check_costs(polled, want.permits)?;
+        }
         grant.waited =
             ready!(polled.poll_and_yield(cx, *want, &mut |part, it| grant.record(part, it)))?;
         Poll::Ready(Ok(std::mem::take(grant)))

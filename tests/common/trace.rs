@@ -9,6 +9,7 @@ use super::nanos;
 pub const GUAVA: &str = include_str!("../data/guava.trace");
 pub const JUJU: &str = include_str!("../data/juju.trace");
 pub const XTIME: &str = include_str!("../data/xtime.trace");
+pub const XTIME_SET_LIMIT: &str = include_str!("../data/xtime-set-limit.trace");
 
 pub struct Case {
     pub policy: Policy,
@@ -85,6 +86,10 @@ fn parse_case(words: &[&str]) -> Case {
             (bucket(quantum, step, capacity).stepped().into(), 0)
         }
         ["bucket", permits, period, capacity] => (bucket(permits, period, capacity).into(), 2),
+        // A quarter of a nanosecond at the highest rate is this long at the lowest.
+        ["changing_bucket", permits, period, capacity] => {
+            (bucket(permits, period, capacity).into(), 6_200)
+        }
         _ => panic!("unknown case {words:?}"),
     };
     Case { policy, tolerance: nanos(tolerance), lines: Vec::new() }

@@ -40,6 +40,7 @@ fn juju_trace() {
 #[test]
 fn xtime_trace() {
     assert_eq!(replay(trace::XTIME), 1_563);
+    assert_eq!(replay(trace::XTIME_SET_LIMIT), 1196);
 }
 
 #[test]

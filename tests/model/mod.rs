@@ -21,3 +21,5 @@ pub use envelope::Envelope;
 pub use referee::Referee;
 pub use reference::Model;
 pub use sharded::ShardedCheck;
+mod log;
+pub use log::WindowCheck;

@@ -11,3 +11,4 @@ mod findings;
 mod laws;
 mod sharded;
 mod traces;
+mod windows;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::common::trace::{Answer, Call, GUAVA, JUJU, XTIME, parse};
+use crate::common::trace::{Answer, Call, GUAVA, JUJU, XTIME, XTIME_SET_LIMIT, parse};
 use crate::model::Model;
 use crate::model::exact::{duration, whole};
 
@@ -32,7 +32,7 @@ fn answer(model: &mut Model, call: Call) -> Answer {
 
 #[test]
 fn the_model_passes_the_reference_traces() {
-    for case in [GUAVA, JUJU, XTIME].into_iter().flat_map(parse) {
+    for case in [GUAVA, JUJU, XTIME, XTIME_SET_LIMIT].into_iter().flat_map(parse) {
         let mut model = Model::new(case.policy);
         for line in case.lines {
             model.advance(line.time - duration(model.now()));

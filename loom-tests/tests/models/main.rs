@@ -9,3 +9,4 @@ mod pairs;
 mod queue;
 mod races;
 mod sharded;
+mod windows;

@@ -15,32 +15,32 @@ const MOST_KEPT: usize = 3;
 type Entries<K, V> = papaya::HashMap<K, V, ahash::RandomState>;
 
 /// Reading takes no lock. Adding and removing take one, which also guards an `X`.
-pub(crate) struct Roster<K, V, X = ()> {
+pub(crate) struct BoundedMap<K, V, X = ()> {
     pub(crate) entries: Entries<K, V>,
-    desk: Mutex<Desk<K, X>>,
+    writer: Mutex<Writer<K, X>>,
 }
 
 /// The right to add and remove entries.
-pub(crate) struct Desk<K, X> {
+pub(crate) struct Writer<K, X> {
     /// Every key, the one that was looked at longest ago first.
-    rota: VecDeque<K>,
+    order: VecDeque<K>,
     pub(crate) extra: X,
 }
 
-impl<K: Hash + Eq, V, X: Default> Roster<K, V, X> {
+impl<K: Hash + Eq, V, X: Default> BoundedMap<K, V, X> {
     pub(crate) fn new() -> Self {
-        let desk = Desk { rota: VecDeque::new(), extra: X::default() };
-        Self { entries: Entries::default(), desk: Mutex::new(desk) }
+        let writer = Writer { order: VecDeque::new(), extra: X::default() };
+        Self { entries: Entries::default(), writer: Mutex::new(writer) }
     }
 
-    pub(crate) fn desk(&self) -> MutexGuard<'_, Desk<K, X>> {
-        lock(&self.desk)
+    pub(crate) fn writer(&self) -> MutexGuard<'_, Writer<K, X>> {
+        lock(&self.writer)
     }
 }
 
-impl<K: Hash + Eq, X> Desk<K, X> {
+impl<K: Hash + Eq, X> Writer<K, X> {
     pub(crate) fn len(&self) -> usize {
-        self.rota.len()
+        self.order.len()
     }
 
     /// Looks at the next few entries, and removes those that `evict` says to. `most` is the
@@ -54,21 +54,40 @@ impl<K: Hash + Eq, X> Desk<K, X> {
         let (entries, mut kept) = (entries.pin(), 0);
         for _ in 0..self.len().min(MOST_EXAMINED) {
             let done = kept >= MOST_KEPT && self.len() < most;
-            let Some(key) = self.rota.front().filter(|_| !done) else { break };
+            let Some(key) = self.order.front().filter(|_| !done) else { break };
             if entries.get(key).is_none_or(|value| evict(value, &mut self.extra)) {
                 entries.remove(key);
-                self.rota.pop_front();
+                self.order.pop_front();
             } else {
-                self.rota.rotate_left(1);
+                self.order.rotate_left(1);
                 kept += 1;
             }
         }
     }
 
-    /// Adds a key that isn't there. It is kept twice, so `key` is called twice.
-    pub(crate) fn insert<V>(&mut self, entries: &Entries<K, V>, key: impl Fn() -> K, value: V) {
-        self.rota.push_back(key());
-        entries.pin().insert(key(), value);
+    /// Looks at up to `most` entries, removes the first that `evict` says to, and says if it did.
+    pub(crate) fn remove_one<V>(
+        &mut self,
+        entries: &Entries<K, V>,
+        most: usize,
+        evict: impl Fn(&V) -> bool,
+    ) -> bool {
+        let entries = entries.pin();
+        (0..self.len().min(most)).any(|_| {
+            self.order.rotate_left(1);
+            let is_evicted =
+                self.order.back().is_some_and(|key| entries.get(key).is_none_or(&evict));
+            is_evicted.then(|| entries.remove(&self.order.pop_back()?)).is_some()
+        })
+    }
+
+    /// Adds a key that isn't there.
+    pub(crate) fn insert<V>(&mut self, entries: &Entries<K, V>, key: K, value: V)
+    where
+        K: Copy,
+    {
+        self.order.push_back(key);
+        entries.pin().insert(key, value);
     }
 }
 
@@ -79,10 +98,10 @@ mod tests {
     #[test]
     fn a_sweep_stops_early_only_if_there_is_room() {
         for (most, expected) in [(101, MOST_KEPT), (100, MOST_EXAMINED)] {
-            let (roster, mut examined) = (Roster::<u8, ()>::new(), 0);
-            let mut desk = roster.desk();
-            (0..100).for_each(|key| desk.insert(&roster.entries, || key, ()));
-            desk.sweep(&roster.entries, most, |(), ()| {
+            let (map, mut examined) = (BoundedMap::<u8, ()>::new(), 0);
+            let mut writer = map.writer();
+            (0..100).for_each(|key| writer.insert(&map.entries, key, ()));
+            writer.sweep(&map.entries, most, |(), ()| {
                 examined += 1;
                 false
             });

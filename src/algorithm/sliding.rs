@@ -1,0 +1,175 @@
+//! The arithmetic of a sliding window: a log of when the permits that were taken come back.
+//!
+//! The period is cut into 64 cells. Permits that fall due in one cell share an entry, and all come
+//! back with the last of them. So the log is short whatever the limit, and never errs early.
+//!
+//! Bookings for the future count from the moment they are made. Then the permit that was booked
+//! last in any span has seen all the others in it, which is why no span can hold too many.
+
+use std::time::Duration;
+
+use super::ticket::{Rules, saturating_end};
+use crate::time::{NEVER, Ticks};
+
+const CELLS: u64 = 64;
+/// A period touches one cell more than it has, and there is a spare for a booking.
+pub(crate) const MOST_ENTRIES: usize = CELLS as usize + 2;
+
+/// Permits that come back together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Entry {
+    pub(crate) returns_at: Ticks,
+    pub(crate) permits: u64,
+}
+
+/// A booking to add to the log.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LogBooking {
+    pub(crate) entry: Entry,
+    pub(crate) due: Ticks,
+    /// It is above the limit, and has all the windows before its last to itself.
+    pub(crate) is_spread: bool,
+}
+
+/// A log and its settings, at one instant.
+#[derive(Debug)]
+pub(crate) struct LogView<'a> {
+    pub(crate) rules: Rules<'a>,
+    /// Those that haven't come back, the soonest first.
+    entries: &'a [Entry],
+    /// Nothing falls due before this, as entries up to it may be missing.
+    floor: Ticks,
+}
+
+impl<'a> LogView<'a> {
+    /// Sorts `entries`, all of which have yet to come back.
+    pub(crate) fn new(rules: Rules<'a>, entries: &'a mut [Entry], floor: Ticks) -> Self {
+        entries.sort_unstable();
+        Self { rules, entries, floor }
+    }
+
+    pub(crate) fn entries(&self) -> &[Entry] {
+        self.entries
+    }
+
+    pub(crate) fn floor(&self) -> Ticks {
+        self.floor
+    }
+
+    /// The entry that has the permits which fell due at the age `due`, or one that comes back sooner.
+    pub(crate) fn entry_of(&self, due: Duration) -> Option<Entry> {
+        // The age was rounded up.
+        let returns_at =
+            self.rules.params.scale.instant(due) + self.rules.params.step - (NANOSECOND - 1);
+        self.entries
+            .iter()
+            .find(|it| it.returns_at >= returns_at && returns_at > self.rules.now)
+            .copied()
+    }
+
+    /// The booking of `permits` that count from now, whether or not they fit.
+    pub(crate) fn charge_now(&self, permits: u64) -> LogBooking {
+        let returns_at = saturating_end(self.rules.now, self.rules.params.step);
+        // Not as a try, as it may be paused or have a floor.
+        LogBooking {
+            entry: Entry { returns_at, permits },
+            due: self.floor.max(self.rules.now),
+            is_spread: false,
+        }
+    }
+
+    /// Whether it has used at most half of `limit`, and has nothing booked.
+    pub(crate) fn is_light(&self, limit: u64) -> bool {
+        self.used() <= limit / 2 && self.booked() == 0
+    }
+
+    /// The permits that have yet to fall due.
+    fn booked(&self) -> u64 {
+        let horizon = saturating_end(self.rules.now, self.rules.params.step + NANOSECOND);
+        self.entries.iter().filter(|it| it.returns_at > horizon).map(|it| it.permits).sum()
+    }
+
+    pub(crate) fn used(&self) -> u64 {
+        self.entries.iter().map(|entry| entry.permits).sum()
+    }
+
+    /// The booking of `permits`, at least one, for no sooner than `earliest`.
+    pub(crate) fn book(&self, permits: u64, earliest: Ticks) -> LogBooking {
+        let (limit, period) = (self.rules.params.capacity, self.rules.params.step);
+        let whole_windows = (permits - 1) / limit;
+        let spread = whole_windows.saturating_mul(period).min(NEVER);
+        let unpaused = saturating_end(self.room_at(permits.min(limit)).max(earliest), spread);
+        let due = unpaused.max(saturating_end(self.rules.params.resume, spread));
+        // What is booked during a stop is never used, and mustn't outlast it.
+        let returns_at =
+            saturating_end(if self.rules.is_stopped() { unpaused } else { due }, period);
+        let entry = Entry { returns_at, permits: permits - whole_windows * limit };
+        LogBooking { entry, due, is_spread: whole_windows > 0 }
+    }
+
+    /// When enough have come back for `permits`, at most the limit, to fit.
+    fn room_at(&self, permits: u64) -> Ticks {
+        let mut excess = (self.used() + permits).saturating_sub(self.rules.params.capacity);
+        let needed = self.entries.iter().take_while(|entry| {
+            let is_needed = excess > 0;
+            excess = excess.saturating_sub(entry.permits);
+            is_needed
+        });
+        needed.last().map_or(0, |entry| entry.returns_at).max(self.floor).max(self.rules.now)
+    }
+
+    /// The soonest that `permits` can fall due after others have taken `ahead`.
+    pub(crate) fn due_behind(&self, ahead: u64, permits: u64) -> Ticks {
+        let (limit, total) = (self.rules.params.capacity, ahead.saturating_add(permits));
+        if permits > limit {
+            return self.book(total, 0).due;
+        }
+        let whole_windows = (total - 1) / limit;
+        let first = self.book(total - whole_windows * limit, 0).due;
+        saturating_end(first, whole_windows.saturating_mul(self.rules.params.step).min(NEVER))
+    }
+
+    /// What is left of the limit. Only bookings for the future are a debt, and not a lowered limit.
+    pub(crate) fn balance(&self) -> i64 {
+        (self.rules.params.capacity as i64 - self.used() as i64).max(-(self.booked() as i64))
+    }
+
+    pub(crate) fn available(&self) -> i64 {
+        let is_closed = self.rules.is_paused() || self.floor > self.rules.now;
+        self.balance().min(if is_closed { 0 } else { i64::MAX })
+    }
+
+    pub(crate) fn full_in(&self) -> Duration {
+        self.rules.wait_until(self.book(self.rules.params.capacity, 0).due)
+    }
+}
+
+/// A sliding window always has ticks of this size, so that its log outlasts changes of the limit.
+pub(crate) const NANOSECOND: Ticks = 8;
+
+impl Rules<'_> {
+    /// The last instant of the cell that `instant` is in.
+    pub(crate) fn cell_end(&self, instant: Ticks) -> Ticks {
+        let cell = self.params.step / CELLS / NANOSECOND * NANOSECOND;
+        instant.next_multiple_of(cell).min(NEVER)
+    }
+
+    /// When a permit that is due now comes back, unless the window is paused.
+    #[inline(always)]
+    pub(crate) fn returns_at(&self) -> Option<Ticks> {
+        (!self.is_paused()).then_some(self.now + self.params.step)
+    }
+
+    /// A hash of `parts` and of the settings that a refusal depends on.
+    #[inline]
+    pub(crate) fn fingerprint(&self, parts: [u64; 4]) -> u64 {
+        let mix = |hash: u64, part: u64| {
+            (hash.rotate_left(29) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        };
+        parts.into_iter().chain([self.params.capacity, self.params.resume]).fold(1, mix) >> 14
+    }
+
+    pub(crate) fn period(&self) -> Ticks {
+        self.params.step
+    }
+}

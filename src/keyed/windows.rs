@@ -1,0 +1,189 @@
+//! The keys of a sliding window, each of which has a log that is too large for a slot.
+
+use std::time::Duration;
+
+use super::bounded_map::{BoundedMap, Writer};
+use super::record::Moment;
+use super::table::{Call, Counts};
+use crate::algorithm::{LogView, Rules};
+use crate::state::{Access, Log, Sliding, WithRules};
+use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::time::saturate;
+
+/// A key stays this long after its last permit has come back, unless the table is full. Otherwise
+/// a busy key with a short window would be forgotten and added again all the time.
+const GRACE: Duration = Duration::from_secs(1);
+/// How many keys a newcomer to a full table looks at, for one that has used little.
+const MOST_EXAMINED: usize = 64;
+const KEYS_PER_OVERFLOW_LIMIT: usize = 256;
+const MOST_OVERFLOW_LIMITS: usize = 4_096;
+
+pub(super) struct WindowTable {
+    keys: BoundedMap<u64, KeyLog, Vec<KeyLog>>,
+    pub(super) max_keys: usize,
+    pub(super) counts: Box<Counts>,
+}
+
+/// Relaxed throughout: each word stands alone.
+pub(super) struct KeyLog {
+    log: Log,
+    /// The limit of its last charge, which says whether it has used little.
+    limit: AtomicU64,
+    /// The age at which its own pause ends, in nanoseconds, or zero.
+    pause_end: AtomicU64,
+    /// The age of its last call, to the second.
+    used_at: AtomicU64,
+}
+
+/// The settings of one call on one key.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyRules<'a> {
+    call: Call<'a>,
+    key: &'a KeyLog,
+}
+
+impl WithRules for KeyRules<'_> {
+    #[inline]
+    fn with_rules<T>(self, work: impl FnOnce(&Rules<'_>) -> T) -> T {
+        let pause_end = match self.key.pause_end.load(Relaxed) {
+            0 => None,
+            nanos => Some(Duration::from_nanos(nanos)),
+        };
+        let (engine, table) = (self.call.engine, &self.call.engine.params());
+        let now = Moment { engine, table, reading: engine.stopwatch.read() };
+        work(&now.rules(&now.params(self.call.own, pause_end)))
+    }
+}
+
+impl KeyLog {
+    fn new(limit: u64) -> Self {
+        let [limit_word, pause_end, used_at] = [limit, 0, 0].map(AtomicU64::new);
+        Self { log: Log::new(limit), limit: limit_word, pause_end, used_at }
+    }
+
+    fn sliding<'a>(&'a self, call: Call<'a>) -> Sliding<'a, KeyRules<'a>> {
+        Sliding { log: &self.log, source: KeyRules { call, key: self } }
+    }
+
+    /// Moves the end of its own pause.
+    pub(super) fn set_pause_end(&self, end: impl FnOnce(Duration) -> Duration) {
+        let end = end(Duration::from_nanos(self.pause_end.load(Relaxed)));
+        self.pause_end.store(saturate(end.as_nanos()), Relaxed);
+    }
+
+    fn is_paused(&self, view: &LogView<'_>) -> bool {
+        u128::from(self.pause_end.load(Relaxed)) > view.rules.age().as_nanos()
+    }
+}
+
+impl WindowTable {
+    pub(super) fn new(max_keys: usize) -> Self {
+        Self { keys: BoundedMap::new(), max_keys, counts: Box::default() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.keys.entries.len()
+    }
+
+    /// Runs `verb` on the key's log. `None` if there is none to forgive.
+    #[inline]
+    pub(super) fn update<T>(
+        &self,
+        call: Call<'_>,
+        limit: u64,
+        verb: impl Fn(Sliding<'_, KeyRules<'_>>) -> Option<T>,
+    ) -> Option<T> {
+        let is_current =
+            |key: &&KeyLog| call.kind != Access::Charge || key.limit.load(Relaxed) == limit;
+        let known = self
+            .keys
+            .entries
+            .pin()
+            .get(&call.key)
+            .filter(is_current)
+            .and_then(|it| verb(it.sliding(call)));
+        known.or_else(|| self.update_locked(call, limit, |_, sliding| verb(sliding)))
+    }
+
+    /// The same under the writers' lock, where no log is sealed.
+    #[inline(never)]
+    pub(super) fn update_locked<T>(
+        &self,
+        call: Call<'_>,
+        limit: u64,
+        verb: impl Fn(&KeyLog, Sliding<'_, KeyRules<'_>>) -> Option<T>,
+    ) -> Option<T> {
+        let (mut writer, entries) = (self.keys.writer(), self.keys.entries.pin());
+        if let Some(mut key) = entries.get(&call.key) {
+            if call.kind == Access::Charge {
+                key.limit.store(limit, Relaxed);
+                if !key.log.fits(limit) {
+                    key = entries.update_or_insert(
+                        call.key,
+                        |old| Self::enlarged(old, call, limit),
+                        KeyLog::new(0),
+                    );
+                }
+            }
+            return verb(key, key.sliding(call));
+        }
+        if call.kind == Access::Forgive {
+            return None;
+        }
+        // A pause may use a sixteenth more, as sharing it would hold up others.
+        let spare = if call.kind == Access::Pause { 1 + self.max_keys / 16 } else { 0 };
+        self.make_room(&mut writer, call);
+        if writer.len() >= self.max_keys.saturating_add(spare) {
+            self.counts.overflowed.fetch_add(1, Relaxed);
+            let count = (self.max_keys / KEYS_PER_OVERFLOW_LIMIT).clamp(1, MOST_OVERFLOW_LIMITS);
+            writer.extra.resize_with(count, || KeyLog::new(u64::MAX));
+            let shared = &writer.extra[call.key as usize % count];
+            return verb(shared, shared.sliding(call));
+        }
+        let key = KeyLog::new(limit);
+        let answer = verb(&key, key.sliding(call));
+        if key.sliding(call).read(|view| view.used() > 0 || key.is_paused(view)) == Some(true) {
+            key.used_at.store(call.engine.stopwatch.elapsed().as_secs(), Relaxed);
+            writer.insert(&self.keys.entries, call.key, key);
+        }
+        answer
+    }
+
+    /// A copy with room for a higher limit. It seals the original.
+    fn enlarged(old: &KeyLog, call: Call<'_>, limit: u64) -> KeyLog {
+        let new = KeyLog::new(limit);
+        new.pause_end.store(old.pause_end.load(Relaxed), Relaxed);
+        let contents = |view: &LogView<'_>| Some((view.entries().to_vec(), view.floor()));
+        let (entries, floor) = loop {
+            if let Some(contents) = old.log.seal_if(old.sliding(call).source, contents) {
+                break contents;
+            }
+        };
+        new.log.extend(new.sliding(call).source, &entries, floor);
+        new
+    }
+
+    fn make_room(&self, writer: &mut Writer<u64, Vec<KeyLog>>, call: Call<'_>) {
+        let (call, is_full) = (Call { own: None, ..call }, writer.len() >= self.max_keys);
+        let remove_if = |key: &KeyLog, agrees: &dyn Fn(&LogView<'_>) -> bool| {
+            let agrees = |view: &LogView<'_>| (!key.is_paused(view) && agrees(view)).then_some(());
+            key.log.seal_if(key.sliding(call).source, agrees).is_some()
+        };
+        writer.sweep(&self.keys.entries, self.max_keys, |key, _| {
+            remove_if(key, &|view| {
+                let now = view.rules.age();
+                if view.used() > 0 {
+                    key.used_at.store(now.as_secs(), Relaxed);
+                }
+                view.used() == 0
+                    && (is_full || now.as_secs() > key.used_at.load(Relaxed) + GRACE.as_secs())
+            })
+        });
+        if writer.len() >= self.max_keys {
+            let is_light =
+                |key: &KeyLog| remove_if(key, &|view| view.is_light(key.limit.load(Relaxed)));
+            let evicted = writer.remove_one(&self.keys.entries, MOST_EXAMINED, is_light);
+            self.counts.evicted.fetch_add(evicted.into(), Relaxed);
+        }
+    }
+}

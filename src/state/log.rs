@@ -1,0 +1,352 @@
+//! A sliding window's log, without a lock.
+//!
+//! The newest entry is *open*, in a word of its own, and a try within its cell is one CAS on that.
+//! To close it, a caller freezes it with the name of a free slot in the ring. Then anyone copies it
+//! there and empties the word, so a caller that stalls halfway holds up nobody.
+
+use std::time::Duration;
+
+use super::cas::{Start, until_won};
+use crate::algorithm::{Entry, LogBooking, LogView, MOST_ENTRIES, NANOSECOND, Rules};
+use crate::error::Denied;
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::{AtomicU64, AtomicU128};
+use crate::time::{NEVER, Ticks};
+
+/// What the open word holds. The other words use a part of it. Times are rounded up to a nanosecond.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Open {
+    entry: Entry,
+    /// Counts the closings, so that a reader can tell that the ring has changed under it.
+    generation: u16,
+    /// The slot that it is being copied to, or [`SEALED`].
+    frozen: Option<u8>,
+    is_spread: bool,
+}
+
+/// In place of a slot: the log is no longer in use.
+const SEALED: u8 = 126;
+/// In place of a time that it is due: an entry from another log, which keeps to itself.
+const RESTORED: Ticks = Ticks::MAX;
+const GENERATIONS: u16 = 1 << 10;
+const MOST_PERMITS: u64 = (1 << 50) - 1;
+
+impl Open {
+    /// From the lowest: 50 bits of permits, 10 of generation, `is_spread`, 7 of slot and 60 of time.
+    #[inline(always)]
+    fn pack(self) -> u128 {
+        let nanos = self.entry.returns_at.div_ceil(NANOSECOND).min(NEVER / NANOSECOND);
+        let frozen = self.frozen.map_or(0, |slot| slot + 1);
+        let low = self.entry.permits.min(MOST_PERMITS) | u64::from(self.generation) << 50;
+        u128::from(low)
+            | u128::from(self.is_spread) << 60
+            | u128::from(frozen) << 61
+            | u128::from(nanos) << 68
+    }
+
+    #[inline(always)]
+    fn unpack(word: u128) -> Self {
+        let entry = Entry {
+            returns_at: (word >> 68) as u64 * NANOSECOND,
+            permits: word as u64 & MOST_PERMITS,
+        };
+        let (generation, frozen) = ((word >> 50) as u16 % GENERATIONS, (word >> 61) as u8 % 128);
+        Self { entry, generation, frozen: frozen.checked_sub(1), is_spread: (word >> 60) & 1 == 1 }
+    }
+
+    fn of(entry: Entry) -> Self {
+        Self { entry, ..Self::default() }
+    }
+}
+
+/// Loads acquire and swaps release, as for a `Word`: whoever sees the open word also sees the ring
+/// and the floor that go with it, and then reads a clock that is at least as new.
+#[derive(Debug)]
+struct Slot(AtomicU128);
+
+impl Slot {
+    fn empty() -> Self {
+        Self(AtomicU128::new(0))
+    }
+
+    #[inline(always)]
+    fn load(&self) -> Open {
+        Open::unpack(self.0.load(Acquire))
+    }
+
+    #[inline(always)]
+    fn replace(&self, old: Open, new: Open) -> bool {
+        self.0.compare_exchange_weak(old.pack(), new.pack(), Release, Relaxed).is_ok()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Log {
+    open: Slot,
+    /// For one generation: the end of the open entry's cell, and what the ring held when that was
+    /// current. The ring only loses permits until the next generation, so it is an upper bound.
+    hint: Slot,
+    /// When one permit is due, for a log and settings with the fingerprint in place of the permits.
+    /// It spares callers who are refused over and over a look at the whole ring.
+    refusal: Slot,
+    /// Counts what was taken off entries, for that fingerprint.
+    edits: AtomicU64,
+    ring: Box<[Slot]>,
+    /// The latest return of an entry that was dropped, or the start of a spread one's last window.
+    floor: AtomicU64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Fingerprint(u64);
+
+/// The answer of a call, or `None` if the log is sealed.
+pub(crate) type UnlessSealed<T> = Option<T>;
+
+/// Gives the settings and the time. It is called after the open word is loaded.
+pub(crate) trait WithRules: Copy {
+    fn with_rules<T>(self, work: impl FnOnce(&Rules<'_>) -> T) -> T;
+}
+
+impl Log {
+    /// A log with room for every entry that a window of `limit` permits can have.
+    pub(crate) fn new(limit: u64) -> Self {
+        let ring = (0..limit.min(MOST_ENTRIES as u64)).map(|_| Slot::empty()).collect();
+        Self {
+            open: Slot::empty(),
+            hint: Slot::empty(),
+            refusal: Slot::empty(),
+            edits: AtomicU64::new(0),
+            ring,
+            floor: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn fits(&self, limit: u64) -> bool {
+        self.ring.len() as u64 >= limit.min(MOST_ENTRIES as u64)
+    }
+
+    /// The hot path: adds `permits` to the open entry, if they surely fit there.
+    #[inline(always)]
+    pub(crate) fn try_add(&self, source: impl WithRules, permits: u64) -> Result<(), Start> {
+        let (open, hint) = (self.open.load(), self.hint.load());
+        let new = source.with_rules(|rules| {
+            let returns_at = rules.returns_at()?.max(open.entry.returns_at);
+            let room =
+                rules.params.capacity.checked_sub(hint.entry.permits + open.entry.permits)?;
+            let is_plain =
+                open.frozen.is_none() && !open.is_spread && hint.generation == open.generation;
+            (is_plain && returns_at <= hint.entry.returns_at && permits <= room).then(|| Open {
+                entry: Entry { returns_at, permits: open.entry.permits + permits },
+                ..open
+            })
+        });
+        self.open.replace(open, new.ok_or(Start::Fresh)?).then_some(()).ok_or(Start::AfterLostRace)
+    }
+
+    /// A try for one permit that is sure to be refused, as the last was and nothing has changed.
+    #[inline]
+    pub(crate) fn known_refusal(&self, source: impl WithRules) -> Result<Denied, Fingerprint> {
+        // Pairs with the count's increment: a look at the ring after this sees what was taken off.
+        let (edits, open, known) =
+            (self.edits.load(Acquire), self.open.load(), self.refusal.load());
+        source.with_rules(|rules| {
+            let parts = [edits, open.generation.into(), open.entry.permits, open.entry.returns_at];
+            let fingerprint = rules.fingerprint(parts) & MOST_PERMITS;
+            match known.entry {
+                Entry { returns_at: due, permits } if permits == fingerprint && due > rules.now => {
+                    Ok(rules.refusal(1, due, Duration::ZERO))
+                }
+                _ => Err(Fingerprint(fingerprint)),
+            }
+        })
+    }
+
+    /// `due` was worked out after the `fingerprint` was taken.
+    pub(crate) fn note_refusal(&self, fingerprint: Fingerprint, due: Ticks) {
+        self.refusal
+            .0
+            .store(Open::of(Entry { returns_at: due, permits: fingerprint.0 }).pack(), Relaxed);
+    }
+
+    /// Adds the booking that `decide` returns, if any, as one atomic step.
+    pub(crate) fn update<T>(
+        &self,
+        start: Start,
+        source: impl WithRules,
+        decide: impl Fn(&LogView<'_>) -> (Option<LogBooking>, T) + Copy,
+    ) -> UnlessSealed<T> {
+        until_won(start, || {
+            loop {
+                let Some(open) = self.settled() else { return Some(None) };
+                let step = self.view(open, source, |view| match decide(view) {
+                    (None, answer) => self.is_still(open).then_some(Some(answer)),
+                    (Some(booking), answer) => {
+                        self.add(open, view, booking).map(|added| added.then_some(answer))
+                    }
+                });
+                // Otherwise it has only closed the open entry, which is no lost race.
+                if let Some(answer) = step? {
+                    return Some(Some(answer));
+                }
+            }
+        })
+    }
+
+    fn is_still(&self, open: Open) -> bool {
+        let now = self.open.load();
+        now.generation == open.generation && now.frozen.is_none()
+    }
+
+    /// The open entry, once any closing is finished. `None` if the log is sealed.
+    fn settled(&self) -> Option<Open> {
+        loop {
+            match self.open.load() {
+                Open { frozen: Some(SEALED), .. } => return None,
+                open @ Open { frozen: Some(slot), .. } => {
+                    self.help_close(open, &self.ring[usize::from(slot)])
+                }
+                open => return Some(open),
+            }
+        }
+    }
+
+    fn help_close(&self, frozen: Open, slot: &Slot) {
+        let old = slot.load();
+        // The slot was chosen to have another time, so an equal one means that it is copied.
+        if old.entry.returns_at == frozen.entry.returns_at {
+            let generation = (frozen.generation + 1) % GENERATIONS;
+            self.open.replace(frozen, Open { generation, ..Open::default() });
+        } else if self.open.load() == frozen {
+            self.drop_entry(old.entry);
+            slot.replace(old, Open { is_spread: frozen.is_spread, ..Open::of(frozen.entry) });
+        }
+    }
+
+    fn drop_entry(&self, entry: Entry) {
+        if entry.permits > 0 {
+            self.floor.fetch_max(entry.returns_at, AcqRel);
+        }
+    }
+
+    fn view<T>(
+        &self,
+        open: Open,
+        source: impl WithRules,
+        look: impl FnOnce(&LogView<'_>) -> T,
+    ) -> T {
+        source.with_rules(|rules| {
+            let (mut entries, mut count, mut floor) = ([Entry::default(); MOST_ENTRIES + 1], 0, 0);
+            for Open { entry, is_spread, .. } in self.ring.iter().map(Slot::load).chain([open]) {
+                if entry.permits > 0 && entry.returns_at > rules.now {
+                    (entries[count], count) = (entry, count + 1);
+                    floor = floor.max(if is_spread {
+                        entry.returns_at.saturating_sub(rules.period())
+                    } else {
+                        0
+                    });
+                }
+            }
+            // After the ring, so that it covers whatever was dropped from that.
+            look(&LogView::new(*rules, &mut entries[..count], floor.max(self.floor.load(Acquire))))
+        })
+    }
+
+    /// Whether it added the booking, or only froze the open entry. `None` if it lost a race.
+    fn add(&self, open: Open, view: &LogView<'_>, booking: LogBooking) -> Option<bool> {
+        let (rules, LogBooking { entry, due, is_spread }) = (&view.rules, booking);
+        let cell_end = rules.cell_end(entry.returns_at);
+        let mut kept = open.entry;
+        if kept.permits == 0 || kept.returns_at <= rules.now {
+            self.drop_entry(kept);
+            kept = Entry::default();
+        } else if (rules.cell_end(kept.returns_at) != cell_end
+            || is_spread
+            || open.is_spread
+            || due == RESTORED)
+            && let Some(slot) =
+                self.free_slot(open, if due == RESTORED { rules.now } else { due.max(rules.now) })
+        {
+            return self.open.replace(open, Open { frozen: Some(slot), ..open }).then_some(false);
+        }
+        // With no free slot they share an entry, which only makes some of them later.
+        let merged = Entry {
+            returns_at: kept.returns_at.max(entry.returns_at),
+            permits: kept.permits + entry.permits,
+        };
+        let is_spread = is_spread || open.is_spread && kept.permits > 0;
+        self.open.replace(open, Open { entry: merged, is_spread, ..open }).then_some(())?;
+        if due <= rules.now {
+            let hint = Entry { returns_at: cell_end, permits: view.used() - kept.permits };
+            self.hint
+                .0
+                .store(Open { generation: open.generation, ..Open::of(hint) }.pack(), Relaxed);
+        }
+        Some(true)
+    }
+
+    /// A slot whose permits have come back, or else the first to do so before `due`.
+    fn free_slot(&self, open: Open, due: Ticks) -> Option<u8> {
+        let entries = (0..).zip(&self.ring).map(|(index, slot)| (index, slot.load().entry));
+        let candidates = entries.filter(|(_, entry)| entry.returns_at != open.entry.returns_at);
+        let free_at =
+            candidates.map(|(index, it)| (if it.permits == 0 { 0 } else { it.returns_at }, index));
+        free_at.min().filter(|&(at, _)| at <= due).map(|(_, index)| index)
+    }
+
+    /// Takes up to `permits` off the entry that `choose` picks, and returns how many that was.
+    pub(crate) fn subtract(
+        &self,
+        source: impl WithRules,
+        permits: u64,
+        choose: impl Fn(&LogView<'_>) -> Option<Entry> + Copy,
+    ) -> UnlessSealed<u64> {
+        until_won(Start::Fresh, || {
+            let Some(open) = self.settled() else { return Some(None) };
+            let Some(chosen) = self.view(open, source, choose) else {
+                return self.is_still(open).then_some(Some(0));
+            };
+            let slots = [&self.open].into_iter().chain(&self.ring).map(|slot| (slot, slot.load()));
+            let (slot, old) = { slots }.find(|(_, old)| old.entry == chosen)?;
+            let left = chosen.permits.saturating_sub(permits);
+            let new = Open {
+                entry: Entry { permits: left, ..chosen },
+                is_spread: old.is_spread && left > 0,
+                ..old
+            };
+            (old.frozen.is_none() && slot.replace(old, new)).then_some(())?;
+            self.edits.fetch_add(1, Release);
+            Some(Some(chosen.permits - left))
+        })
+    }
+
+    /// Forgets every entry.
+    pub(crate) fn clear(&self, source: impl WithRules) -> UnlessSealed<()> {
+        for _ in 0..=self.ring.len() {
+            self.subtract(source, u64::MAX, |view| view.entries().first().copied())?;
+        }
+        self.floor.store(0, Release);
+        self.edits.fetch_add(1, Release);
+        Some(())
+    }
+
+    /// Seals it if `agrees`, and then returns what that did. No charge can land afterwards.
+    pub(crate) fn seal_if<T>(
+        &self,
+        source: impl WithRules,
+        agrees: impl FnOnce(&LogView<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let open = self.settled()?;
+        let answer = self.view(open, source, agrees)?;
+        self.open.replace(open, Open { frozen: Some(SEALED), ..open }).then_some(answer)
+    }
+
+    /// Adds entries from another log or a snapshot, whatever the limit.
+    pub(crate) fn extend(&self, source: impl WithRules, entries: &[Entry], floor: Ticks) {
+        for &entry in entries {
+            self.update(Start::Fresh, source, |_| {
+                (Some(LogBooking { entry, due: RESTORED, is_spread: false }), ())
+            });
+        }
+        self.floor.fetch_max(floor, AcqRel);
+    }
+}

@@ -1,0 +1,27 @@
+//! Sliding and fixed windows, and snapshots.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+#[cfg(feature = "keyed")]
+mod keys;
+mod snapshots;
+mod verbs;
+#[cfg(feature = "tokio")]
+mod waiting;
+
+use std::time::Duration;
+
+use nextfree::{Rate, Window};
+
+/// A sliding and a fixed window of `limit` a minute.
+fn both(limit: u64) -> [Window; 2] {
+    [Window::sliding, Window::fixed].map(|kind| kind(Rate::per_minute(limit)))
+}
+
+/// The most permits of `uses` that are within one `period` of each other.
+fn fullest_span(uses: &[(Duration, u64)], period: Duration) -> u64 {
+    let from =
+        |start: Duration| uses.iter().filter(move |(at, _)| (start..start + period).contains(at));
+    uses.iter().map(|&(start, _)| from(start).map(|(_, permits)| permits).sum()).max().unwrap()
+}
