@@ -13,9 +13,11 @@ const MOST_KEYS_PER_PAGE: usize = if cfg!(nextfree_loom) { 2 } else { 256 };
 /// The pages of 4 billion keys.
 const MOST_DEPTH: u32 = 24;
 
+type Level<W> = Box<[OnceLock<Page<W>>]>;
+
 pub(super) struct Directory<W> {
     /// Level `n` has the pages whose index has `n` bits.
-    levels: [OnceLock<Box<[OnceLock<Page<W>>]>>; MOST_DEPTH as usize + 1],
+    levels: [OnceLock<Level<W>>; MOST_DEPTH as usize + 1],
     /// The bits of a hash that the deepest page goes by. Relaxed: a reader that sees too few finds
     /// an older page without the key, and then asks again under that page's lock.
     mask: AtomicU64,

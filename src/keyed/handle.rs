@@ -84,7 +84,7 @@ impl<T: Deref<Target = Shared>> Handle<T> {
     ) {
         on_table!(self.keyed, table => table.work_on(self.call(kind), &mut work), windows => {
          let call = self.call(kind);
-         windows.update_locked(call, self.params().capacity, |key, log| Some(for_window(key, log)));
+         windows.update_locked(call, self.params().capacity, |key, log| { for_window(key, log); Some(()) });
         });
         self.wake();
     }

@@ -148,7 +148,10 @@ impl Settings<'_> {
         let entries = Vec::from_iter(snapshot.returns.iter().map(entry));
         if algorithm == Algorithm::SlidingWindow {
             let floor = rules.entry_in(left(refill), 0).returns_at;
-            state.on_log(Access::Charge, |it| Some(it.log.extend(it.source, &entries, floor)));
+            state.on_log(Access::Charge, |it| {
+                it.log.extend(it.source, &entries, floor);
+                Some(())
+            });
         }
         Ok(())
     }

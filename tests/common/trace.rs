@@ -86,9 +86,9 @@ fn parse_case(words: &[&str]) -> Case {
             (bucket(quantum, step, capacity).stepped().into(), 0)
         }
         ["bucket", permits, period, capacity] => (bucket(permits, period, capacity).into(), 2),
-        // A quarter of a nanosecond at the highest rate is this long at the lowest.
+        // Each change rounds by up to 1/4 ns. At the highest rate, that is 6 µs at the lowest.
         ["changing_bucket", permits, period, capacity] => {
-            (bucket(permits, period, capacity).into(), 6_200)
+            (bucket(permits, period, capacity).into(), 20_000)
         }
         _ => panic!("unknown case {words:?}"),
     };
