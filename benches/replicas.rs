@@ -1,6 +1,7 @@
-//! Three processes in overload on one shared limit, on a `redis-server` that this starts.
+//! Shared limits on a `redis-server` that this starts: three processes in overload on one limit,
+//! and one process on many keys.
 //!
-//! `cargo bench --bench replicas --features redis` rewrites the table in `docs/performance.md`.
+//! `cargo bench --bench replicas --features redis` rewrites their tables in `docs/performance.md`.
 
 mod common;
 #[path = "../tests/common/server.rs"]
@@ -8,15 +9,26 @@ mod common;
 mod server;
 
 use std::process::{Command, Stdio};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use nextfree::redis::Store;
 use nextfree::{Bucket, Rate};
+use tokio::task::JoinSet;
 
 const REPLICAS: u64 = 3;
 const SECONDS: u64 = 5;
 /// For the processes to start, and to spend the first burst.
 const SETTLING: Duration = Duration::from_secs(2);
+const KEYS: u64 = 100_000;
+
+/// The usual way to share a limit: GCRA at 10/s with a burst of 20, one script for each call.
+const PLAIN_SCRIPT: &str = "
+    local time = redis.call('TIME')
+    local now = time[1] * 1e6 + time[2]
+    local due = math.max(tonumber(redis.call('GET', KEYS[1]) or 0), now) + 1e5
+    if due - now > 2e6 then return 0 end
+    redis.call('SET', KEYS[1], string.format('%d', due), 'PX', math.ceil((due - now) / 1000) + 1000)
+    return 1";
 
 /// The wall clock, which the processes and the server share.
 fn now() -> Duration {
@@ -86,6 +98,63 @@ fn row(url: &str, [rate, capacity, demand]: [u64; 3]) -> Vec<String> {
     ]
 }
 
+/// Decisions a second and their 99th percentile, as `callers` go round the keys for `span`.
+async fn time_keys<F: Future<Output = bool> + Send>(
+    callers: u64,
+    span: Duration,
+    decide: impl Fn(String) -> F + Clone + Send + 'static,
+) -> (f64, Duration) {
+    let start = Instant::now();
+    let caller = |first| {
+        let decide = decide.clone();
+        async move {
+            let (mut times, mut key) = (Vec::new(), first);
+            while start.elapsed() < span {
+                let (name, asked) = (format!("user{}", key % KEYS), Instant::now());
+                assert!(decide(name).await, "a refusal was timed");
+                times.push(asked.elapsed());
+                key += callers;
+            }
+            times
+        }
+    };
+    let mut times = JoinSet::from_iter((0..callers).map(caller)).join_all().await.concat();
+    let (per_second, p99) =
+        (times.len() as f64 / start.elapsed().as_secs_f64(), times.len() * 99 / 100);
+    (per_second, *times.select_nth_unstable(p99).1)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn many_keys_row(url: &str, callers: u64, span: Duration) -> Vec<String> {
+    let store = Store::connect(url).await.unwrap();
+    let users =
+        store.keyed(&format!("users.{callers}"), Bucket::new(Rate::per_second(10), 20)).unwrap();
+    let ours = time_keys(callers, span, move |name| {
+        let key = users.key(name);
+        async move { key.try_acquire(1).await.is_ok() }
+    });
+    let ours = ours.await;
+    assert!(!store.is_degraded(), "the fallback was timed");
+    drop(store);
+
+    let no_delay = redis::io::tcp::TcpSettings::default().set_nodelay(true);
+    let info =
+        redis::IntoConnectionInfo::into_connection_info(url).unwrap().set_tcp_settings(no_delay);
+    let connection =
+        redis::Client::open(info).unwrap().get_multiplexed_async_connection().await.unwrap();
+    let script = std::sync::Arc::new(redis::Script::new(PLAIN_SCRIPT));
+    let plain = time_keys(callers, span, move |name| {
+        let (script, mut connection) = (script.clone(), connection.clone());
+        async move { script.key(name).invoke_async(&mut connection).await.unwrap() }
+    });
+    let plain = plain.await;
+    let cells = |(per_second, p99): (f64, Duration)| {
+        [format!("{per_second:.0}"), format!("{:.2} ms", p99.as_secs_f64() * 1e3)]
+    };
+    [&[callers.to_string()][..], &cells(ours), &cells(plain), &[format!("{:.2}", ours.0 / plain.0)]]
+        .concat()
+}
+
 fn main() {
     if let [_, url, numbers @ ..] = &Vec::from_iter(std::env::args())[..]
         && url.starts_with("redis://")
@@ -106,5 +175,19 @@ fn main() {
             &titles.map(String::from),
             &limits.map(|it| row(&server.url(), it)),
         );
+        let titles = [
+            "concurrent callers",
+            "decisions/s",
+            "p99",
+            "plain script: decisions/s",
+            "plain script: p99",
+            "ratio",
+        ];
+        let rows =
+            [1, 64, 1_024].map(|it| many_keys_row(&server.url(), it, Duration::from_secs(SECONDS)));
+        common::report::publish("many-keys", &titles.map(String::from), &rows);
+    } else if std::env::args().any(|it| it == "--smoke") {
+        let server = server::Server::start();
+        println!("{:?}", many_keys_row(&server.url(), 64, Duration::from_millis(300)));
     }
 }

@@ -183,11 +183,6 @@ impl Params {
         }
     }
 
-    /// `span`, rounded down to whole steps.
-    pub(crate) fn steps_within(&self, span: Ticks) -> Ticks {
-        span - span.checked_rem(self.step).unwrap_or(0)
-    }
-
     #[inline]
     pub(crate) fn is_unlimited(&self) -> bool {
         self.single == 0

@@ -120,11 +120,19 @@ impl<K> Keyed<K> {
         clock: impl Into<Clock>,
     ) -> Result<Self, ConfigError> {
         let first_policy = policy.into();
-        let (engine, _) = Engine::new(first_policy, clock.into())?;
+        Ok(Self::of(Engine::new(first_policy, clock.into())?.0, first_policy))
+    }
+
+    /// A table whose steps count from the Unix epoch, as those of a shared limit do.
+    pub(crate) fn on_wall_clock(policy: Policy) -> Result<Self, ConfigError> {
+        Ok(Self::of(Engine::with_steps_on_wall(policy, Clock::system(), true)?.0, policy))
+    }
+
+    fn of(engine: Engine, first_policy: Policy) -> Self {
         let tables = Tables::new(engine.algorithm, DEFAULT_MAX_KEYS);
         let (hasher, queues) = (random_hasher(), Queues::default());
         let shared = Shared { engine, tables, hasher, queues, first_policy };
-        Ok(Self { shared, max_keys: DEFAULT_MAX_KEYS, key_type: PhantomData })
+        Self { shared, max_keys: DEFAULT_MAX_KEYS, key_type: PhantomData }
     }
 
     /// Sets how many keys in use always fit: one million by default.

@@ -43,11 +43,19 @@ impl Limit<'_> {
             Self::Shared(key) => key.try_acquire(permits).await,
         }
     }
+}
 
-    async fn refund(&self, permits: u64) {
-        match self {
-            Self::Local(member) => for_each_part(member, |part| part.limit.refund(permits)),
-            Self::Shared(key) => key.refund(permits).await,
+/// A charge that is undone unless it is kept, so that a dropped request leaves no half of one.
+struct HalfCharge<'a>(&'a Limit<'a>, u64);
+
+impl Drop for HalfCharge<'_> {
+    fn drop(&mut self) {
+        match *self {
+            Self(_, 0) => {}
+            Self(Limit::Local(member), permits) => {
+                for_each_part(member, |part| part.limit.refund(permits))
+            }
+            Self(Limit::Shared(key), permits) => key.give_back(permits),
         }
     }
 }
@@ -84,12 +92,14 @@ impl RequestCost {
         {
             return Err(denied);
         }
-        own.try_acquire(self.weight).await?;
-        let Some(cap) = cap else { return Ok(()) };
-        let outcome = cap.try_acquire(self.weight).await;
-        if outcome.is_err() {
-            own.refund(self.weight).await;
+        let Some(cap) = cap else { return own.try_acquire(self.weight).await };
+        if let (Limit::Shared(own), Limit::Shared(cap)) = (own, cap) {
+            return redis::All::new([*own, *cap]).try_acquire(self.weight).await;
         }
-        outcome
+        own.try_acquire(self.weight).await?;
+        let mut half = HalfCharge(own, self.weight);
+        cap.try_acquire(self.weight).await?;
+        half.1 = 0;
+        Ok(())
     }
 }

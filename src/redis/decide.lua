@@ -1,117 +1,403 @@
--- One decision on one key, on the server's clock. `wire.rs` builds the arguments.
+-- A batch of calls, one for each key, on the server's clock. `wire.rs` packs them and the replies.
 --
--- Numbers here are doubles, which can't hold nanoseconds since 1970. So an instant is a pair of
--- whole seconds and nanoseconds with a fraction, and only differences are single numbers.
-local VERSION, SECOND, FOREVER = '1', 1e9, 1152921504606846976
-
-local verb, kind = ARGV[1], ARGV[2]
-local interval, window = tonumber(ARGV[3]), tonumber(ARGV[4])
-local period, factor = tonumber(ARGV[5]), tonumber(ARGV[6])
-local least, most, patience = tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9])
-local caller_pays = kind == 'bucket' or kind == 'stepped'
--- More than the doubles' rounding, so that no permit is missing at a round time.
-local slack = math.min(0.25, interval / 16) + window * 1e-15
-
-local function add(instant, span)
-  local rest = math.fmod(span, SECOND)
-  local nanos = instant[2] + rest
-  local carry = math.floor(nanos / SECOND)
-  return { instant[1] + math.floor((span - rest) / SECOND + 0.5) + carry, nanos - carry * SECOND }
-end
-
-local function between(from, to)
-  return (to[1] - from[1]) * SECOND + (to[2] - from[2])
-end
+-- Numbers here are doubles, which can't hold nanoseconds since 1970. So the ticket is a pair of
+-- whole seconds and nanoseconds with a fraction. Other instants are microseconds, as TIME's are.
+local SECOND, FOREVER = 1e9, 1152921504606846976
+-- An idle ticket's seconds. The epoch won't do, as a step of many years can begin there.
+local LONG_AGO = -2 ^ 34
+local TAKE, TAKE_UNLESS_PAUSED, LOOK, REFUND, CAP, PAUSE, RESUME, RESET, ATTEND = 0, 1, 2, 3, 4, 5, 6, 7, 8
+local BURSTY, WARMING_UP, BUCKET, STEPPED, FIXED, SLIDING = 0, 1, 2, 3, 4, 5
+local min, max, floor, ceil, fmod = math.min, math.max, math.floor, math.ceil, math.fmod
+local pack, unpack = struct.pack, struct.unpack
 
 local time = redis.call('TIME')
-local now = { tonumber(time[1]), math.floor(tonumber(time[2]) * 1000 + 0.5) }
-local refilled = now
-if kind == 'stepped' and math.fmod(period, SECOND) == 0 then
-  refilled = { now[1] - math.fmod(now[1], period / SECOND), 0 }
-elseif kind == 'stepped' then
+local now_seconds, now_nanos = tonumber(time[1]), floor(tonumber(time[2]) * 1000 + 0.5)
+local now = now_seconds * 1e6 + now_nanos / 1000
+
+local function add(seconds, nanos, span)
+  local rest = fmod(span, SECOND)
+  local carry = floor((nanos + rest) / SECOND)
+  return seconds + floor((span - rest) / SECOND + 0.5) + carry, nanos + rest - carry * SECOND
+end
+
+-- The stored state, or an idle one, or nothing if the key holds something else.
+local function read(key, call)
+  local stored = redis.pcall('GET', key)
+  local state = {
+    seconds = LONG_AGO, nanos = 0, interval = call.interval, capacity = call.capacity, coolness = 1,
+    pause_end = 0, skipped = 0, excess = 0, excess_until = 0, excess_interval = 0, closed_until = 0,
+  }
+  if not stored or call.verb == RESET and type(stored) == 'string' and string.match(stored, '^[12] ') then
+    return state
+  elseif type(stored) ~= 'string' then
+    return nil
+  elseif string.byte(stored) == 50 and (#stored == 42 or #stored >= 90 and #stored % 16 == 10) then
+    state.seconds, state.nanos, state.interval, state.capacity, state.coolness = unpack('<ddddd', stored, 3)
+    if #stored > 42 then
+      state.pause_end, state.skipped, state.excess, state.excess_until, state.excess_interval,
+        state.closed_until = unpack('<dddddd', stored, 43)
+      state.log = string.sub(stored, 91)
+    end
+    return state
+  end
+  -- Version 1 has no settings, so its ticket is read in the caller's.
+  local seconds, nanos, coolness = string.match(stored, '^1 (%-?%d+) (%d+%.%d+) (%d%.%d+)$')
+  state.seconds, state.nanos, state.coolness = tonumber(seconds), tonumber(nanos), tonumber(coolness)
+  return seconds and state
+end
+
+local function write(key, it, lifetime)
+  local value = pack('<c2ddddd', '2 ', it.seconds, it.nanos, it.interval, it.capacity, it.coolness)
+  if it.pause_end > 0 or it.excess > 0 or it.log then
+    value = value .. pack('<dddddd', it.pause_end, it.skipped, it.excess, it.excess_until,
+      it.excess_interval, it.closed_until) .. (it.log or '')
+    lifetime = max(lifetime, (it.excess_until - now) * 1000)
+  end
+  redis.call('SET', key, value, 'PX', string.format('%d', floor(min(lifetime, FOREVER) / 1e6 + 1000.5)))
+end
+
+-- The last step, as a pair, and the time since. Without steps that is now.
+local function last_step(call)
+  local period, offset = call.period, call.parameter
+  if call.kind ~= STEPPED and call.kind ~= FIXED then
+    return now_seconds, now_nanos, 0
+  elseif fmod(period, SECOND) == 0 and fmod(offset, SECOND) == 0 then
+    local past = fmod(now_seconds + (period - offset) / SECOND, period / SECOND)
+    return now_seconds - past, 0, past * SECOND + now_nanos
+  end
   -- Seconds times 10^9 are exact, as 2^9 goes into the exponent.
-  refilled = add(now, -math.fmod(math.fmod(now[1] * SECOND, period) + now[2], period))
-end
-local phase = between(refilled, now)
-local fullest = add(refilled, -window)
-
-local ticket, coolness = fullest, 1
-local stored = redis.call('GET', KEYS[1])
-if stored then
-  local version, seconds, nanos, cool = string.match(stored, '^(%d+) (%-?%d+) (%d+%.%d+) (%d%.%d+)$')
-  if version ~= VERSION then
-    return redis.error_reply('WRONGFORMAT the value is not a nextfree state of version ' .. VERSION)
-  end
-  ticket, coolness = { tonumber(seconds), tonumber(nanos) }, tonumber(cool)
-  local forgotten = between(ticket, fullest)
-  if forgotten > 0 then
-    ticket, coolness = fullest, math.min(1, coolness + forgotten / period)
-  end
+  local phase = fmod(fmod(now_seconds * SECOND, period) + now_nanos + period - offset, period)
+  local seconds, nanos = add(now_seconds, now_nanos, -phase)
+  return seconds, nanos, phase
 end
 
-local function available()
-  return math.floor((between(ticket, refilled) + slack) / interval) + (caller_pays and 0 or 1)
+-- Moves a bucket's debt to the caller's settings, as `algorithm/switch.rs` does, and returns it.
+local function switch(state, call, debt, refilled)
+  local used = max(0, (debt - state.skipped) / state.interval + state.capacity)
+  local kept = min(used, call.capacity + max(0, used - state.capacity))
+  local restored = max(0, min(state.excess, call.capacity - kept))
+  if used - kept > 1e-6 then
+    state.excess_interval = max(state.excess_interval, state.interval)
+  end
+  state.excess, state.skipped = state.excess - restored + used - kept, 0
+  local in_sight = call.kind == FIXED and 0 or (kept + restored) * min(state.excess_interval, call.interval)
+  state.excess_until = refilled + (state.excess * state.excess_interval + in_sight) / 1000
+  return (kept + restored - call.capacity) * call.interval
 end
 
-local function wait_for(permits)
-  local debt = between(refilled, ticket) + (caller_pays and permits * interval or 0)
-  if debt <= slack then
-    return 0
-  elseif kind == 'stepped' then
-    return math.min(FOREVER, math.ceil((debt - slack) / period) * period - phase)
-  end
-  return math.min(FOREVER, math.ceil(debt - slack))
-end
-
--- Moves down the warm-up curve of `warmup.rs`, and returns the surcharge.
-local function warm_up(cost)
-  if kind ~= 'warming_up' or period == 0 then
-    return 0
-  end
-  local sloped = 2 / (1 + factor)
+-- Moves down the warm-up curve of `algorithm/warmup.rs`, and returns the surcharge.
+local function warm_up(state, call, cost)
+  local period, sloped = call.period, 2 / (1 + call.parameter)
   local function unpaid()
-    local height = math.max(0, 1 - (1 - coolness) * (0.5 + sloped) / sloped)
+    local height = max(0, 1 - (1 - state.coolness) * (0.5 + sloped) / sloped)
     return period * (1 - sloped) * height * height
   end
   local before = unpaid()
-  coolness = math.max(0, coolness - cost / (period * (0.5 + sloped)))
+  state.coolness = max(0, state.coolness - cost / (period * (0.5 + sloped)))
   return before - unpaid()
 end
 
-local function until_full()
-  local missing = between(fullest, ticket)
-  if kind == 'stepped' then
-    return math.max(0, math.ceil((missing - slack) / period) * period - phase)
-  end
-  return math.max(0, missing - slack) + (kind == 'warming_up' and period or 0)
+-- The verbs of a state that is a ticket. `debt` is how far that lies beyond the last step.
+local Ticket = {}
+
+function Ticket.move(state, span)
+  state.seconds, state.nanos = add(state.seconds, state.nanos, span)
+  state.debt = state.debt + span
 end
 
-local function save()
-  local state = string.format('%s %.0f %.9f %.17f', VERSION, ticket[1], ticket[2], coolness)
-  -- Never shortened: a replica with other settings may need the state for longer.
-  local expiry = math.max(until_full() / 1e6 + 1000, redis.call('PTTL', KEYS[1]))
-  redis.call('SET', KEYS[1], state, 'PX', string.format('%.0f', expiry))
+function Ticket.place(state, debt)
+  state.seconds, state.nanos = add(state.step_seconds, state.step_nanos, debt)
+  state.debt = debt
 end
 
-local taken, wait = 0, 0
-if verb == 'refund' then
-  if between(fullest, ticket) > 0 then
-    ticket = add(ticket, -math.min(least * interval, between(fullest, ticket)))
-    save()
+-- The least debt that a pause allows.
+local function held_by_pause(state, call, interval, window)
+  local pause = (state.pause_end - now) * 1000
+  if call.kind == STEPPED or call.kind == FIXED then
+    return floor((state.phase + pause) / call.period) * call.period - window
   end
-else
-  local permits = math.max(least, math.min(most, available()))
-  wait = wait_for(permits)
-  if verb == 'take' and wait <= patience then
-    local cost = math.min(permits * interval, FOREVER)
-    ticket = add(ticket, math.min(cost + warm_up(cost), FOREVER - between(now, ticket)))
-    taken = permits
-    save()
+  return call.kind == BUCKET and pause - interval or pause
+end
+
+function Ticket.catch_up(state, call)
+  state.step_seconds, state.step_nanos, state.phase = last_step(call)
+  state.debt = (state.seconds - state.step_seconds) * SECOND + (state.nanos - state.step_nanos)
+  -- More than the doubles' rounding, so that no permit is missing at a round time.
+  state.slack = min(0.25, call.interval / 16) + call.window * 1e-15
+  if state.pause_end > 0 and state.pause_end <= now then
+    local held = held_by_pause(state, call, state.interval, state.capacity * state.interval)
+    Ticket.place(state, max(state.debt, held))
+    state.pause_end, state.skipped = 0, 0
+  end
+  local refilled = now - state.phase / 1000
+  if state.excess > 0 then
+    state.excess = min(state.excess, (state.excess_until - refilled) * 1000 / state.excess_interval)
+  end
+  state.excess = state.excess > 1e-6 and state.excess or 0
+  if call.kind >= BUCKET and state.capacity > 0
+    and (state.interval ~= call.interval or state.capacity ~= call.capacity) then
+    Ticket.place(state, switch(state, call, state.debt, refilled))
+    state.has_switched = true
+  end
+  state.interval, state.capacity = call.interval, call.capacity
+  if state.debt < -call.window and (call.kind ~= WARMING_UP or state.pause_end == 0) then
+    if call.kind == WARMING_UP then
+      state.coolness = call.period > 0 and min(1, state.coolness - state.debt / call.period) or 1
+    end
+    Ticket.place(state, -call.window)
   end
 end
 
-local reply = { taken, wait, available(), wait_for(1), until_full() }
-for index, number in ipairs(reply) do
-  reply[index] = string.format('%.0f', number)
+-- The debt from which `permits` would be booked.
+local function start_of(state, call, permits)
+  local start = state.debt
+  if state.pause_end >= now then
+    start = max(start, held_by_pause(state, call, call.interval, call.window))
+  end
+  if call.kind == FIXED and permits > 1 then
+    local next_window = ceil((start - state.slack) / call.period) * call.period
+    return start + permits * call.interval > next_window + state.slack and next_window or start
+  end
+  return start
 end
-return reply
+
+function Ticket.balance(state, call, debt)
+  return floor((state.slack - (debt or state.debt)) / call.interval) + (call.kind < BUCKET and 1 or 0)
+end
+
+function Ticket.wait_for(state, call, permits)
+  local debt = start_of(state, call, permits) + (call.kind < BUCKET and 0 or permits * call.interval)
+  if debt <= state.slack then
+    return 0
+  elseif call.kind >= STEPPED then
+    return ceil((debt - state.slack) / call.period) * call.period - state.phase
+  end
+  return ceil(debt - state.slack)
+end
+
+function Ticket.take(state, call, permits)
+  local cost, skipped = min(permits * call.interval, FOREVER), start_of(state, call, permits) - state.debt
+  if state.pause_end > now then
+    state.skipped = state.skipped + skipped
+  end
+  if state.excess > 0 and call.kind ~= FIXED then
+    state.excess_until = state.excess_until + permits * min(state.excess_interval, call.interval) / 1000
+  end
+  if call.kind == WARMING_UP and call.period > 0 then
+    cost = cost + warm_up(state, call, cost)
+  end
+  Ticket.move(state, min(skipped + cost, FOREVER - state.debt))
+end
+
+function Ticket.refund(state, call, permits)
+  Ticket.move(state, -max(0, min(permits * call.interval, state.debt + call.window)))
+end
+
+function Ticket.cap(state, call, permits)
+  if Ticket.balance(state, call) > permits then
+    Ticket.place(state, ((call.kind < BUCKET and 1 or 0) - permits) * call.interval)
+  end
+end
+
+-- What was booked for the end of the pause is owed from now.
+function Ticket.resume(state, call)
+  Ticket.move(state, -min(state.skipped, (state.pause_end - now) * 1000))
+  state.pause_end = now
+  Ticket.catch_up(state, call)
+end
+
+function Ticket.until_full(state, call)
+  if call.kind >= BUCKET then
+    return Ticket.wait_for(state, call, call.capacity)
+  end
+  return max(0, start_of(state, call, 1) + call.window - state.slack)
+end
+
+-- The verbs of a sliding window: a log of when permits come back, as in `algorithm/sliding.rs`.
+local Log = {}
+
+function Log.catch_up(state)
+  state.entries, state.used = {}, 0
+  for at = 1, #(state.log or ''), 16 do
+    local returns_at, permits = unpack('<dd', state.log, at)
+    if returns_at > now then
+      state.entries[#state.entries + 1], state.used = { returns_at, permits }, state.used + permits
+    end
+  end
+  state.pause_end = state.pause_end > now and state.pause_end or 0
+end
+
+function Log.balance(state, call)
+  local booked = 0
+  for _, entry in ipairs(state.entries) do
+    booked = booked + (entry[1] > now + ceil(call.period / 1000) and entry[2] or 0)
+  end
+  return min(max(call.capacity - state.used, -booked), state.closed_until > now and 0 or FOREVER)
+end
+
+function Log.wait_for(state, call, permits)
+  local due, excess = max(now, state.closed_until), state.used + min(permits, call.capacity) - call.capacity
+  for _, entry in ipairs(state.entries) do
+    due, excess = excess > 0 and max(due, entry[1]) or due, excess - entry[2]
+  end
+  return (max(due, state.pause_end) - now) * 1000 + floor((permits - 1) / call.capacity) * call.period
+end
+
+function Log.take(state, call, permits, wait)
+  local due, cell, entries = now + ceil(wait / 1000), call.period / 64000, state.entries
+  if permits > call.capacity then
+    permits, state.closed_until = (permits - 1) % call.capacity + 1, due
+  end
+  local returns_at, at = due + ceil(call.period / 1000), #entries
+  while at > 0 and floor(entries[at][1] / cell) > floor(returns_at / cell) do
+    at = at - 1
+  end
+  -- A log that bookings have made long shares entries, which only makes some permits later.
+  if at > 0 and (floor(entries[at][1] / cell) == floor(returns_at / cell) or #entries >= 256) then
+    entries[at] = { max(entries[at][1], returns_at), entries[at][2] + permits }
+  else
+    table.insert(entries, at + 1, { returns_at, permits })
+  end
+  state.used = state.used + permits
+end
+
+function Log.refund(state, _, permits)
+  while permits > 0 and #state.entries > 0 do
+    local newest = state.entries[#state.entries]
+    local part = min(permits, newest[2])
+    newest[2], permits, state.used = newest[2] - part, permits - part, state.used - part
+    if newest[2] == 0 then
+      state.entries[#state.entries], state.closed_until = nil, 0
+    end
+  end
+end
+
+function Log.cap(state, call, permits)
+  if call.capacity - state.used > permits then
+    Log.take(state, call, call.capacity - state.used - permits, 0)
+  end
+end
+
+function Log.resume(state)
+  state.pause_end = 0
+end
+
+function Log.until_full(state, call)
+  return Log.wait_for(state, call, call.capacity)
+end
+
+local function available(verbs, state, call)
+  if state.pause_end <= now then
+    return verbs.balance(state, call)
+  end
+  return min(0, verbs.balance(state, call, verbs == Ticket and start_of(state, call, 1)))
+end
+
+local function wait_for(verbs, state, call, permits)
+  return min(FOREVER, max(verbs.wait_for(state, call, permits), (state.pause_end - now) * 1000))
+end
+
+-- Reads the key and works out what the call would take. False if it is refused.
+local function prepare(call)
+  local verbs, state = call.kind == SLIDING and Log or Ticket, read(call.key, call)
+  if not state then
+    return false
+  end
+  verbs.catch_up(state, call)
+  if call.owed > 0 then
+    -- What a replica granted alone. As much as is there comes off the balance, and the rest is booked.
+    local at_hand = max(0, min(call.owed, verbs.balance(state, call)))
+    verbs.cap(state, call, verbs.balance(state, call) - at_hand)
+    if call.owed > at_hand then
+      verbs.take(state, call, call.owed - at_hand, verbs.wait_for(state, call, call.owed - at_hand))
+    end
+  end
+  call.verbs, call.state = verbs, state
+  if call.verb > LOOK then
+    return true
+  end
+  call.permits = call.most > call.least and max(call.least, min(call.most, available(verbs, state, call))) or call.least
+  call.wait = wait_for(verbs, state, call, call.permits)
+  return call.wait <= call.patience and (call.verb ~= TAKE_UNLESS_PAUSED or state.pause_end <= now)
+end
+
+local function finish(call, is_granted)
+  local verbs, state, verb, taken = call.verbs, call.state, call.verb, 0
+  if not state then
+    return pack('<dddddd', -1, 0, 0, 0, 0, 0)
+  elseif verb < LOOK and is_granted then
+    taken = call.permits
+    verbs.take(state, call, taken, call.wait)
+  elseif verb == REFUND then
+    verbs.refund(state, call, call.least)
+  elseif verb == CAP then
+    verbs.cap(state, call, call.least)
+  elseif verb == PAUSE then
+    state.pause_end = max(state.pause_end, now + ceil(min(call.patience, FOREVER) / 1000))
+  elseif verb == RESUME and state.pause_end > now then
+    verbs.resume(state, call)
+  end
+  local until_full = min(FOREVER, max(verbs.until_full(state, call), (state.pause_end - now) * 1000))
+  if taken > 0 or verb > LOOK or call.owed > 0 or state.has_switched and verb ~= LOOK then
+    if state.entries then
+      local packed = {}
+      for index, entry in ipairs(state.entries) do
+        packed[index] = pack('<dd', entry[1], entry[2])
+      end
+      state.log = table.concat(packed)
+    end
+    write(call.key, state, until_full + (call.kind == WARMING_UP and call.period or 0))
+  end
+  return pack('<dddddd', taken, call.wait or 0, available(verbs, state, call),
+    wait_for(verbs, state, call, 1), until_full, max(0, state.pause_end - now) * 1000)
+end
+
+-- Keeps the list of a limit's replicas, each with the share that it may use while it is cut off.
+--
+-- A share is raised only out of what the others have given up, so they never add up to more than 1.
+local function attend(call)
+  local LASTS, SETTLES, MOST = 5e6, 3e6, 1024
+  local id, held, since, others, claimed = call.least, call.most, now, {}, 0
+  local stored = redis.pcall('GET', call.key)
+  for at = 1, type(stored) == 'string' and #stored % 32 == 0 and #stored or 0, 32 do
+    local other, share, other_since, seen = unpack('<dddd', stored, at)
+    if other == id and seen + LASTS > now then
+      since = other_since
+    elseif seen + LASTS > now and #others < MOST then
+      others[#others + 1], claimed = string.sub(stored, at, at + 31), claimed + share
+    end
+  end
+  local share = min(1 / (#others + 1), max(held, 1 - claimed))
+  -- After an outage the list may be short of replicas that have yet to come back.
+  if call.owed > 0 and now - since < SETTLES then
+    share = min(share, held)
+  end
+  -- It goes on using a higher share until this reply has reached it.
+  local own = pack('<dddd', id, max(share, held), since, now)
+  redis.call('SET', call.key, table.concat(others) .. own, 'PX', LASTS / 1000)
+  return pack('<dddddd', 0, 0, #others + 1, share * 1e9, 0, 0)
+end
+
+-- Calls that are linked to the next are granted all or none.
+local replies, linked, is_granted, at = {}, {}, true, 1
+for index, key in ipairs(KEYS) do
+  local verb, kind, is_linked, interval, capacity, window, period, parameter, least, most, patience, owed
+  verb, kind, is_linked, interval, capacity, window, period, parameter, least, most, patience, owed, at =
+    unpack('<BBBddddddddd', ARGV[1], at)
+  local call = {
+    key = key, verb = verb, kind = kind, interval = interval, capacity = capacity, window = window,
+    period = period, parameter = parameter, least = least, most = most, patience = patience, owed = owed,
+  }
+  if verb == ATTEND then
+    replies[index] = attend(call)
+  else
+    linked[#linked + 1], is_granted = call, prepare(call) and is_granted
+    if is_linked == 0 then
+      for place = 1, #linked do
+        replies[index - #linked + place] = finish(linked[place], is_granted)
+      end
+      linked, is_granted = {}, true
+    end
+  end
+end
+return table.concat(replies)

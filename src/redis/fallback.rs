@@ -1,36 +1,42 @@
 //! What a replica does without the server.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::job::Job;
+use super::limit::{RemoteKey, RemoteLimit};
 use super::wire::{Reply, Request};
 use crate::digest::Digest;
 use crate::error::ConfigError;
 use crate::keyed::Key;
 use crate::policy::{Bucket, Policy, Rate};
+use crate::sync::lock;
 
 /// The wait that a replica names when it can't grant a request at all by itself.
 pub(super) const TRY_AGAIN: Duration = Duration::from_secs(1);
+/// Beyond this, what more keys grant alone is never charged to the server.
+const MOST_OWING_KEYS: usize = 100_000;
+/// So that callers aren't stuck behind all of them when the server is back.
+const PAID_AT_ONCE: usize = 10_000;
+/// One a year, for a replica whose share is nothing yet.
+const SLOWEST_PER_SECOND: f64 = 3.2e-8;
 
 /// What a replica does while it can't reach the server.
 ///
-/// It still spends the permits that it has leased, and keeps to the refusals that it was given.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// It still spends the permits that it has leased.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Fallback {
+    /// Limits by itself, at the share that the server gave it as one of the limit's replicas.
+    /// Together they keep the limit. This is the default.
+    #[default]
+    Share,
     /// Limits by itself, at this share of the rate and the burst: above 0, and at most 1.
-    ///
-    /// One over the number of replicas keeps the total. The default is a half.
     Local(f64),
     /// Refuses every try. Calls that can't be refused wait until the server is back.
     Refuse,
     /// Grants everything.
     Allow,
-}
-
-impl Default for Fallback {
-    fn default() -> Self {
-        Self::Local(0.5)
-    }
 }
 
 impl Fallback {
@@ -44,64 +50,199 @@ impl Fallback {
             _ => Ok(()),
         }
     }
+}
 
-    /// The policy of the stand-in for `policy`.
-    pub(super) fn scale(self, policy: Policy) -> Policy {
-        let (share, rate) =
-            (if let Self::Local(share) = self { share } else { 1.0 }, policy.rate());
-        let part = |permits: u64| ((permits as f64 * share).ceil() as u64).min(permits);
-        let slower = Rate::per_second_f64((rate.as_per_second() * share).max(f64::MIN_POSITIVE));
-        match (policy, rate.permits()) {
-            _ if share == 1.0 => policy,
-            (Policy::Bucket(it), Some(quantum)) if it.is_stepped() => {
-                Bucket::new(Rate::new(part(quantum), rate.period()), part(it.capacity()))
-                    .stepped()
-                    .into()
+/// A replica's part of a limit.
+#[derive(Clone, Copy)]
+struct Part {
+    share: f64,
+    /// A share that the user chose is rounded up. Learned ones must not add up to more than 1.
+    rounds_up: bool,
+}
+
+impl Part {
+    fn of(self, permits: u64) -> u64 {
+        let exact = permits as f64 * self.share;
+        // The share itself was rounded down to nine digits.
+        (if self.rounds_up { exact.ceil() } else { exact * (1.0 + 1e-6) } as u64).min(permits)
+    }
+
+    fn policy(self, policy: Policy) -> Policy {
+        let rate = policy.rate();
+        let whole = || Rate::new(self.of(rate.permits().unwrap_or(1)).max(1), rate.period());
+        let slower =
+            Rate::per_second_f64((rate.as_per_second() * self.share).max(SLOWEST_PER_SECOND));
+        match policy {
+            _ if self.share == 1.0 => policy,
+            Policy::Bucket(it) if it.is_stepped() => {
+                Bucket::new(whole(), self.of(it.capacity()).max(1)).stepped().into()
             }
-            (Policy::Bucket(it), _) => Bucket::new(slower, part(it.capacity())).into(),
-            _ => policy.with_rate(slower),
+            Policy::Bucket(it) => Bucket::new(slower, self.of(it.capacity()).max(1)).into(),
+            Policy::Window(_) => policy.with_rate(whole()),
+            Policy::Bursty(_) | Policy::WarmingUp(_) => policy.with_rate(slower),
+        }
+    }
+}
+
+/// Answers as the script would. Takes are granted all or none.
+pub(super) fn answer(calls: &[(&RemoteKey, Request)]) -> Vec<Reply> {
+    let mut replies = Vec::from_iter(calls.iter().map(|&(key, request)| key.answer_alone(request)));
+    if replies.iter().any(|reply| reply.taken == 0) {
+        for (&(key, _), reply) in
+            calls.iter().zip(&mut replies).filter(|(_, reply)| reply.taken > 0)
+        {
+            *reply = key.answer_alone(Request::Refund(reply.taken));
+        }
+    }
+    replies
+}
+
+impl RemoteKey {
+    /// The local stand-in, and this replica's part. `None` unless the fallback is to limit alone.
+    fn local(&self) -> Option<(Key<'_, Option<Digest>>, Part)> {
+        let part = match self.limit.store.fallback {
+            Fallback::Share => Part { share: self.limit.replicas.share(), rounds_up: false },
+            Fallback::Local(share) => Part { share, rounds_up: true },
+            Fallback::Refuse | Fallback::Allow => return None,
+        };
+        Some((
+            self.limit.fallback.key(&self.key).with_policy(part.policy(self.policy())).ok()?,
+            part,
+        ))
+    }
+
+    fn answer_alone(&self, request: Request) -> Reply {
+        let Some((local, part)) =
+            self.local().filter(|_| !matches!(request, Request::Attend { .. }))
+        else {
+            return match self.limit.store.fallback {
+                Fallback::Allow => Reply::unlimited(request),
+                _ => Reply {
+                    wait: TRY_AGAIN,
+                    next: TRY_AGAIN,
+                    until_full: TRY_AGAIN,
+                    ..Reply::default()
+                },
+            };
+        };
+        self.start_from_last_reply(local, part);
+        // What is too large for the share alone goes once that is full, and leaves a debt.
+        let (whole, share) = (self.terms().capacity, local.status().capacity());
+        let needed = |permits: u64| if permits > whole { permits } else { permits.min(share) };
+        let (mut taken, mut wait) = (0, Duration::ZERO);
+        match request {
+            Request::Take { least, most, .. } if most > least => {
+                taken = local.try_acquire_up_to(most)
+            }
+            Request::Take { least, patience, .. } => {
+                match local.reserve_within(needed(least), patience) {
+                    Ok(booked) => {
+                        (taken, wait, _) = (least, booked, local.reserve(least - needed(least)))
+                    }
+                    Err(_) => wait = local.wait_time(needed(least)),
+                }
+            }
+            Request::Look(permits) => wait = local.wait_time(needed(permits)),
+            Request::Refund(permits) => {
+                local.refund(permits);
+                let mut known = self.lease.knowledge();
+                known.owed = known.owed.saturating_sub(permits);
+            }
+            Request::Cap(permits) => local.cap_available(part.of(permits)),
+            Request::Pause(duration) => local.pause_for(duration),
+            Request::Resume => local.resume(),
+            Request::Reset | Request::Attend { .. } => local.reset(),
+        }
+        if !matches!(request, Request::Take { .. } | Request::Look(_) | Request::Refund(_)) {
+            self.lease.forget_permits_and_refusal();
+        }
+        self.owe(taken);
+        let (status, next) = (local.status(), local.wait_time(1));
+        let reply = Reply {
+            taken,
+            wait,
+            available: status.available(),
+            next,
+            until_full: status.full_in(),
+            ..Reply::default()
+        };
+        self.lease.knowledge().shown = Some((self.now(), reply));
+        reply
+    }
+
+    /// Lowers the local balance to this replica's part of what the server last said, plus what has
+    /// been earned since. It never raises it, so an outage that comes and goes earns nothing.
+    fn start_from_last_reply(&self, local: Key<'_, Option<Digest>>, part: Part) {
+        // Held throughout, so that no other call gets at the local balance first.
+        let mut known = self.lease.knowledge();
+        let Some((at, reply)) = known.last.filter(|_| std::mem::take(&mut known.is_news)) else {
+            return;
+        };
+        let since = self.now().saturating_sub(at);
+        local.resume();
+        if since < reply.until_full {
+            // A pause shows as a debt, which `resume` would not end.
+            let available = if reply.pause_left.is_zero() { reply.available } else { 0 };
+            let balance = available.saturating_add_unsigned(self.terms().surely_earned_in(since));
+            local.cap_available(part.of(balance.max(0).unsigned_abs()));
+            let owed_already = local.available().min(0).unsigned_abs();
+            let _debt =
+                local.reserve(part.of(balance.min(0).unsigned_abs()).saturating_sub(owed_already));
+        }
+        if since < reply.pause_left {
+            local.pause_for(reply.pause_left - since);
         }
     }
 
-    /// Answers `request` as the script would, from the stand-in for a limit of `capacity`.
-    pub(super) fn answer(
-        self,
-        key: Key<'_, Digest>,
-        capacity: Option<u64>,
-        request: Request,
-    ) -> Reply {
-        let wait = TRY_AGAIN;
-        match self {
-            Self::Allow => return Reply::unlimited(request),
-            Self::Refuse => {
-                return Reply { taken: 0, wait, available: 0, next: wait, until_full: wait };
+    /// Notes `permits` that the server has yet to be charged for.
+    pub(super) fn owe(&self, permits: u64) {
+        if permits > 0 {
+            let mut known = self.lease.knowledge();
+            known.owed = known.owed.saturating_add(permits);
+            drop(known);
+            let mut owing = lock(&self.limit.owing);
+            if owing.len() < MOST_OWING_KEYS {
+                owing.insert(self.key, (Arc::clone(&self.lease), self.own));
             }
-            Self::Local(_) => {}
         }
-        // What is too large for the share alone goes once that is full, and leaves a debt.
-        let share = key.status().capacity();
-        let needed =
-            |permits: u64| if Some(permits) > capacity { permits } else { permits.min(share) };
-        let (taken, wait) = match request {
-            Request::Take { least, most, .. } if most > least => {
-                (key.try_acquire_up_to(most), Duration::ZERO)
-            }
-            Request::Take { least, patience, .. } => {
-                match key.reserve_within(needed(least), patience) {
-                    Ok(wait) => {
-                        let _debt = key.reserve(least - needed(least));
-                        (least, wait)
-                    }
-                    Err(_) => (0, key.wait_time(needed(least))),
-                }
-            }
-            Request::Look(permits) => (0, key.wait_time(needed(permits))),
-            Request::Refund(permits) => {
-                key.refund(permits);
-                (0, Duration::ZERO)
-            }
+    }
+
+    /// What to charge the server: that part of what was granted alone which isn't earned back yet.
+    pub(super) fn collect_owed(&self) -> u64 {
+        let owed = std::mem::take(&mut self.lease.knowledge().owed);
+        let status = (owed > 0).then(|| self.local()).flatten().map(|(local, _)| local.status());
+        status.map_or(0, |it| {
+            owed.min(it.capacity().saturating_add_signed(it.available().saturating_neg()))
+        })
+    }
+}
+
+impl RemoteLimit {
+    /// Charges the keys whose server is back, even if no caller comes for them.
+    pub(super) fn pay_what_is_owed(self: &Arc<Self>) {
+        let remote = |key, lease: &Arc<_>, own| RemoteKey {
+            limit: Arc::clone(self),
+            key,
+            lease: Arc::clone(lease),
+            own,
         };
-        let (status, next) = (key.status(), key.wait_time(1));
-        Reply { taken, wait, available: status.available(), next, until_full: status.full_in() }
+        let router = &self.store.router;
+        if lock(&self.owing).is_empty()
+            || router.all_nodes().iter().all(|node| node.failure().is_some())
+        {
+            return;
+        }
+        let mut payable = Vec::new();
+        lock(&self.owing).retain(|&key, (lease, own)| {
+            let key = (payable.len() < PAID_AT_ONCE)
+                .then(|| remote(key, lease, *own))
+                .filter(|it| !it.is_degraded());
+            key.map(|key| payable.push(key)).is_none()
+        });
+        for key in
+            payable.into_iter().filter(|key| key.lease.knowledge().owed > 0 && !key.is_unlimited())
+        {
+            drop(Job::submit([(key, Request::Look(1))]));
+        }
     }
 }

@@ -3,28 +3,46 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::Member;
+use super::acquire::acquire;
 use super::fallback::TRY_AGAIN;
-use super::limit::RemoteKey;
+use super::limit::{RemoteKey, refusal};
 use super::wire::Request;
-use crate::error::Denied;
+use crate::error::{ConfigError, Denied};
 use crate::limit::Status;
+use crate::policy::{Policy, check_change};
 
 /// One state that replicas share, with the verbs of a local [`Limiter`](crate::Limiter).
 ///
 /// That is one key of a [`Keyed`](super::Keyed) table, or all of a [`Limiter`](super::Limiter).
 ///
-/// A call makes at most one round trip, and ends within the store's deadline, plus any wait for the
-/// permits. If it is dropped midway, it may still be charged. Clones share one lease.
+/// A call makes at most one round trip. If it is dropped midway, what it took is given back.
+/// Clones share one lease.
 #[derive(Clone)]
 pub struct Key(pub(super) RemoteKey);
 
 impl Key {
+    /// Has calls on the result use `policy`, as a local [`Key::with_policy`](crate::Key::with_policy) does.
+    ///
+    /// # Errors
+    /// If a setting is out of range, or is one that the limit couldn't be changed to.
+    pub fn with_policy(&self, policy: impl Into<Policy>) -> Result<Self, ConfigError> {
+        let (policy, limit) = (policy.into(), &self.0.limit);
+        check_change(limit.policy(), policy)?;
+        Ok(Self(RemoteKey { own: Some((policy, limit.tag_of(policy))), ..self.0.clone() }))
+    }
+
+    /// This limit as a member of an [`All`](super::All) that is charged `cost` for each permit.
+    pub fn times(&self, cost: u64) -> Member {
+        Member(self.clone(), cost)
+    }
+
     /// Takes `permits` if that needs no wait.
     ///
     /// # Errors
     /// [`Denied`], which says when to try again.
     pub async fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        self.reserve_within(permits, Duration::ZERO).await.map(drop)
+        self.take(permits, permits, Duration::ZERO).await.map(drop)
     }
 
     /// Takes up to `permits` of those at hand, and returns how many that is.
@@ -32,7 +50,7 @@ impl Key {
     /// While this replica holds leased permits, it takes only from those.
     #[must_use = "it may have taken fewer permits than asked for"]
     pub async fn try_acquire_up_to(&self, permits: u64) -> u64 {
-        self.0.take(permits.min(1), permits, Duration::ZERO).await.map_or(0, |(taken, _)| taken)
+        self.take(permits.min(1), permits, Duration::ZERO).await.map_or(0, |(taken, _)| taken)
     }
 
     /// Books `permits`, and returns how long to wait before using them.
@@ -41,9 +59,9 @@ impl Key {
     #[must_use = "the permits are only yours after this wait"]
     pub async fn reserve(&self, permits: u64) -> Duration {
         loop {
-            match self.reserve_within(permits, Duration::MAX).await {
-                Ok(wait) => return wait,
-                Err(_) => tokio::time::sleep(TRY_AGAIN).await,
+            match self.take(permits, permits, Duration::MAX).await {
+                Ok((_, wait)) => return wait,
+                Err(_) => self.0.limit.store.router.stopwatch.timer(TRY_AGAIN).await,
             }
         }
     }
@@ -57,15 +75,17 @@ impl Key {
         permits: u64,
         max_wait: Duration,
     ) -> Result<Duration, Denied> {
-        self.0.take(permits, permits, max_wait).await.map(|(_, wait)| wait)
+        self.take(permits, permits, refusable(max_wait)).await.map(|(_, wait)| wait)
     }
 
-    /// Books `permits`, waits until they are due, and returns that wait.
+    /// Waits for `permits`, and returns how long that took. Dropping it leaves no debt behind.
     ///
-    /// The booking stands if the future is dropped, so for a deadline use
-    /// [`acquire_within`](Self::acquire_within).
+    /// A replica's callers for one key are served in order.
     pub async fn acquire(&self, permits: u64) -> Duration {
-        sleep(self.reserve(permits).await).await
+        if self.0.spend(permits, permits).is_some() {
+            return Duration::ZERO;
+        }
+        acquire(self.0.clone(), permits, None).await.unwrap_or(Duration::MAX)
     }
 
     /// Like [`acquire`](Self::acquire), if the wait is at most `max_wait`.
@@ -77,16 +97,23 @@ impl Key {
         permits: u64,
         max_wait: Duration,
     ) -> Result<Duration, Denied> {
-        Ok(sleep(self.reserve_within(permits, max_wait).await?).await)
+        match self.take_locally(permits, permits, refusable(max_wait)) {
+            Some(taken) => taken.map(|_| Duration::ZERO),
+            None => acquire(self.0.clone(), permits, Some(refusable(max_wait))).await,
+        }
+    }
+
+    /// The capacity, what is available and the time until it is full, from one reading.
+    ///
+    /// What is available is on the server and in this replica's lease.
+    pub async fn status(&self) -> Status {
+        let reply = self.0.send(Request::Look(1)).await;
+        self.status_of(reply.available, reply.until_full)
     }
 
     /// How many single permits are on the server and in this replica's lease. Zero or less in debt.
     pub async fn available(&self) -> i64 {
-        let on_server = self.0.tell(Request::Look(1)).await.available;
-        match self.0.leased() {
-            0 => on_server,
-            leased => on_server.max(0).saturating_add_unsigned(leased),
-        }
+        self.status().await.available()
     }
 
     /// What [`reserve`](Self::reserve) would return now. Books nothing.
@@ -94,53 +121,105 @@ impl Key {
         if permits <= self.0.leased() {
             return Duration::ZERO;
         }
-        self.0.tell(Request::Look(permits)).await.wait
+        self.0.send(Request::Look(permits)).await.wait
     }
 
     /// Gives back `permits` that were taken and not used, never beyond full.
-    ///
-    /// Other replicas go on refusing for as long as they were told to.
     pub async fn refund(&self, permits: u64) {
         if permits > 0 {
-            self.0.tell(Request::Refund(permits)).await;
-            self.0.lease.forget_refusal();
+            self.0.send(Request::Refund(permits)).await;
         }
     }
 
-    /// Whether calls go to the fallback: the server can't be reached, or this limit's Redis key was
-    /// just found to hold something else.
+    /// Lowers what is available on the server to at most `permits`. Never raises it.
+    pub async fn cap_available(&self, permits: u64) {
+        self.0.send(Request::Cap(permits)).await;
+    }
+
+    /// [`Limiter::pause_for`](crate::Limiter::pause_for), for all replicas.
+    pub async fn pause_for(&self, duration: Duration) {
+        self.0.send(Request::Pause(duration)).await;
+    }
+
+    /// Ends a pause now. No debt is forgiven.
+    pub async fn resume(&self) {
+        self.0.send(Request::Resume).await;
+    }
+
+    /// Makes it full again, or cold, and ends a pause.
+    pub async fn reset(&self) {
+        self.0.send(Request::Reset).await;
+    }
+
+    /// Whether its calls go to the fallback: its server can't be reached, or its Redis key was just
+    /// found to hold something else or to be forbidden.
     pub fn is_degraded(&self) -> bool {
         self.0.is_degraded()
+    }
+
+    /// Takes `least` permits if they are due within `patience`, or up to `most` if they are at hand.
+    async fn take(
+        &self,
+        least: u64,
+        most: u64,
+        patience: Duration,
+    ) -> Result<(u64, Duration), Denied> {
+        if let Some(taken) = self.take_locally(least, most, patience) {
+            return taken.map(|taken| (taken, Duration::ZERO));
+        }
+        match self.0.send(Request::Take { least, most, patience, during_pause: true }).await {
+            reply if reply.taken == 0 => Err(refusal(&reply, patience)),
+            reply => Ok((reply.taken, reply.wait)),
+        }
+    }
+
+    /// The answer, if it needs no trip.
+    #[inline]
+    fn take_locally(
+        &self,
+        least: u64,
+        most: u64,
+        patience: Duration,
+    ) -> Option<Result<u64, Denied>> {
+        self.0.spend(least, most).map(Ok).or_else(|| self.0.known_refusal(least, patience).map(Err))
+    }
+
+    fn status_of(&self, on_server: i64, full_in: Duration) -> Status {
+        let available = match self.0.leased() {
+            0 => on_server,
+            leased => on_server.max(0).saturating_add_unsigned(leased),
+        };
+        Status::new(self.burst(), available, full_in)
     }
 }
 
 /// For the middleware, none of which makes a trip.
 impl Key {
-    pub(crate) fn burst(&self) -> u64 {
-        self.0.limit.prices.burst()
+    pub(crate) fn known_refusal(&self, permits: u64) -> Option<Denied> {
+        (permits > self.0.leased()).then(|| self.0.known_refusal(permits, Duration::ZERO)).flatten()
     }
 
-    pub(crate) fn known_refusal(&self, permits: u64) -> Option<Denied> {
-        self.0.known_refusal(permits)
+    pub(crate) fn burst(&self) -> u64 {
+        if self.0.is_unlimited() { u64::MAX } else { self.0.terms().burst() }
+    }
+
+    pub(crate) fn give_back(&self, permits: u64) {
+        self.0.give_back(permits);
     }
 
     /// The status as of the server's last reply, if there was one.
     pub(crate) fn known_status(&self) -> Option<Status> {
-        let (available, full_at) = self.0.lease.last_status()?;
-        let available = available.max(0).saturating_add_unsigned(self.0.leased());
-        Some(Status::new(
-            self.burst(),
-            available,
-            full_at.saturating_sub(self.0.limit.prices.age()),
+        let (at, reply) = self.0.lease.knowledge().shown?;
+        Some(self.status_of(
+            reply.available,
+            at.saturating_add(reply.until_full).saturating_sub(self.0.now()),
         ))
     }
 }
 
-async fn sleep(wait: Duration) -> Duration {
-    if !wait.is_zero() {
-        tokio::time::sleep(wait).await;
-    }
-    wait
+/// A window spreads a request above its limit only for a caller that can't be refused.
+fn refusable(max_wait: Duration) -> Duration {
+    max_wait.min(Duration::MAX - Duration::from_nanos(1))
 }
 
 impl fmt::Debug for Key {

@@ -1,242 +1,252 @@
 //! What one replica holds and knows of one key, so that most calls needn't reach the server.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::wire::Reply;
-use crate::error::Denied;
-use crate::state::Prices;
-use crate::sync::{AtomicU64, AtomicU128, Ordering::Relaxed};
+use super::job::Sent;
+use super::wire::{Reply, Terms};
+use crate::sync::{AtomicU64, AtomicU128, Mutex, MutexGuard, Ordering::Relaxed, lock};
+use crate::time::saturate;
 
 /// A lease is at most what the rate earns in this time. So nothing is leased under 200/s.
 const LEASE_TIME: Duration = Duration::from_millis(10);
 /// And at most this part of the burst, so that the server can save up one for several replicas.
 const LEASES_PER_BURST: u64 = 4;
-/// How long a key that holds something else is left alone.
+/// Until the limit is drained, all replicas together lease at most this part of what is left.
+/// Otherwise a burst would be refused for permits that sit unused in other replicas.
+const PARTS_OF_BALANCE: u64 = 16;
+const DRAINED_FOR: Duration = Duration::from_millis(100);
+/// How long a refusal is believed. A refund or a reset elsewhere may have ended it.
+const REFUSAL_BELIEVED_FOR: Duration = Duration::from_secs(1);
+/// How long a key that the store can't use is left alone.
 const FOREIGN_FOR: Duration = Duration::from_secs(1);
 /// How long an unused lease is kept.
 const KEPT_FOR: Duration = Duration::from_secs(10);
 
-/// Relaxed throughout: each word stands alone.
+/// Times are the store's age. Relaxed throughout: each word stands alone.
 #[derive(Default)]
 pub(super) struct Lease {
     /// [`Permits`].
     permits: AtomicU64,
-    /// A [`Refusal`].
+    /// The instant until which a request for the [`Permits`] in the low half is refused.
     refusal: AtomicU128,
+    believed_until: AtomicU64,
     foreign_until: AtomicU64,
-    last_trip: AtomicU64,
-    /// From the last reply, for headers.
-    available: AtomicU64,
-    full_at: AtomicU64,
-    /// Its holder draws for all who wait.
-    pub(super) drawing: Arc<tokio::sync::Mutex<Demand>>,
+    knowledge: Mutex<Knowledge>,
+    /// Callers of `acquire` book one after another.
+    pub(super) turn_to_book: tokio::sync::Mutex<()>,
 }
 
-/// A count, which means something only under the revision of the settings in its low 16 bits.
+/// What isn't needed by a call that stays local.
+#[derive(Default)]
+pub(super) struct Knowledge {
+    /// The server's last reply, and when that was asked for.
+    pub(super) last: Option<(Duration, Reply)>,
+    /// The same, or the fallback's if that is later. It is what a client is told.
+    pub(super) shown: Option<(Duration, Reply)>,
+    /// The fallback has yet to start from `last`.
+    pub(super) is_news: bool,
+    /// What was granted alone, and isn't charged to the server yet.
+    pub(super) owed: u64,
+    batch: u64,
+    drawn_at: Duration,
+    drained_at: Option<Duration>,
+    /// A call is on its way whose answer will probably serve the next ones too.
+    is_awaited: bool,
+}
+
+/// A count, which means something only under the settings whose tag is in its low 16 bits.
 #[derive(Clone, Copy)]
 struct Permits(u64);
 
 impl Permits {
     const MOST: u64 = u64::MAX >> 16;
 
-    fn new(revision: u16, count: u64) -> Self {
-        Self((count.min(Self::MOST) << 16) + u64::from(revision))
+    fn new(tag: u16, count: u64) -> Self {
+        Self((count.min(Self::MOST) << 16) + u64::from(tag))
     }
 
-    fn under(self, revision: u16) -> Option<u64> {
-        (self.0 as u16 == revision).then_some(self.0 >> 16)
-    }
-}
-
-/// A request for `permits` is refused `until` then, and a larger one for longer.
-struct Refusal {
-    until: Duration,
-    permits: Permits,
-}
-
-impl Refusal {
-    fn pack(self) -> u128 {
-        (u128::from(nanos(self.until)) << 64) + u128::from(self.permits.0)
-    }
-
-    fn unpack(word: u128) -> Self {
-        Self { until: Duration::from_nanos((word >> 64) as u64), permits: Permits(word as u64) }
+    fn under(self, tag: u16) -> Option<u64> {
+        (self.0 as u16 == tag).then_some(self.0 >> 16)
     }
 }
 
 fn nanos(age: Duration) -> u64 {
-    age.as_nanos().try_into().unwrap_or(u64::MAX)
-}
-
-/// What recent draws have shown.
-#[derive(Default)]
-pub(super) struct Demand {
-    batch: u64,
-    drawn_at: Duration,
-    /// The server had nothing left, so callers go one at a time and most learn that from another.
-    pub(super) scarce: bool,
-}
-
-impl Demand {
-    /// The permits to draw now: twice the last batch if that was soon used up, and fewer the longer it took.
-    pub(super) fn next_batch(&mut self, prices: &Prices) -> u64 {
-        let (most, now) =
-            (prices.earned_in(LEASE_TIME).min(prices.burst() / LEASES_PER_BURST), prices.age());
-        let lasted = nanos(now.saturating_sub(self.drawn_at)) / nanos(LEASE_TIME);
-        self.drawn_at = now;
-        self.batch = (self.batch.saturating_mul(2) / lasted.max(1)).min(most).max(1);
-        self.batch
-    }
+    saturate(age.as_nanos())
 }
 
 impl Lease {
-    pub(super) fn permits(&self, revision: u16) -> u64 {
-        Permits(self.permits.load(Relaxed)).under(revision).unwrap_or(0)
+    pub(super) fn knowledge(&self) -> MutexGuard<'_, Knowledge> {
+        lock(&self.knowledge)
+    }
+
+    pub(super) fn permits(&self, tag: u16) -> u64 {
+        Permits(self.permits.load(Relaxed)).under(tag).unwrap_or(0)
     }
 
     /// Takes from `least` to `most` of the leased permits, or none.
-    pub(super) fn spend(&self, revision: u16, least: u64, most: u64) -> Option<u64> {
+    #[inline]
+    pub(super) fn spend(&self, tag: u16, least: u64, most: u64) -> Option<u64> {
         let rest = |held: u64| (held >= least).then(|| held.saturating_sub(most));
-        self.update(revision, rest).map(|held| held.min(most))
+        self.update(tag, rest).map(|held| held.min(most))
     }
 
-    pub(super) fn add(&self, revision: u16, permits: u64) {
-        self.update(revision, |held| Some(held.saturating_add(permits)));
+    pub(super) fn add(&self, tag: u16, permits: u64) {
+        self.update(tag, |held| Some(held.saturating_add(permits)));
     }
 
     /// Returns what was held, unless `change` declines.
-    fn update(&self, revision: u16, change: impl Fn(u64) -> Option<u64>) -> Option<u64> {
-        let held = |word| Permits(word).under(revision).unwrap_or(0);
-        let step = |word| Some(Permits::new(revision, change(held(word))?).0);
+    #[inline]
+    fn update(&self, tag: u16, change: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+        let held = |word| Permits(word).under(tag).unwrap_or(0);
+        let step = |word| Some(Permits::new(tag, change(held(word))?).0);
         self.permits.fetch_update(Relaxed, Relaxed, step).ok().map(held)
     }
 
-    /// The server's refusal, if it is known already.
-    pub(super) fn refusal(
+    /// The wait that the server would name for `permits`, if it is known to name one.
+    #[inline]
+    pub(super) fn known_wait(
         &self,
-        prices: &Prices,
-        revision: u16,
+        tag: u16,
         permits: u64,
-        patience: Duration,
-    ) -> Option<Denied> {
-        let known = Refusal::unpack(self.refusal.load(Relaxed));
-        let more = permits.checked_sub(known.permits.under(revision).filter(|&it| it > 0)?)?;
-        let due = if more == 0 { known.until } else { known.until + prices.further_wait(more) };
-        let beyond_patience = due.checked_sub(prices.age())?.checked_sub(patience)?;
-        (!beyond_patience.is_zero()).then(|| Denied::after(beyond_patience))
+        now: impl FnOnce() -> u64,
+        terms: impl FnOnce() -> Terms,
+    ) -> Option<Duration> {
+        let word = self.refusal.load(Relaxed);
+        let more = permits.checked_sub(Permits(word as u64).under(tag).filter(|&it| it > 0)?)?;
+        let now = Some(now()).filter(|&now| now < self.believed_until.load(Relaxed))?;
+        let further = if more == 0 { 0 } else { nanos(terms().further_wait(more)?) };
+        let wait = ((word >> 64) as u64).saturating_add(further).saturating_sub(now);
+        (wait > 0).then(|| Duration::from_nanos(wait))
     }
 
-    /// Remembers what `reply` says of later requests.
-    pub(super) fn learn(
-        &self,
-        prices: &Prices,
-        asked_at: Duration,
-        revision: u16,
-        asked: u64,
-        batch: u64,
-        reply: &Reply,
-    ) {
-        let (permits, wait) = match reply.available {
-            // Stays away until a whole batch has been earned, or each trip would bring a permit or two.
-            ..=0 if batch > 1 => (1, reply.next.max(prices.time_to_earn(batch))),
-            ..=0 => (1, reply.next),
-            available if reply.taken == 0 && asked <= Permits::MOST => {
-                let smallest = asked.min(available.unsigned_abs() + 1);
-                (smallest, reply.wait.saturating_sub(prices.further_wait(asked - smallest)))
-            }
-            _ => return self.forget_refusal(),
+    /// The permits to draw now: twice the last batch if that was soon used up, and fewer the longer it took.
+    pub(super) fn next_batch(&self, terms: &Terms, replicas: u64, now: Duration) -> u64 {
+        let mut known = self.knowledge();
+        let is_drained = known.drained_at.is_some_and(|at| now < at + DRAINED_FOR);
+        let balance = known.last.map_or(0, |(_, reply)| reply.available.max(0).unsigned_abs());
+        let most = match is_drained {
+            // A window's bound is strict, so its permits can't be spent later than they were taken.
+            _ if terms.algorithm.is_window() => 1,
+            true => terms.burst() / LEASES_PER_BURST,
+            false => balance / PARTS_OF_BALANCE / replicas,
         };
-        let (until, permits) = (asked_at.saturating_add(wait), Permits::new(revision, permits));
-        self.refusal.store(Refusal { until, permits }.pack(), Relaxed);
+        let lasted = nanos(now.saturating_sub(known.drawn_at)) / nanos(LEASE_TIME);
+        let batch = (known.batch.saturating_mul(2) / lasted.max(1))
+            .min(most)
+            .min(terms.earned_in(LEASE_TIME))
+            .max(1);
+        let is_scarce =
+            known.last.is_some_and(|(_, reply)| reply.available <= 0 || reply.taken == 0);
+        (known.batch, known.drawn_at, known.is_awaited) = (batch, now, batch > 1 || is_scarce);
+        batch
     }
 
-    pub(super) fn forget_refusal(&self) {
+    pub(super) fn is_worth_awaiting(&self) -> bool {
+        self.knowledge().is_awaited
+    }
+
+    pub(super) fn stop_awaiting(&self) {
+        self.knowledge().is_awaited = false;
+    }
+
+    /// Remembers what `reply` says of later requests. `asked` is what a take wanted at least.
+    pub(super) fn learn(&self, sent: &Sent, asked: Option<u64>, reply: Reply) {
+        let mut known = self.knowledge();
+        let is_unchanged = known.last.is_some_and(|(_, last)| last.available == reply.available);
+        (known.last, known.is_news, known.is_awaited) = (Some((sent.at, reply)), true, false);
+        known.shown = known.last;
+        let (permits, wait) = match (asked, reply.available) {
+            (Some(_), ..=0) => {
+                known.drained_at = Some(sent.at);
+                // Stays away until a whole batch has been earned, or each trip would bring a permit or two.
+                (
+                    1,
+                    reply.next.max(sent.terms.time_to_earn(if sent.batch > 1 {
+                        sent.batch
+                    } else {
+                        0
+                    })),
+                )
+            }
+            (Some(asked @ ..=Permits::MOST), available)
+                if reply.taken == 0 && !reply.wait.is_zero() =>
+            {
+                let smallest = asked.min(available.unsigned_abs() + 1);
+                match sent.terms.further_wait(asked - smallest) {
+                    Some(further) => (smallest, reply.wait.saturating_sub(further)),
+                    None => (asked, reply.wait),
+                }
+            }
+            (None, ..=0) if reply.next > LEASE_TIME => (1, reply.next),
+            // A look at the same balance doesn't end a refusal of more than that.
+            (None, 1..) if is_unchanged => return,
+            _ => (0, Duration::ZERO),
+        };
+        let until = u128::from(nanos(sent.at.saturating_add(wait)));
+        self.refusal.store((until << 64) + u128::from(Permits::new(sent.tag, permits).0), Relaxed);
+        self.believed_until.store(nanos(sent.at + REFUSAL_BELIEVED_FOR), Relaxed);
+    }
+
+    pub(super) fn forget_permits_and_refusal(&self) {
+        self.permits.store(0, Relaxed);
         self.refusal.store(0, Relaxed);
-    }
-
-    pub(super) fn note_trip(&self, now: Duration) {
-        self.last_trip.store(nanos(now), Relaxed);
-    }
-
-    pub(super) fn note_status(&self, now: Duration, reply: &Reply) {
-        self.available.store(reply.available.cast_unsigned(), Relaxed);
-        self.full_at.store(nanos(now.saturating_add(reply.until_full)).max(1), Relaxed);
-    }
-
-    /// The permits on the server and when the limit is full, as of the last reply.
-    pub(super) fn last_status(&self) -> Option<(i64, Duration)> {
-        let full_at = Duration::from_nanos(self.full_at.load(Relaxed));
-        (!full_at.is_zero()).then(|| (self.available.load(Relaxed).cast_signed(), full_at))
     }
 
     pub(super) fn note_foreign(&self, now: Duration) {
         self.foreign_until.store(nanos(now + FOREIGN_FOR), Relaxed);
     }
 
-    pub(super) fn is_foreign(&self, now: Duration) -> bool {
-        nanos(now) < self.foreign_until.load(Relaxed)
+    pub(super) fn is_foreign(&self, now: impl FnOnce() -> u64) -> bool {
+        let until = self.foreign_until.load(Relaxed);
+        until > 0 && now() < until
     }
 
-    /// Whether it can be forgotten, at the cost of one more trip and any permits left in it.
-    pub(super) fn is_stale(&self, now: Duration) -> bool {
-        nanos(now).saturating_sub(self.last_trip.load(Relaxed)) > nanos(KEPT_FOR)
+    /// Whether it can be forgotten. Unless room is short, it stays while an outage would need it.
+    pub(super) fn is_stale(&self, now: Duration, is_room_short: bool) -> bool {
+        let needed_for =
+            |reply: Reply| if is_room_short { KEPT_FOR } else { KEPT_FOR.max(reply.until_full) };
+        self.knowledge().last.is_none_or(|(at, reply)| now > at.saturating_add(needed_for(reply)))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Bucket, ManualClock, Rate};
+    use crate::{Bucket, Rate};
 
     const MILLISECOND: Duration = Duration::from_millis(1);
 
     /// A lease is at most 100 permits.
-    fn prices() -> (Prices, ManualClock) {
-        let (policy, clock) = (Bucket::new(Rate::per_second(10_000), 1_000), ManualClock::new());
-        (Prices::new(policy.into(), (&clock).into()).unwrap(), clock)
+    fn sent(at: Duration, batch: u64) -> Sent {
+        let terms = Terms::new(Bucket::new(Rate::per_second(10_000), 10_000).into());
+        Sent { terms, tag: 1, at, batch, extra: 0, owed: 0 }
     }
 
     #[test]
-    fn batches_double_while_they_go_quickly_and_shrink_as_they_last() {
-        let ((prices, clock), mut demand) = (prices(), Demand::default());
-        let batches = [0, 0, 0, 0, 0, 0, 0, 0, 0, 40, 1_000].map(|lasted| {
-            clock.advance(lasted * MILLISECOND);
-            demand.next_batch(&prices)
-        });
-        assert_eq!(batches, [1, 2, 4, 8, 16, 32, 64, 100, 100, 50, 1]);
+    fn batches_double_while_they_go_quickly_and_shrink_as_they_last_or_the_balance_does() {
+        let (lease, mut now) = (Lease::default(), Duration::ZERO);
+        let mut draw = |lasted: u32, available, replicas| {
+            now += lasted * MILLISECOND;
+            lease.learn(&sent(now, 1), Some(1), Reply { taken: 1, available, ..Reply::default() });
+            lease.next_batch(&sent(now, 1).terms, replicas, now)
+        };
+        let batches = [0, 0, 0, 0, 0, 0, 0, 0, 0, 40].map(|lasted| draw(lasted, 9_000, 1));
+        assert_eq!(batches, [1, 2, 4, 8, 16, 32, 64, 100, 100, 50]);
+        assert_eq!([draw(0, 3_200, 10), draw(1_000, 9_000, 1)], [20, 1]);
     }
 
     #[test]
-    fn a_drained_limit_is_left_alone_until_it_has_earned_a_batch() {
-        let ((prices, clock), lease) = (prices(), Lease::default());
-        let next = MILLISECOND / 50;
-        let drained =
-            Reply { taken: 1, wait: Duration::ZERO, available: 0, next, until_full: next };
-        let retry_after =
-            |revision, patience| lease.refusal(&prices, revision, 1, patience)?.retry_after();
-        assert_eq!(retry_after(0, Duration::ZERO), None);
-        lease.learn(&prices, prices.age(), 0, 1, 1, &drained);
-        assert_eq!(retry_after(0, Duration::ZERO), Some(next));
-
-        lease.learn(&prices, prices.age(), 0, 1, 50, &drained);
-        let answers = [0, 2, 5].map(|patience| retry_after(0, patience * MILLISECOND));
-        assert_eq!(answers, [Some(5 * MILLISECOND), Some(3 * MILLISECOND), None]);
-        assert_eq!(retry_after(1, Duration::ZERO), None);
-        clock.advance(5 * MILLISECOND);
-        assert_eq!(retry_after(0, Duration::ZERO), None);
-    }
-
-    #[test]
-    fn what_is_known_of_a_key_runs_out() {
-        let (lease, now) = (Lease::default(), 99 * MILLISECOND);
-        lease.note_trip(now);
-        lease.note_foreign(now);
-        let (kept, foreign) = (now + KEPT_FOR, now + FOREIGN_FOR);
+    fn a_refusal_lasts_until_a_batch_is_earned_and_is_believed_for_a_second() {
+        let lease = Lease::default();
+        let wait = |tag, now: Duration| lease.known_wait(tag, 1, || nanos(now), || unreachable!());
+        let drained = |next| Reply { taken: 1, next, ..Reply::default() };
+        lease.learn(&sent(Duration::ZERO, 50), Some(1), drained(MILLISECOND / 50));
+        assert_eq!([2, 5].map(|now| wait(1, now * MILLISECOND)), [Some(3 * MILLISECOND), None]);
+        assert_eq!(wait(2, Duration::ZERO), None);
+        lease.learn(&sent(Duration::ZERO, 1), Some(1), drained(9_000 * MILLISECOND));
         assert_eq!(
-            [now, kept, kept + MILLISECOND].map(|at| lease.is_stale(at)),
-            [false, false, true]
+            [999, 1_000].map(|now| wait(1, now * MILLISECOND)),
+            [Some(8_001 * MILLISECOND), None]
         );
-        assert_eq!([foreign - MILLISECOND, foreign].map(|at| lease.is_foreign(at)), [true, false]);
     }
 }

@@ -1,35 +1,40 @@
 //! One named limit as one replica sees it: from the lease, else the server, else the fallback.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::OwnedMutexGuard;
-use tokio::time::{Instant, timeout_at};
-
 use super::Store;
-use super::connection::{Failure, Probe};
 use super::fallback::TRY_AGAIN;
-use super::lease::{Demand, Lease};
-use super::spawn::spawn_if_dropped;
-use super::wire::{Reply, Request, limit_key, user_key};
+use super::job::{Answer, Job, Sent};
+use super::lease::Lease;
+use super::replicas::Replicas;
+use super::wire::{Reply, Request, Terms, limit_key, user_key};
 use crate::digest::Digest;
 use crate::error::{ConfigError, Denied};
 use crate::keyed::Keyed;
-use crate::policy::{Policy, Rate};
-use crate::state::Prices;
-use crate::sync::{AtomicU64, Ordering::Relaxed};
-use crate::time::Clock;
+use crate::policy::{Policy, Rate, check_change};
+use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed, lock};
 
 pub(super) struct RemoteLimit {
     pub(super) store: Store,
-    pub(super) redis_key: String,
-    /// The settings and a local clock. The state is the server's.
-    pub(super) prices: Prices,
-    /// Counts changes of settings, which void leases and what is remembered of refusals.
-    revision: AtomicU64,
-    fallback: Keyed<Digest>,
+    redis_key: String,
+    policy: Mutex<Policy>,
+    /// The policy's [`tag`](Self::tag_of), for calls that stay local.
+    tag: AtomicU64,
+    hasher: RandomState,
+    pub(super) replicas: Replicas,
+    pub(super) fallback: Keyed<Option<Digest>>,
+    /// The keys that have granted permits alone, with the policy that they did it under.
+    pub(super) owing: Mutex<Owing>,
 }
+
+type Owing = HashMap<Option<Digest>, (Arc<Lease>, Option<OwnPolicy>)>;
+
+/// A call's own policy, and its tag.
+pub(super) type OwnPolicy = (Policy, u16);
 
 /// One state on the server: a whole limit's, or one key's.
 #[derive(Clone)]
@@ -37,31 +42,47 @@ pub(super) struct RemoteKey {
     pub(super) limit: Arc<RemoteLimit>,
     pub(super) key: Option<Digest>,
     pub(super) lease: Arc<Lease>,
+    pub(super) own: Option<OwnPolicy>,
 }
 
-/// The permits that were taken, and their wait.
-pub(super) type Taken = Result<(u64, Duration), Denied>;
+const UNLIMITED: u16 = 0;
 
 impl RemoteLimit {
     pub(super) fn new(store: &Store, name: &str, policy: Policy) -> Result<Arc<Self>, ConfigError> {
-        Ok(Arc::new(Self {
+        let hasher = RandomState::new();
+        let limit = Arc::new(Self {
             store: store.clone(),
-            redis_key: limit_key(name)?,
-            prices: Prices::new(policy, Clock::system())?,
-            revision: AtomicU64::new(0),
-            fallback: Keyed::new(store.fallback.scale(policy))?,
-        }))
+            redis_key: limit_key(&store.router.dialer.prefix, name)?,
+            policy: Mutex::new(policy),
+            tag: AtomicU64::new(0),
+            replicas: Replicas::new(hasher.hash_one(())),
+            hasher,
+            fallback: Keyed::on_wall_clock(policy)?,
+            owing: Mutex::default(),
+        });
+        limit.tag.store(limit.tag_of(policy).into(), Relaxed);
+        limit.start_attending();
+        Ok(limit)
+    }
+
+    /// Leases and remembered refusals hold only under the settings whose tag they have.
+    pub(super) fn tag_of(&self, policy: Policy) -> u16 {
+        match policy.rate() == Rate::UNLIMITED {
+            true => UNLIMITED,
+            false => (self.hasher.hash_one(policy.live_settings()) as u16).max(1),
+        }
     }
 
     pub(super) fn policy(&self) -> Policy {
-        self.prices.policy()
+        *lock(&self.policy)
     }
 
     pub(super) fn change(&self, to: impl FnOnce(Policy) -> Policy) -> Result<(), ConfigError> {
-        let changed = self
-            .prices
-            .change(to, |it| self.fallback.reconfigure(self.store.fallback.scale(it)))?;
-        self.revision.fetch_add(changed.into(), Relaxed);
+        let mut policy = lock(&self.policy);
+        let new = to(*policy);
+        check_change(*policy, new)?;
+        *policy = new;
+        self.tag.store(self.tag_of(new).into(), Relaxed);
         Ok(())
     }
 
@@ -75,138 +96,192 @@ impl RemoteLimit {
 }
 
 impl RemoteKey {
-    /// Takes `least` permits if they are due within `patience`, or up to `most` if they are at hand.
-    pub(super) async fn take(&self, least: u64, most: u64, patience: Duration) -> Taken {
-        match self.take_locally(least, most, patience) {
-            Some(taken) => taken,
-            // Boxed, so that the future stays small on the path that doesn't wait.
-            None => Box::pin(self.wait_and_draw(least, most, patience)).await,
+    pub(super) fn policy(&self) -> Policy {
+        self.own.map_or_else(|| self.limit.policy(), |(policy, _)| policy)
+    }
+
+    pub(super) fn terms(&self) -> Terms {
+        Terms::new(self.policy())
+    }
+
+    #[inline]
+    fn tag(&self) -> u16 {
+        self.own.map_or_else(|| self.limit.tag.load(Relaxed) as u16, |(_, tag)| tag)
+    }
+
+    pub(super) fn is_unlimited(&self) -> bool {
+        self.tag() == UNLIMITED
+    }
+
+    pub(super) fn now(&self) -> Duration {
+        self.limit.store.router.stopwatch.elapsed()
+    }
+
+    #[inline]
+    fn now_in_nanos(&self) -> u64 {
+        self.limit.store.router.stopwatch.elapsed_nanos()
+    }
+
+    pub(super) fn redis_key(&self, request: Request) -> String {
+        match (request, self.key) {
+            (Request::Attend { .. }, _) => format!("{}:replicas", self.limit.redis_key),
+            (_, Some(key)) => user_key(&self.limit.redis_key, key),
+            (_, None) => self.limit.redis_key.clone(),
         }
     }
 
-    /// The answer, if it needs no trip. This is lock-free.
-    fn take_locally(&self, least: u64, most: u64, patience: Duration) -> Option<Taken> {
-        let prices = &self.limit.prices;
-        if least == 0 || prices.is_unlimited() {
-            return Some(Ok((most, Duration::ZERO)));
-        }
-        if least > 1 && !prices.could_grant(least, patience) {
-            return Some(Err(Denied::NEVER));
-        }
-        if let Some(taken) = self.lease.spend(self.revision(), least, most) {
-            return Some(Ok((taken, Duration::ZERO)));
-        }
-        self.lease.refusal(prices, self.revision(), least, patience).map(Err)
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        let same_store = Arc::ptr_eq(&self.limit.store.router, &other.limit.store.router);
+        same_store && (&self.limit.redis_key, self.key) == (&other.limit.redis_key, other.key)
     }
 
-    async fn wait_and_draw(&self, least: u64, most: u64, patience: Duration) -> Taken {
-        let (deadline, turn) = (self.deadline(), Arc::clone(&self.lease.drawing).lock_owned());
-        // Half the time at most, so that a queue here isn't mistaken for an outage there.
-        let turn = timeout_at(deadline - self.limit.store.deadline / 2, turn).await.ok();
-        if let Some(taken) = self.take_locally(least, most, patience) {
-            return taken;
-        }
-        let slot = self.clone();
-        let reply =
-            spawn_if_dropped(async move { slot.draw(least, most, patience, turn, deadline).await })
-                .await;
-        let beyond_patience = reply.wait.checked_sub(patience).filter(|wait| !wait.is_zero());
-        match reply.taken {
-            0 => Err(Denied::after(beyond_patience.unwrap_or(TRY_AGAIN))),
-            taken => Ok((taken.clamp(least, most), reply.wait)),
-        }
-    }
-
-    /// Asks for the caller's permits, and for a batch on top if it has the `turn`.
-    async fn draw(
-        &self,
-        least: u64,
-        most: u64,
-        patience: Duration,
-        mut turn: Option<OwnedMutexGuard<Demand>>,
-        deadline: Instant,
-    ) -> Reply {
-        let (prices, revision, asked_at) =
-            (&self.limit.prices, self.revision(), self.limit.prices.age());
-        let batch = turn.as_mut().map_or(1, |demand| demand.next_batch(prices));
-        let extra = batch.saturating_sub(most.saturating_add(self.leased()));
-        let turn = turn.filter(|demand| extra > 0 || demand.scarce);
-
-        let request = |most| Request::Take { least, most, patience };
-        let Some(reply) = self.ask(request(most + extra), deadline).await else {
-            return self.noted(self.fall_back(request(most)));
-        };
-        if revision == self.revision() {
-            self.lease.add(revision, reply.taken.saturating_sub(most).min(extra));
-            self.lease.learn(prices, asked_at, revision, least, batch, &reply);
-        }
-        if let Some(mut demand) = turn.or_else(|| self.lease.drawing.clone().try_lock_owned().ok())
-        {
-            demand.scarce = reply.available <= 0 || reply.taken == 0;
-        }
-        self.noted(reply)
-    }
-
-    /// The refusal that a try would get, if that is known without a trip.
-    pub(super) fn known_refusal(&self, permits: u64) -> Option<Denied> {
-        let refusal =
-            self.lease.refusal(&self.limit.prices, self.revision(), permits, Duration::ZERO);
-        refusal.filter(|_| permits > self.leased())
-    }
-
-    /// Sends a query or a refund to the server, or to the fallback during an outage.
-    pub(super) async fn tell(&self, request: Request) -> Reply {
-        let (slot, deadline) = (self.clone(), self.deadline());
-        let reply = spawn_if_dropped(async move { slot.ask(request, deadline).await }).await;
-        self.noted(reply.unwrap_or_else(|| self.fall_back(request)))
-    }
-
-    fn noted(&self, reply: Reply) -> Reply {
-        self.lease.note_status(self.limit.prices.age(), &reply);
-        reply
+    pub(super) fn slot(&self) -> usize {
+        let router = &self.limit.store.router;
+        if router.dialer.is_cluster() { router.slot_of(&self.redis_key(Request::Reset)) } else { 0 }
     }
 
     pub(super) fn leased(&self) -> u64 {
-        self.lease.permits(self.revision())
+        self.lease.permits(self.tag())
     }
 
-    fn revision(&self) -> u16 {
-        self.limit.revision.load(Relaxed) as u16
+    pub(super) fn is_foreign(&self) -> bool {
+        self.lease.is_foreign(|| self.now_in_nanos())
     }
 
     pub(super) fn is_degraded(&self) -> bool {
-        self.limit.store.is_degraded() || self.lease.is_foreign(self.limit.prices.age())
+        self.is_foreign()
+            || self.limit.store.router.node_of(self.slot()).is_none_or(|it| it.failure().is_some())
     }
 
-    fn deadline(&self) -> Instant {
-        Instant::now() + self.limit.store.deadline
-    }
-
-    /// The server's reply, or `None` if the fallback has to give one.
-    async fn ask(&self, request: Request, deadline: Instant) -> Option<Reply> {
-        let (RemoteLimit { store, redis_key, prices, .. }, policy) =
-            (&*self.limit, self.limit.policy());
-        if policy.rate() == Rate::UNLIMITED {
-            return Some(Reply::unlimited(request));
+    /// Takes from `least` to `most` permits without a trip, if there is no limit or they are leased.
+    #[inline]
+    pub(super) fn spend(&self, least: u64, most: u64) -> Option<u64> {
+        match self.tag() {
+            tag if tag == UNLIMITED || least == 0 => Some(most),
+            tag => self.lease.spend(tag, least, most),
         }
-        let now = prices.age();
-        self.lease.note_trip(now);
-        if self.is_degraded() {
+    }
+
+    /// Undoes a [`spend`](Self::spend).
+    pub(super) fn unspend(&self, permits: u64) {
+        self.lease.add(self.tag(), permits);
+    }
+
+    /// The refusal of `permits` that aren't leased, if that is known without a trip.
+    #[inline]
+    pub(super) fn known_refusal(&self, permits: u64, patience: Duration) -> Option<Denied> {
+        if permits > 1 && !self.is_unlimited() && !self.terms().could_grant(permits, patience) {
+            return Some(Denied::NEVER);
+        }
+        let wait =
+            self.lease.known_wait(self.tag(), permits, || self.now_in_nanos(), || self.terms())?;
+        (wait > patience).then(|| Denied::after(wait - patience))
+    }
+
+    /// The replies to takes that are all leased, or of which one is known to be refused.
+    pub(super) fn take_locally<'a>(
+        calls: impl Iterator<Item = (&'a Self, Request)> + Clone,
+    ) -> Option<Vec<Reply>> {
+        let takes = calls.filter_map(|(key, request)| match request {
+            Request::Take { least, most, patience, .. } => Some((key, least, most, patience)),
+            _ => None,
+        });
+        let spent =
+            Vec::from_iter(takes.clone().map(|(key, least, most, _)| key.spend(least, most)));
+        if spent.iter().all(Option::is_some) {
+            return Some(
+                spent
+                    .into_iter()
+                    .flatten()
+                    .map(|taken| Reply { taken, ..Reply::default() })
+                    .collect(),
+            );
+        }
+        let refusal =
+            |((key, least, _, patience), spent): ((&Self, _, _, Duration), Option<u64>)| {
+                let known = spent
+                    .inspect(|&permits| key.unspend(permits))
+                    .is_none()
+                    .then(|| key.known_refusal(least, patience));
+                let wait =
+                    known.flatten().and_then(|denied| denied.retry_after()).map(|it| it + patience);
+                Reply { wait: wait.unwrap_or_default(), ..Reply::default() }
+            };
+        Some(Vec::from_iter(takes.zip(spent).map(refusal)))
+            .filter(|it| it.iter().any(|it| !it.wait.is_zero()))
+    }
+
+    /// Sends `request` to the server, or to the fallback during an outage.
+    pub(super) async fn send(&self, request: Request) -> Reply {
+        if self.is_unlimited() {
+            return Reply::unlimited(request);
+        }
+        let answer = Job::submit([(self.clone(), request)]).await;
+        answer.map(Answer::read).ok().and_then(|mut replies| replies.pop()).unwrap_or_default()
+    }
+
+    /// Refunds `permits` in the background.
+    pub(super) fn give_back(&self, permits: u64) {
+        if permits > 0 && !self.is_unlimited() {
+            drop(Job::submit([(self.clone(), Request::Refund(permits))]));
+        }
+    }
+
+    /// Notes that `request` is going out, and adds a batch and what is owed.
+    pub(super) fn begin(&self, request: Request, at: Duration) -> Sent {
+        let (terms, tag) = (self.terms(), self.tag());
+        let (batch, extra) = match request {
+            Request::Take { most, .. } => {
+                let batch = self.lease.next_batch(&terms, self.limit.replicas.count(), at);
+                (batch, batch.saturating_sub(most.saturating_add(self.leased())))
+            }
+            _ => (1, 0),
+        };
+        Sent { terms, tag, at, batch, extra, owed: self.collect_owed() }
+    }
+
+    /// Learns from the server's `reply`, and returns the caller's part of it.
+    pub(super) fn finish(
+        &self,
+        request: Request,
+        sent: &Sent,
+        reply: Option<Reply>,
+    ) -> Option<Reply> {
+        let Some(reply) = reply else {
+            self.abandon(sent);
+            self.lease.note_foreign(self.now());
             return None;
+        };
+        let mut asked = None;
+        match request {
+            Request::Attend { .. } => {
+                self.limit.replicas.note(reply);
+                return Some(reply);
+            }
+            Request::Take { least, most, .. } => {
+                asked = Some((least, most));
+                self.lease.add(sent.tag, reply.taken.saturating_sub(most).min(sent.extra));
+            }
+            Request::Cap(_) | Request::Pause(_) | Request::Reset => {
+                self.lease.forget_permits_and_refusal()
+            }
+            Request::Look(_) | Request::Refund(_) | Request::Resume => {}
         }
-        let key = self.key.map_or_else(|| redis_key.clone(), |key| user_key(redis_key, key));
-        let probe = || Probe { key: key.clone(), arguments: Request::NOTHING.arguments(policy) };
-        let reply = store.link.call(&key, request.arguments(policy), deadline, probe).await;
-        if let Err(Failure::ForeignValue) = reply {
-            self.lease.note_foreign(now);
-        }
-        reply.ok()
+        self.lease.learn(sent, asked.map(|(least, _)| least), reply);
+        let taken = asked
+            .filter(|_| reply.taken > 0)
+            .map_or(0, |(least, most)| reply.taken.clamp(least, most));
+        Some(Reply { taken, ..reply })
     }
 
-    fn fall_back(&self, request: Request) -> Reply {
-        let RemoteLimit { store, fallback, .. } = &*self.limit;
-        let capacity =
-            if let Policy::Bucket(it) = self.limit.policy() { Some(it.capacity()) } else { None };
-        store.fallback.answer(fallback.key(&self.key.unwrap_or_default()), capacity, request)
+    /// A call that went out has no answer. What it owed may have been charged, but may not.
+    pub(super) fn abandon(&self, sent: &Sent) {
+        self.lease.stop_awaiting();
+        self.owe(sent.owed);
     }
+}
+
+/// The refusal in `reply`, for a caller that would have waited for `patience`.
+pub(super) fn refusal(reply: &Reply, patience: Duration) -> Denied {
+    Denied::after(reply.wait.checked_sub(patience).filter(|it| !it.is_zero()).unwrap_or(TRY_AGAIN))
 }

@@ -28,6 +28,11 @@ impl Deref for Limiter {
 }
 
 impl Limiter {
+    /// How many replicas share this limit, as far as this one has heard.
+    pub fn replicas(&self) -> u64 {
+        self.limit().replicas.count()
+    }
+
     /// This replica's rate.
     pub fn rate(&self) -> Rate {
         self.policy().rate()
@@ -85,9 +90,10 @@ impl Keyed {
         let lease = known().unwrap_or_else(|| {
             let mut writer = self.leases.writer();
             known().unwrap_or_else(|| {
-                let now = self.limit.prices.age();
+                let now = self.limit.store.router.stopwatch.elapsed();
+                let is_room_short = writer.len() >= MOST_LEASES;
                 let unused = |lease: &Arc<Lease>, (): &mut ()| {
-                    Arc::strong_count(lease) == 1 && lease.is_stale(now)
+                    Arc::strong_count(lease) == 1 && lease.is_stale(now, is_room_short)
                 };
                 writer.sweep(&self.leases.entries, MOST_LEASES, unused);
                 let lease = Arc::<Lease>::default();
@@ -97,7 +103,12 @@ impl Keyed {
                 lease
             })
         });
-        Key(RemoteKey { limit: Arc::clone(&self.limit), key: Some(key), lease })
+        Key(RemoteKey { limit: Arc::clone(&self.limit), key: Some(key), lease, own: None })
+    }
+
+    /// How many replicas share this limit, as far as this one has heard.
+    pub fn replicas(&self) -> u64 {
+        self.limit.replicas.count()
     }
 
     /// This replica's rate for each key.

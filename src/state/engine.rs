@@ -40,11 +40,23 @@ impl<T, F: Fn(&Rules<'_>, State) -> (State, T) + Copy> Decide<T> for F {}
 impl Engine {
     /// The engine of a valid policy, and the state that it starts in.
     pub(crate) fn new(policy: Policy, clock: Clock) -> Result<(Self, Masked), ConfigError> {
+        Self::with_steps_on_wall(policy, clock, false)
+    }
+
+    /// With `on_wall`, a stepped bucket's steps count from the Unix epoch, as a fixed window's do.
+    pub(crate) fn with_steps_on_wall(
+        policy: Policy,
+        clock: Clock,
+        on_wall: bool,
+    ) -> Result<(Self, Masked), ConfigError> {
         check(policy)?;
         let algorithm = policy.algorithm();
         let stopwatch = match policy {
             Policy::Window(it) if !it.is_sliding() => {
                 Stopwatch::start_on_wall(clock, it.rate().period(), it.get_offset())
+            }
+            Policy::Bucket(it) if on_wall && it.is_stepped() => {
+                Stopwatch::start_on_wall(clock, it.rate().period(), Duration::ZERO)
             }
             _ => Stopwatch::start(clock),
         };

@@ -20,13 +20,16 @@ fn free_port() -> u16 {
 fn launch(port: u16, arguments: &[String], directory: &tempfile::TempDir) -> Option<Child> {
     let program = std::env::var("REDIS_SERVER").unwrap_or_else(|_| "redis-server".into());
     let mut command = Command::new(&program);
+    // A Sentinel needs a file that it can write to.
+    std::fs::write(directory.path().join("server.conf"), "").unwrap();
     command
-        .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
+        .args(["server.conf", "--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
         .args(arguments);
     let spawned = command.current_dir(directory).stdout(Stdio::piped()).spawn();
     let mut process = spawned.unwrap_or_else(|error| panic!("{program} can't be started: {error}"));
     let mut log = BufReader::new(process.stdout.take().unwrap()).lines().map_while(Result::ok);
-    if !log.any(|line| line.contains("Ready to accept connections")) {
+    if !log.any(|line| line.contains("Ready to accept connections") || line.contains("Sentinel ID"))
+    {
         process.wait().unwrap();
         return None;
     }
@@ -53,26 +56,51 @@ impl Server {
         (0..5).find_map(attempt).expect("the server starts")
     }
 
+    /// With `options`, whose words are separated by spaces. Each `PORT` becomes a free one.
+    pub fn with_options(options: &str) -> Self {
+        let word = |word: &str| word.replace("PORT", &free_port().to_string());
+        Self::start_with(|| options.split(' ').map(word).collect())
+    }
+
+    /// The value that follows `option` on its command line.
+    pub fn option(&self, option: &str) -> &str {
+        self.arguments.iter().skip_while(|it| *it != option).nth(1).unwrap()
+    }
+
+    pub fn cluster_node() -> Self {
+        Self::with_options("--cluster-enabled yes --cluster-port PORT --repl-diskless-sync-delay 0")
+    }
+
+    pub fn meet(&self, other: &Self) {
+        self.run::<()>(&format!(
+            "CLUSTER MEET 127.0.0.1 {} {}",
+            other.port,
+            other.option("--cluster-port")
+        ));
+    }
+
     /// Three masters that have shared out the slots.
     pub fn cluster() -> [Self; 3] {
-        let node = || {
-            ["--cluster-enabled", "yes", "--cluster-port", &free_port().to_string()]
-                .map(String::from)
-                .into()
-        };
-        let nodes = [(); 3].map(|()| Self::start_with(node));
-        let first = format!("127.0.0.1 {} {}", nodes[0].port, nodes[0].arguments[3]);
-        for (node, slots) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
-            node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
-            node.run::<()>(&format!("CLUSTER MEET {first}"));
+        let nodes = [(); 3].map(|()| Self::cluster_node());
+        for (index, slots) in ["0 5460", "5461 10922", "10923 16383"].into_iter().enumerate() {
+            nodes[index].run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            nodes[index].run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
         }
-        let (start, is_ok) =
-            (Instant::now(), |node: &Self| node.run::<String>("CLUSTER INFO").contains("state:ok"));
-        while !nodes.iter().all(is_ok) {
-            assert!(start.elapsed() < Duration::from_secs(60), "the cluster didn't form");
+        (0..3).for_each(|index| nodes[index].meet(&nodes[(index + 1) % 3]));
+        nodes.iter().for_each(|node| node.wait_for("CLUSTER INFO", "state:ok"));
+        nodes
+    }
+
+    /// Waits until the answer to `command` contains `words`.
+    pub fn wait_for(&self, command: &str, words: &str) {
+        let start = Instant::now();
+        // A failover closes connections, so an error is only a reason to ask again.
+        while !format!("{:?}", self.try_run::<redis::Value>(&Vec::from_iter(command.split(' '))))
+            .contains(words)
+        {
+            assert!(start.elapsed() < Duration::from_secs(60), "{command} never said {words}");
             std::thread::sleep(Duration::from_millis(50));
         }
-        nodes
     }
 
     pub fn url(&self) -> String {
@@ -85,8 +113,17 @@ impl Server {
     }
 
     pub fn run_words<T: redis::FromRedisValue>(&self, words: &[&str]) -> T {
-        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
+        self.try_run(words).unwrap()
+    }
+
+    fn try_run<T: redis::FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
+        redis::cmd(words[0])
+            .arg(&words[1..])
+            .query(&mut redis::Client::open(self.url())?.get_connection()?)
+    }
+
+    pub fn connection(&self) -> redis::Connection {
+        redis::Client::open(self.url()).unwrap().get_connection().unwrap()
     }
 
     pub fn kill(&mut self) {

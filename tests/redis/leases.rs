@@ -9,7 +9,7 @@ use nextfree::{Bucket, Rate};
 use crate::common::server::Server;
 use crate::common::tasks::poll_once;
 use crate::common::*;
-use crate::{connect, daily, granted};
+use crate::{connect, daily, granted, patient, replicas, until_available};
 
 async fn three_replicas(server: &Server, policy: Bucket) -> [Limiter; 3] {
     let stores = [connect(server).await, connect(server).await, connect(server).await];
@@ -27,6 +27,7 @@ async fn a_flood_does_not_reach_the_server() {
     let server = Server::start();
     let store = connect(&server).await;
     let (keyed, before) = (store.keyed("api", daily(3)).unwrap(), store.round_trips());
+    let start = Instant::now();
     let flood = |permits| {
         let limiter = keyed.key("noisy");
         async move { limiter.try_acquire(permits).await.is_ok() }
@@ -37,7 +38,8 @@ async fn a_flood_does_not_reach_the_server() {
             tokio::task::JoinSet::from_iter((0..5_000).map(|_| flood(permits))).join_all().await;
         assert_eq!(answers.iter().filter(|&&granted| granted).count(), expected);
     }
-    assert_eq!(store.round_trips() - before, 3);
+    // A refusal is checked again each second.
+    assert!((3..=3 + start.elapsed().as_secs()).contains(&(store.round_trips() - before)));
 }
 
 #[tokio::test]
@@ -117,24 +119,25 @@ async fn a_lease_ends_with_the_settings_that_it_was_drawn_under() {
     leasing.reconfigure(one_big_step(100_000)).unwrap();
     assert!(leased().await > 0);
     [&leasing, &other].iter().for_each(|it| it.reconfigure(one_big_step(10)).unwrap());
+    assert_eq!(granted(&leasing, 2_000).await, 0);
+    other.reset().await;
+    leasing.available().await;
     assert_eq!(granted(&leasing, 2_000).await, 10);
 }
 
 #[tokio::test]
 #[ignore = "starts a redis-server"]
-async fn a_batch_is_kept_when_its_caller_gives_up() {
+async fn no_permit_is_lost_when_a_caller_gives_up() {
     let server = Server::start();
     let [limiter, ..] = three_replicas(&server, one_big_step(100_000)).await;
     let mut calls = 0;
     for _ in 0..20 {
-        calls += granted(&limiter, 50).await + 1;
+        calls += granted(&limiter, 50).await;
         while poll_once(pin!(limiter.try_acquire(1))) {
             calls += 1;
         }
     }
-    // In order on one connection, so the second look is after every reply has been handled.
-    limiter.available().await;
-    assert_eq!(limiter.available().await, 100_000 - calls as i64);
+    until_available(&limiter, 100_000 - calls as i64).await;
 }
 
 #[tokio::test]
@@ -165,12 +168,11 @@ async fn a_remembered_refusal_has_the_servers_wait_for_every_weight() {
 
 #[tokio::test]
 #[ignore = "starts a redis-server"]
-async fn a_replica_with_a_faster_rate_does_not_shorten_the_expiry() {
+async fn use_that_a_smaller_policy_hides_does_not_expire_with_it() {
     let server = Server::start();
     let store = connect(&server).await;
-    for policy in [daily(10), bucket(10, 10)] {
-        store.limiter("api", policy).unwrap().try_acquire(1).await.unwrap();
-    }
+    store.limiter("api", daily(10)).unwrap().try_acquire(9).await.unwrap();
+    let _ = store.limiter("api", bucket(10, 1)).unwrap().reserve(1).await;
     assert!(server.run::<u64>("TTL nextfree:api") > 80_000);
 }
 
@@ -187,4 +189,32 @@ async fn callers_who_give_up_draw_one_batch_between_them() {
     hasty.try_acquire(1).await.unwrap();
     hasty.available().await;
     assert!(other.available().await > 99_990);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_refusal_is_checked_again_after_a_second() {
+    let server = Server::start();
+    let [refused, other, _] = three_replicas(&server, Bucket::new(Rate::per_hour(5), 5)).await;
+    assert_eq!(granted(&refused, 9).await, 5);
+    other.refund(2).await;
+    tokio::time::sleep(millis(1_050)).await;
+    assert_eq!(granted(&refused, 9).await, 2);
+    server.run::<()>("DEL nextfree:shared");
+    tokio::time::sleep(millis(1_050)).await;
+    assert_eq!(granted(&refused, 9).await, 5);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn leases_hold_back_at_most_a_sixteenth_of_a_burst() {
+    // The second earns nothing while the test runs, however slowly that is.
+    for policy in [bucket(5_000, 1_000), one_big_step(1_000)] {
+        let server = Server::start();
+        let replicas = replicas(&patient(&server), 20, policy).await;
+        let passed: u64 =
+            futures::future::join_all(replicas.iter().map(|it| granted(it, 50))).await.iter().sum();
+        println!("{} of 1,000 refused", 1_000 - passed);
+        assert!(passed >= 1_000 - 1_000 / 16, "{passed}");
+    }
 }

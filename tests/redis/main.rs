@@ -6,23 +6,39 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod all;
+mod cluster;
 mod leases;
+mod load;
 mod middleware;
 mod outages;
+mod parity;
+mod sentinel;
+mod setup;
+mod shares;
 mod sharing;
+#[cfg(feature = "redis-tls")]
+mod tls;
+mod upgrade;
 
 use std::time::{Duration, Instant};
 
-use nextfree::redis::{Connector, Key, Store};
-use nextfree::{Bucket, Rate};
+use nextfree::redis::{Connector, Key, Keyed, Limiter, Store};
+use nextfree::{Bucket, Policy, Rate};
 
 fn daily(capacity: u64) -> Bucket {
     Bucket::new(Rate::per_day(1), capacity)
 }
 
-/// With a deadline that a busy machine doesn't miss.
+/// A deadline that a busy machine doesn't miss.
+const PATIENT: Duration = Duration::from_secs(30);
+
+fn patient(server: &common::server::Server) -> Connector {
+    Connector::server(server.url()).deadline(PATIENT)
+}
+
 async fn connect(server: &common::server::Server) -> Store {
-    Connector::server(server.url()).deadline(Duration::from_secs(30)).connect().await.unwrap()
+    patient(server).connect().await.unwrap()
 }
 
 /// How many of `tries` single tries are granted.
@@ -34,11 +50,50 @@ async fn granted(limiter: &Key, tries: u64) -> u64 {
     granted
 }
 
-/// Waits for the store to be back, which the docs promise within 5 s.
-async fn recovery(store: &Store) {
+/// How many of nine tries are granted for each of 30 keys, which all nodes of a cluster have some of.
+async fn grants(keyed: &Keyed, round: &str) -> Vec<u64> {
+    let mut grants = Vec::new();
+    for key in 0..30 {
+        grants.push(granted(&keyed.key(format!("{{{round}}}{key}")), 9).await);
+    }
+    grants
+}
+
+/// `count` replicas of one limit, once each has heard of the others.
+async fn replicas(
+    connector: &Connector,
+    count: u64,
+    policy: impl Into<Policy> + Copy,
+) -> Vec<Limiter> {
+    let mut replicas = Vec::new();
+    for _ in 0..count {
+        replicas.push(connector.clone().connect().await.unwrap().limiter("api", policy).unwrap());
+    }
+    until(|| replicas.iter().all(|it| it.replicas() >= count)).await;
+    replicas
+}
+
+async fn until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    while store.is_degraded() {
-        assert!(start.elapsed() < Duration::from_secs(5), "{store:?}");
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(20), "it never happened");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
+}
+
+/// Waits for permits that are given back, or charged, in the background.
+async fn until_available(key: &Key, expected: i64) {
+    let start = Instant::now();
+    while key.available().await != expected {
+        assert!(
+            start.elapsed() < Duration::from_secs(10),
+            "{}, not {expected}",
+            key.available().await
+        );
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+async fn recovery(store: &Store) {
+    until(|| !store.is_degraded()).await;
 }

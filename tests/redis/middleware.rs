@@ -8,8 +8,9 @@ use nextfree::{Keyed, Limiter};
 use tower::{Layer, ServiceExt};
 
 use crate::common::server::Server;
+use crate::common::tasks::poll_once;
 use crate::common::web::{Gateway, get, passed};
-use crate::{connect, daily};
+use crate::{connect, daily, until_available};
 
 async fn accept(_: Request<()>) -> Result<Response<()>, Infallible> {
     Ok(Response::new(()))
@@ -66,11 +67,13 @@ fn gateways_share_their_limits_and_outlive_the_server() {
     assert_eq!([b.address, a.address].map(|it| passed(it, 9, &[("x-api-key", "k")])), [5, 0]);
 
     server.kill();
-    assert_eq!(passed(a.address, 9, &[("x-api-key", "other")]), 3);
+    let alone = passed(a.address, 9, &[("x-api-key", "other")]);
+    // Half, or more if the other gateway hasn't been heard of yet.
+    assert!([3, 6].contains(&alone), "{alone}");
     a.wait_for_log("limiting locally");
     server.restart();
     a.wait_for_log("Redis is back");
-    assert_eq!(passed(a.address, 9, &[("x-api-key", "other")]), 6);
+    assert_eq!(passed(a.address, 9, &[("x-api-key", "other")]), 6 - alone);
 }
 
 #[tokio::test]
@@ -90,5 +93,23 @@ async fn a_client_is_told_only_what_the_server_has_said_of_it() {
     let knows_it_is_spent = cap();
     assert_eq!(remaining(knows_it_is_spent.clone(), "granted").await.unwrap(), "4");
     assert_eq!(remaining(knows_it_is_spent, "never asked").await, None);
-    assert_eq!(remaining(cap(), "refunded").await.unwrap(), "5");
+    assert_eq!(remaining(cap(), "uncharged").await.unwrap(), "5");
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_dropped_request_leaves_no_half_charge() {
+    let server = Server::start();
+    let cap = connect(&server).await.limiter("cap", daily(5)).unwrap();
+    let tier = std::sync::Arc::new(Keyed::new(daily(3)).unwrap());
+    let layer =
+        RateLimitLayer::new(tier.clone(), KeyBy::header("x-key").unwrap()).global(cap.clone());
+    let available = || tier.key(&ClientKey::named("hasty")).available();
+    server.signal("STOP");
+    let mut request = Box::pin(statuses(&layer, "hasty", 1));
+    assert_eq!((poll_once(request.as_mut()), available()), (false, 2));
+    drop(request);
+    server.signal("CONT");
+    assert_eq!(available(), 3);
+    until_available(&cap, 5).await;
 }

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 
 use crate::common::server::Server;
 use crate::common::*;
-use crate::{connect, daily, granted};
+use crate::{connect, daily, granted, until_available};
 
 const DAY: Duration = secs(86_400);
 
@@ -66,7 +66,7 @@ async fn acquire_sleeps_and_an_idle_key_expires() {
     assert_eq!(limiter.acquire(11).await, millis(100));
     assert!(start.elapsed() >= millis(100));
     tokio::time::sleep(millis(1_100)).await;
-    assert_eq!(server.run::<Vec<String>>("KEYS *"), [""; 0]);
+    assert_eq!(server.run::<Vec<String>>("KEYS *"), ["nextfree:brief:replicas"]);
 }
 
 #[tokio::test]
@@ -80,7 +80,7 @@ async fn steps_count_from_the_unix_epoch() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "starts a redis-server"]
-async fn a_contended_decision_is_one_round_trip() {
+async fn a_contended_decision_is_at_most_one_round_trip() {
     let (server, mut tasks) = (Server::start(), JoinSet::new());
     let store = connect(&server).await;
     let before = store.round_trips();
@@ -88,10 +88,8 @@ async fn a_contended_decision_is_one_round_trip() {
         let limiter = store.limiter("busy", daily(1_000)).unwrap();
         tasks.spawn(async move { granted(&limiter, 20).await });
     }
-    assert_eq!(
-        (tasks.join_all().await.iter().sum(), store.round_trips() - before),
-        (1_000u64, 1_000)
-    );
+    assert_eq!(tasks.join_all().await.iter().sum::<u64>(), 1_000);
+    assert!(store.round_trips() - before <= 1_000);
 }
 
 #[tokio::test]
@@ -111,7 +109,8 @@ async fn names_and_keys_stay_data() {
             assert_eq!(granted(&limiter, 2).await, 1);
         }
     }
-    let stored = server.run::<Vec<String>>("KEYS *");
+    let mut stored = server.run::<Vec<String>>("KEYS *");
+    stored.retain(|key| !key.ends_with(":replicas"));
     assert_eq!(stored.len(), 24);
     assert!(
         stored.contains(&"nextfree:%7Ba%7D%20%C3%A9:3e23e8160039594a33894f6564e1b134".to_owned()),
@@ -121,14 +120,14 @@ async fn names_and_keys_stay_data() {
 
 #[tokio::test]
 #[ignore = "starts a redis-server"]
-async fn replicas_that_disagree_on_the_rate_share_the_time_that_is_saved() {
+async fn replicas_that_disagree_on_the_rate_share_what_was_used() {
     let server = Server::start();
     let [old, new] = [connect(&server).await, connect(&server).await]
         .map(|it| it.limiter("api", daily(10)).unwrap());
     new.set_rate(Rate::per_day(2)).unwrap();
     old.try_acquire(7).await.unwrap();
-    assert_eq!((old.available().await, new.available().await), (3, 6));
-    assert_eq!((granted(&new, 4).await, granted(&old, 9).await), (4, 1));
+    assert_eq!((old.available().await, new.available().await), (3, 3));
+    assert_eq!((granted(&new, 2).await, granted(&old, 9).await), (2, 1));
 
     assert_eq!(old.reconfigure(daily(1).stepped()).unwrap_err().setting(), "policy");
     old.reconfigure(Bucket::new(Rate::UNLIMITED, 1)).unwrap();
@@ -144,6 +143,7 @@ async fn bad_settings_are_named_before_anything_connects() {
     for share in [0.0, 1.5, f64::NAN] {
         assert_eq!(setting(unused().fallback(Fallback::Local(share))).await, "fallback share");
     }
+    assert_eq!(setting(unused().prefix("x".repeat(129))).await, "prefix");
     assert_eq!(setting(Connector::cluster([""; 0])).await, "Redis URL");
     let error = Store::connect("redis://:hunter2@127.0.0.1:99999").await.unwrap_err();
     assert!(error.setting() == "Redis URL" && !format!("{error} {error:?}").contains("hunter2"));
@@ -181,4 +181,56 @@ async fn no_permits_and_no_limit_need_no_trip() {
     limiter.set_rate(Rate::UNLIMITED).unwrap();
     assert_eq!((limiter.try_acquire_up_to(9).await, limiter.available().await), (9, i64::MAX));
     assert_eq!(store.round_trips(), trips);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_pause_holds_every_replica_until_it_is_resumed() {
+    let server = Server::start();
+    let [a, b] = [connect(&server).await, connect(&server).await]
+        .map(|it| it.limiter("api", daily(5).stepped()).unwrap());
+    a.pause_for(Duration::MAX).await;
+    assert_eq!(granted(&b, 9).await, 0);
+    let mut waiter = tokio::spawn(async move { b.acquire(2).await });
+    tokio::time::timeout(millis(200), &mut waiter).await.unwrap_err();
+    a.resume().await;
+    tokio::time::timeout(secs(9), waiter).await.unwrap().unwrap();
+    assert_eq!(a.available().await, 3);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_dropped_acquire_leaves_no_debt() {
+    let server = Server::start();
+    let limiter = connect(&server).await.limiter("api", daily(5)).unwrap();
+    limiter.try_acquire(3).await.unwrap();
+    let waiter = limiter.clone();
+    let waiter = tokio::spawn(async move { waiter.acquire(5).await });
+    until_available(&limiter, -3).await;
+    waiter.abort();
+    until_available(&limiter, 2).await;
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn callers_who_give_up_do_not_starve_later_ones() {
+    let (server, mut calls) = (Server::start(), JoinSet::new());
+    let limiter = connect(&server).await.limiter("api", bucket(5, 5)).unwrap();
+    let (start, mut tick) = (std::time::Instant::now(), tokio::time::interval(millis(50)));
+    for _ in 0..100 {
+        tick.tick().await;
+        let limiter = limiter.clone();
+        calls.spawn(async move {
+            tokio::time::timeout(secs(1), limiter.acquire(1)).await.map(|_| start.elapsed())
+        });
+    }
+    let served = calls
+        .join_all()
+        .await
+        .into_iter()
+        .flatten()
+        .filter(|at| (secs(2)..secs(5)).contains(at))
+        .count();
+    println!("{served} served in 3 s");
+    assert!((13..=18).contains(&served), "{served}");
 }

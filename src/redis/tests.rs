@@ -10,15 +10,15 @@ use std::time::Duration;
 use self::common::server::Server;
 use self::common::trace::{self, Answer, Call};
 use self::common::*;
-use super::wire::{Reply, Request, SCRIPT};
-use crate::{Bucket, Bursty, Policy, Rate, WarmingUp};
+use super::wire::{Reply, Request, SCRIPT, Terms};
+use crate::{Bucket, Bursty, Policy, Rate, WarmingUp, Window};
 
 /// The script behind a stand-in for `redis`, which reads `TIME` from two more arguments and keeps
 /// the expiry beside the key, since it would run on the real clock.
 static INJECTED: LazyLock<String> = LazyLock::new(|| {
     let prelude = "local real = redis
-        local redis = { error_reply = real.error_reply, call = function(command, key, value, _, expiry)
-            if command == 'TIME' then return { ARGV[10], ARGV[11] / 1000 } end
+        local redis = { error_reply = real.error_reply, pcall = real.pcall, call = function(command, key, value, _, expiry)
+            if command == 'TIME' then return { ARGV[2], ARGV[3] / 1000 } end
             if command == 'SET' then return real.call('MSET', key, value, 'expiry', expiry) end
             return real.call(command, key)
         end }";
@@ -42,10 +42,10 @@ impl Script {
     }
 
     fn run(&mut self, policy: Policy, now: Duration, request: Request) -> Reply {
-        let (verb, kind, numbers) = request.arguments(policy);
-        let mut call = self.script.key("state");
-        call.arg(verb).arg(kind).arg(&numbers).arg(now.as_secs()).arg(now.subsec_nanos());
-        call.invoke::<[f64; 5]>(&mut self.connection).unwrap().into()
+        let (mut call, mut packed) = (self.script.key("state"), Vec::new());
+        request.pack(&Terms::new(policy), 0, false, &mut packed);
+        call.arg(packed).arg(now.as_secs()).arg(now.subsec_nanos());
+        Reply::unpack(&call.invoke::<Vec<u8>>(&mut self.connection).unwrap()).unwrap()
     }
 
     fn book(
@@ -55,8 +55,11 @@ impl Script {
         permits: u64,
         patience: Duration,
     ) -> Option<Duration> {
-        let reply =
-            self.run(policy, now, Request::Take { least: permits, most: permits, patience });
+        let reply = self.run(
+            policy,
+            now,
+            Request::Take { least: permits, most: permits, patience, during_pause: true },
+        );
         (reply.taken > 0).then_some(reply.wait)
     }
 
@@ -79,7 +82,12 @@ fn the_reference_traces_replay_within_a_microsecond() {
         script.set_state(matches!(policy, Policy::Bursty(_)).then_some(&empty));
         for line in &case.lines {
             let (now, count) = (birth + line.time, |count: u64| Answer::Count(count as i64));
-            let up_to = |most| Request::Take { least: 1, most, patience: Duration::ZERO };
+            let up_to = |most| Request::Take {
+                least: 1,
+                most,
+                patience: Duration::ZERO,
+                during_pause: true,
+            };
             let answer = match line.call {
                 // The client answers these by itself.
                 Call::Reserve(0) | Call::Within(0, _) | Call::UpTo(0) => continue,
@@ -188,15 +196,86 @@ fn a_key_expires_a_second_after_it_is_full_or_cold() {
 /// Every later release must read this state as this one does.
 #[test]
 #[ignore = "starts a redis-server"]
-fn version_1_of_the_state_reads_and_writes_as_documented() {
+fn version_2_of_the_state_reads_and_writes_as_documented() {
+    let (mut script, policy) = (Script::start(), bucket(2, 10).into());
+    let state = |numbers: &[f64]| {
+        Vec::from_iter(b"2 ".iter().copied().chain(numbers.iter().flat_map(|it| it.to_le_bytes())))
+    };
+    let plain = [1_799_999_996.0, 5e8, 5e8, 10.0, 1.0];
+    let paused = [&plain[..], &[1_800_000_002e6, 0.0, 0.0, 0.0, 0.0, 0.0]].concat();
+    script.book(policy, EPOCH, 3, secs(0)).unwrap();
+    assert_eq!(script.server.run::<Vec<u8>>("GET state"), state(&plain));
+    script.run(policy, EPOCH, Request::Pause(secs(2)));
+    assert_eq!(script.server.run::<Vec<u8>>("GET state"), state(&paused));
+    for (numbers, expected) in [(&plain[..], (7, secs(0))), (&paused, (-3, secs(2)))] {
+        ::redis::cmd("SET").arg("state").arg(state(numbers)).exec(&mut script.connection).unwrap();
+        let reply = script.run(policy, EPOCH, Request::Look(1));
+        assert_eq!((reply.available, reply.wait), expected);
+    }
+}
+
+#[test]
+#[ignore = "starts a redis-server"]
+fn a_warm_up_goes_on_from_version_1_of_the_state() {
     let (mut script, policy) =
         (Script::start(), WarmingUp::new(Rate::per_second(2), secs(4)).into());
-    let state = "1 1800000001 375000000.000000000 0.87500000000000000";
-    script.book(policy, EPOCH, 1, secs(0)).unwrap();
-    assert_eq!(script.server.run::<String>("GET state"), state);
-    script.set_state(Some(state));
+    script.set_state(Some("1 1800000001 375000000.000000000 0.87500000000000000"));
     assert_eq!(
         [(); 2].map(|()| script.book(policy, EPOCH, 1, secs(9))),
         [1_375, 2_500].map(|it| Some(millis(it)))
     );
+}
+
+/// Random calls of every verb, under two policies in turn, on the script and on a local key.
+#[test]
+#[ignore = "starts a redis-server"]
+fn it_agrees_with_a_local_key_on_every_verb() {
+    let (mut script, mut differences) = (Script::start(), Vec::new());
+    let (ten, four) = (Rate::per_second(10), Rate::per_second(4));
+    let pairs: [[Policy; 2]; 6] = [
+        [Bursty::new(ten).into(); 2],
+        [WarmingUp::new(ten, secs(1)).into(); 2],
+        [bucket(10, 10).into(), bucket(4, 4).into()],
+        [bucket(10, 20).stepped().into(), bucket(4, 4).stepped().into()],
+        [Window::fixed(ten).into(), Window::fixed(four).into()],
+        [Window::sliding(ten).into(), Window::sliding(four).into()],
+    ];
+    for (policies, seed) in pairs.into_iter().flat_map(|it| (0..40).map(move |seed| (it, seed))) {
+        let (clock, mut random, mut history) =
+            (crate::ManualClock::new(), Random(seed), Vec::new());
+        let table = crate::Keyed::<u8>::with_clock(policies[0], &clock).unwrap();
+        script.set_state(None);
+        for _ in 0..40 {
+            clock.advance(millis(random.pick(&[0, 0, 125, 250, 1_125])));
+            let (which, permits) = (random.below(1 + seed % 2) as usize, 1 + random.below(4));
+            let (policy, now) = (policies[which], EPOCH + clock.now());
+            let key = table.key(&0).with_policy(policy).unwrap();
+            let request = match random.below(16) {
+                // Across a switch, the two place a refund and a pause's end differently.
+                0 | 2 | 3 if seed % 2 == 1 => Request::try_for(permits),
+                0 => (key.refund(permits), Request::Refund(permits)).1,
+                1 => (key.cap_available(permits), Request::Cap(permits)).1,
+                2 => (key.pause_for(millis(625)), Request::Pause(millis(625))).1,
+                3 => (key.resume(), Request::Resume).1,
+                4 => (key.reset(), Request::Reset).1,
+                _ => Request::try_for(permits),
+            };
+            let is_granted =
+                request == Request::try_for(permits) && key.try_acquire(permits).is_ok();
+            let reply = script.run(policy, now, request);
+            history.push((clock.now(), which, request));
+            let (ours, theirs) =
+                ((is_granted, key.available()), (reply.taken > 0, reply.available));
+            if ours != theirs || key.wait_time(1).abs_diff(reply.next) > nanos(1_000) {
+                differences.push((
+                    history.len(),
+                    format!("{policy:?} {history:?}: {ours:?} {:?} {reply:?}", key.wait_time(1)),
+                ));
+                break;
+            }
+        }
+    }
+    differences.sort();
+    let shortest = Vec::from_iter(differences.iter().take(12).map(|it| &*it.1));
+    assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), shortest.join("\n"));
 }

@@ -1,0 +1,83 @@
+//! Mistakes in the settings fail at `connect`, and the least that a user needs is enough.
+
+use nextfree::redis::Connector;
+
+use crate::common::server::Server;
+use crate::{PATIENT, connect, daily, granted};
+
+/// As the manual lists them.
+const COMMANDS: [&str; 6] = ["ping", "eval", "evalsha", "time", "get", "set"];
+
+pub fn url_of(user: &str, password: &str, server: &Server) -> String {
+    format!("redis://{user}:{password}@127.0.0.1:{}", server.port)
+}
+
+pub async fn assert_mistake(connector: Connector, words: &str) {
+    let error = connector.connect().await.expect_err(words);
+    let shown = format!("{error} {error:?}");
+    assert!(shown.contains(words) && !shown.contains("hunter"), "{words}: {shown}");
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_wrong_database_or_kind_of_server_is_named() {
+    let (server, node, sentinel) =
+        (Server::start(), Server::cluster_node(), Server::with_options("--sentinel"));
+    server.run::<()>("ACL SETUSER app on >hunter2 ~* +@all");
+    let url = url_of("app", "hunter2", &server);
+    assert_mistake(Connector::server(format!("{url}/99")), "Redis database").await;
+    assert_mistake(Connector::server(node.url()), "Connector::cluster").await;
+    assert_mistake(Connector::server(sentinel.url()), "Connector::sentinel").await;
+    assert_mistake(Connector::cluster([&url]), "Connector::server").await;
+    assert_mistake(Connector::sentinel([&url], "main"), "Connector::server").await;
+    assert_mistake(Connector::sentinel([sentinel.url()], "unknown"), "master name").await;
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn each_missing_permission_is_named() {
+    let server = Server::start();
+    for missing in COMMANDS {
+        server.run::<()>(&format!("ACL SETUSER app reset on >hunter2 ~* +@all -{missing}"));
+        println!("without {missing}");
+        assert_mistake(Connector::server(url_of("app", "hunter2", &server)), "Redis permissions")
+            .await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_user_with_only_the_listed_commands_and_its_own_keys_works() {
+    let server = Server::start();
+    server
+        .run::<()>(&format!("ACL SETUSER app on >hunter2 ~nextfree:api* +{}", COMMANDS.join(" +")));
+    let store = Connector::server(url_of("app", "hunter2", &server))
+        .deadline(PATIENT)
+        .connect()
+        .await
+        .unwrap();
+    let [allowed, forbidden] =
+        ["api", "other"].map(|name| store.keyed(name, daily(10)).unwrap().key("ada"));
+    assert_eq!([granted(&allowed, 7).await, granted(&forbidden, 99).await], [7, 5]);
+    assert_eq!(
+        [allowed.is_degraded(), store.is_degraded(), forbidden.is_degraded()],
+        [false, false, true]
+    );
+    assert_eq!(
+        connect(&server).await.keyed("api", daily(10)).unwrap().key("ada").available().await,
+        3
+    );
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn prefixes_and_databases_keep_limits_apart() {
+    let server = Server::start();
+    for (prefix, database) in [("a/", 0), ("b/", 0), ("a/", 1)] {
+        let connector = Connector::server(format!("{}/{database}", server.url())).prefix(prefix);
+        let limiter =
+            connector.deadline(PATIENT).connect().await.unwrap().limiter("api", daily(3)).unwrap();
+        assert_eq!(granted(&limiter, 9).await, 3);
+    }
+    assert_eq!(server.run::<u64>("EXISTS a/api b/api nextfree:api"), 2);
+}
