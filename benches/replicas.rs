@@ -186,8 +186,5 @@ fn main() {
         let rows =
             [1, 64, 1_024].map(|it| many_keys_row(&server.url(), it, Duration::from_secs(SECONDS)));
         common::report::publish("many-keys", &titles.map(String::from), &rows);
-    } else if std::env::args().any(|it| it == "--smoke") {
-        let server = server::Server::start();
-        println!("{:?}", many_keys_row(&server.url(), 64, Duration::from_millis(300)));
     }
 }
