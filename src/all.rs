@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::error::Denied;
 use crate::limit::{
-    Member, Times, Visitor, check_all, for_each_distinct_part, for_each_part, take_all,
+    Action, Member, Times, Visitor, check_all, for_each_distinct_part, for_each_part, take_all,
 };
 use crate::wait::{self, Request, Want};
 
@@ -59,7 +59,7 @@ impl<M: Members> All<M> {
             return Ok(());
         }
         check_all(self, permits)?;
-        take_all(self, permits, &|_| Some(None), &mut |_, _| {})
+        take_all(self, permits, &|_| Action::Take { as_of: None }, &mut |_, _| {})
     }
 
     /// Blocks the thread until every member has `permits`, takes them, and returns the wait.

@@ -19,8 +19,16 @@ pub(crate) fn check_all(member: &(impl Member + ?Sized), permits: u64) -> Result
     longest.map_or(Ok(()), Err)
 }
 
-/// What to take from one limit: `None` leaves it out, and the duration is [`Order::as_of`].
-pub(crate) type Plan<'p> = &'p dyn Fn(&Part<'_>) -> Option<Option<Duration>>;
+/// What to do about one limit.
+pub(crate) enum Action {
+    Skip,
+    /// See [`Order::as_of`].
+    Take {
+        as_of: Option<Duration>,
+    },
+}
+
+type Plan<'p> = &'p dyn Fn(&Part<'_>) -> Action;
 
 /// Takes `permits` from each limit in turn, and gives them all back if one refuses.
 ///
@@ -49,12 +57,12 @@ fn take_from(
     });
     let Some(part) = found else { return Ok(()) };
     let is_wanted = count == 1 || is_charged(member, part, position);
-    let receipt = match is_wanted.then(|| plan(&part)).flatten() {
-        Some(as_of) => {
+    let receipt = match if is_wanted { plan(&part) } else { Action::Skip } {
+        Action::Take { as_of } => {
             let order = Order { as_of, ..Order::now(part.cost(permits)) };
             Some(part.limit.take(order).map_err(|denied| denied.by(part.index))?)
         }
-        None => None,
+        Action::Skip => None,
     };
     let rest = match position + 1 < count {
         true => take_from(position + 1, member, permits, plan, keep),

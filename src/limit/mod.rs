@@ -10,7 +10,7 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::all_or_none::{check_all, take_all};
+pub(crate) use self::all_or_none::{Action, check_all, take_all};
 pub use self::member::{Member, Times};
 pub(crate) use self::member::{Part, Visitor, for_each_distinct_part, for_each_part};
 pub use self::status::Status;

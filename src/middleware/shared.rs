@@ -5,7 +5,7 @@ use super::limits::{Cap, RequestCost, Table};
 use super::response::{Quota, Verdict};
 use crate::error::Denied;
 use crate::keyed::Key;
-use crate::limit::{Member, Status, check_all, for_each_part, take_all};
+use crate::limit::{Action, Member, Status, check_all, for_each_part, take_all};
 use crate::redis;
 
 enum Limit<'a> {
@@ -39,7 +39,9 @@ impl Limit<'_> {
 
     async fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
         match self {
-            Self::Local(member) => take_all(member, permits, &|_| Some(None), &mut |_, _| {}),
+            Self::Local(member) => {
+                take_all(member, permits, &|_| Action::Take { as_of: None }, &mut |_, _| {})
+            }
             Self::Shared(key) => key.try_acquire(permits).await,
         }
     }

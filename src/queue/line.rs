@@ -26,9 +26,25 @@ impl Rank {
 /// Names one waiter.
 pub(super) type Seat = (Group, Rank);
 
+/// What a waiter wants of this limit.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Demand {
+    /// Those that it has yet to book.
+    pub(crate) permits: u64,
+    /// No other limit holds it up for longer, so it will take them before other groups' newcomers.
+    pub(crate) is_bottleneck: bool,
+}
+
+impl Demand {
+    fn before_other_groups(self) -> u64 {
+        if self.is_bottleneck { self.permits } else { 0 }
+    }
+}
+
+type GroupCosts = BTreeMap<(Group, Reverse<i8>), u128>;
+
 struct Entry<T> {
-    /// The permits that it has yet to book.
-    cost: u64,
+    demand: Demand,
     aside: bool,
     data: T,
 }
@@ -38,7 +54,9 @@ pub(super) struct Line<T> {
     /// The front of each group that isn't standing aside.
     fronts: BTreeMap<Rank, Group>,
     /// What each group wants at each priority.
-    group_costs: BTreeMap<(Group, Reverse<i8>), u128>,
+    group_costs: GroupCosts,
+    /// The part of that which this limit is the bottleneck for.
+    bottleneck_costs: GroupCosts,
     /// The same, summed over the groups in `fronts`.
     front_costs: BTreeMap<Reverse<i8>, u128>,
 }
@@ -49,6 +67,7 @@ impl<T> Line<T> {
             entries: BTreeMap::new(),
             fronts: BTreeMap::new(),
             group_costs: BTreeMap::new(),
+            bottleneck_costs: BTreeMap::new(),
             front_costs: BTreeMap::new(),
         }
     }
@@ -72,7 +91,7 @@ impl<T> Line<T> {
 
     /// Its cost, and whether it is standing aside.
     pub(super) fn stance(&self, seat: Seat) -> (u64, bool) {
-        self.entries.get(&seat).map_or((0, false), |entry| (entry.cost, entry.aside))
+        self.entries.get(&seat).map_or((0, false), |entry| (entry.demand.permits, entry.aside))
     }
 
     /// Up to `count` fronts, and as many behind the first in its group.
@@ -85,16 +104,19 @@ impl<T> Line<T> {
 
     /// The permits that go to others before a newcomer in `group` with `priority`.
     pub(super) fn cost_ahead(&self, group: Group, priority: Reverse<i8>) -> u64 {
+        let own = |costs: &GroupCosts| -> u128 {
+            costs.range((group, Rank::FIRST.priority)..=(group, priority)).map(|it| it.1).sum()
+        };
         let mut sum: u128 = self.front_costs.range(..=priority).map(|(_, cost)| cost).sum();
-        if self.counted_front(group).is_none() {
-            let own = self.group_costs.range((group, Rank::FIRST.priority)..=(group, priority));
-            sum += own.map(|(_, cost)| cost).sum::<u128>();
+        sum += own(&self.group_costs);
+        if self.counted_front(group).is_some() {
+            sum -= own(&self.bottleneck_costs);
         }
         sum.try_into().unwrap_or(u64::MAX)
     }
 
-    pub(super) fn insert(&mut self, seat: Seat, cost: u64, data: T) {
-        self.put(seat, Some(Entry { cost, aside: false, data }));
+    pub(super) fn insert(&mut self, seat: Seat, demand: Demand, data: T) {
+        self.put(seat, Some(Entry { demand, aside: false, data }));
     }
 
     pub(super) fn remove(&mut self, seat: Seat) -> Option<T> {
@@ -103,11 +125,12 @@ impl<T> Line<T> {
 
     /// Returns whether that brought it back from standing aside.
     pub(super) fn set(&mut self, seat: Seat, cost: u64, aside: bool) -> bool {
-        if self.entries.get(&seat).is_none_or(|it| (it.cost, it.aside) == (cost, aside)) {
+        if self.entries.get(&seat).is_none_or(|it| (it.demand.permits, it.aside) == (cost, aside)) {
             return false;
         }
         let Some(old) = self.put(seat, None) else { return false };
-        self.put(seat, Some(Entry { cost, aside, data: old.data }));
+        let demand = Demand { permits: cost, ..old.demand };
+        self.put(seat, Some(Entry { demand, aside, data: old.data }));
         old.aside && !aside
     }
 
@@ -115,13 +138,16 @@ impl<T> Line<T> {
     fn put(&mut self, seat: Seat, entry: Option<Entry<T>>) -> Option<Entry<T>> {
         let (group, rank) = seat;
         self.count_group(group, -1);
-        let added = entry.as_ref().map_or(0, |entry| entry.cost);
+        let added = entry.as_ref().map_or_else(Demand::default, |entry| entry.demand);
         let old = match entry {
             Some(entry) => self.entries.insert(seat, entry),
             None => self.entries.remove(&seat),
         };
-        let removed = old.as_ref().map_or(0, |entry| entry.cost);
-        add(&mut self.group_costs, (group, rank.priority), i128::from(added) - i128::from(removed));
+        let removed = old.as_ref().map_or_else(Demand::default, |entry| entry.demand);
+        let change = |of: fn(Demand) -> u64| i128::from(of(added)) - i128::from(of(removed));
+        let key = (group, rank.priority);
+        add(&mut self.group_costs, key, change(|demand| demand.permits));
+        add(&mut self.bottleneck_costs, key, change(Demand::before_other_groups));
         self.count_group(group, 1);
         old
     }
@@ -134,7 +160,7 @@ impl<T> Line<T> {
             _ => self.fronts.remove(&front),
         };
         let priorities = (group, Reverse(i8::MAX))..=(group, Reverse(i8::MIN));
-        for (&(_, priority), &cost) in self.group_costs.range(priorities) {
+        for (&(_, priority), &cost) in self.bottleneck_costs.range(priorities) {
             add(&mut self.front_costs, priority, sign * cost as i128);
         }
     }

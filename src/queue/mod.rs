@@ -14,7 +14,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 pub(crate) use self::catch_up::TimerCatchUp;
-pub(crate) use self::line::{Group, Rank};
+pub(crate) use self::line::{Demand, Group, Rank};
 use self::line::{Line, Seat};
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicU64, Mutex, StaticU64, fence, lock};
@@ -49,8 +49,10 @@ pub(crate) struct Place {
     pub(crate) behind: Option<Reverse<i8>>,
     /// One who goes before it waits for just the same limits.
     pub(crate) behind_own_group: bool,
-    /// Since it last looked, it has come in, or another waiter has gone before it.
-    pub(crate) is_new: bool,
+    /// It wasn't in line: it is new, or it was passed over for not answering.
+    pub(crate) has_joined: bool,
+    /// Since it last looked, a waiter with a better rank has been first.
+    pub(crate) was_outranked: bool,
     /// Callers who book ahead overtook the waiter before it, and are still about.
     pub(crate) contested: bool,
     /// What the queue has on record, so that a waiter needn't repeat it.
@@ -71,7 +73,7 @@ pub(crate) struct Stance {
 struct Sleeper {
     waiter: Arc<Waiter>,
     waker: Waker,
-    is_new: bool,
+    was_outranked: bool,
     wakes_at: Option<Duration>,
     /// When it was woken, until it answers.
     called_at: Option<Duration>,
@@ -143,18 +145,18 @@ impl Queue {
     }
 
     /// Puts `waiter` in line if it isn't, notes that it is running, and says where it stands.
-    pub(crate) fn attend(&self, waiter: &Arc<Waiter>, cost: u64, waker: &Waker) -> Place {
+    pub(crate) fn attend(&self, waiter: &Arc<Waiter>, demand: Demand, waker: &Waker) -> Place {
         let (seat, mut waker) = (waiter.seat(), waker.clone());
         let place = self.edit(Some(seat), |inner, deferred| {
-            let is_new = match inner.line.get_mut(seat) {
+            let (has_joined, was_outranked) = match inner.line.get_mut(seat) {
                 Some(sleeper) => {
                     std::mem::swap(&mut sleeper.waker, &mut waker);
                     (sleeper.called_at, sleeper.wakes_at) = (None, None);
-                    std::mem::take(&mut sleeper.is_new)
+                    (false, std::mem::take(&mut sleeper.was_outranked))
                 }
                 None => {
-                    self.insert(inner, deferred, waiter, cost, &mut waker);
-                    true
+                    self.insert(inner, deferred, waiter, demand, &mut waker);
+                    (true, false)
                 }
             };
             let front = inner.line.front_of(waiter.group).filter(|&rank| rank < waiter.rank);
@@ -167,7 +169,14 @@ impl Queue {
             let contested = inner.contested_until.is_some_and(|it| self.stopwatch.elapsed() <= it);
             let (cost, aside) = inner.line.stance(seat);
             let stance = Stance { cost, aside, wakes_at: None };
-            Place { behind, behind_own_group: front.is_some(), is_new, contested, stance }
+            Place {
+                behind,
+                behind_own_group: front.is_some(),
+                has_joined,
+                was_outranked,
+                contested,
+                stance,
+            }
         });
         // Pairs with the fence in `Limit::wake`: that sees this waiter, or this sees its change.
         fence(SeqCst);
@@ -179,7 +188,7 @@ impl Queue {
         inner: &mut Inner,
         deferred: &mut Deferred,
         waiter: &Arc<Waiter>,
-        cost: u64,
+        demand: Demand,
         waker: &mut Waker,
     ) {
         // They may hand their bookings back, to let a higher priority go first.
@@ -190,8 +199,9 @@ impl Queue {
         }
         let (waker, waiter) = (std::mem::replace(waker, Waker::noop().clone()), Arc::clone(waiter));
         let seat = waiter.seat();
-        let sleeper = Sleeper { waiter, waker, is_new: false, wakes_at: None, called_at: None };
-        inner.line.insert(seat, cost, sleeper);
+        let sleeper =
+            Sleeper { waiter, waker, was_outranked: false, wakes_at: None, called_at: None };
+        inner.line.insert(seat, demand, sleeper);
     }
 
     /// Notes how `waiter` is going to sleep. Returns whether it was standing aside and no longer
@@ -209,7 +219,16 @@ impl Queue {
 
     /// Returns its waker, if it was in line.
     pub(crate) fn leave(&self, waiter: &Waiter) -> Option<Waker> {
-        self.edit(None, |inner, _| inner.remove(waiter.seat())).map(|sleeper| sleeper.waker)
+        let left = self.edit(None, |inner, _| {
+            let was_aside = inner.line.stance(waiter.seat()).1;
+            let left = inner.remove(waiter.seat())?;
+            // It may have taken its permits without coming back, which is no overtaking either.
+            if let Some(first) = inner.line.first().filter(|it| was_aside && waiter.rank < it.1) {
+                inner.line.get_mut(first)?.was_outranked = true;
+            }
+            Some(left)
+        });
+        left.map(|sleeper| sleeper.waker)
     }
 
     /// Has the waiters who come first within `span` book ahead at once.
@@ -242,7 +261,7 @@ impl Queue {
             if let Some(passed) = was_first.filter(|&seat| Some(seat) != running)
                 && let Some(sleeper) = inner.line.get_mut(passed)
             {
-                sleeper.is_new = true;
+                sleeper.was_outranked = true;
             }
             if let Some(seat) = first.filter(|&seat| Some(seat) != running) {
                 self.call(&mut inner.line, seat, &mut deferred);

@@ -15,10 +15,10 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::booking::{Claim, MOST_REBOOKINGS, book_ahead, release_bookings};
+use super::booking::{Claim, MOST_REBOOKINGS, book_ahead, is_out_of_reach, release_bookings};
 use super::{Keep, Outcome, Want, catch_up};
 use crate::error::Denied;
-use crate::limit::{Member, Order, Part, for_each_distinct_part, take_all};
+use crate::limit::{Action, Member, Order, Outlook, Part, for_each_distinct_part, take_all};
 use crate::queue::{Rank, Stance, Waiter, next_arrival};
 use crate::time::{FOREVER, Stopwatch};
 
@@ -89,7 +89,7 @@ impl Acquisition {
             queues: claims.iter().map(|claim| Arc::downgrade(&claim.queue)).collect(),
         };
         let (waiter, arrived) = (Arc::new(waiter), parts[0].limit.stopwatch().elapsed());
-        Self {
+        let mut this = Self {
             want,
             waiter,
             claims,
@@ -98,7 +98,14 @@ impl Acquisition {
             rebookings_left: MOST_REBOOKINGS,
             nap: None,
             has_jumped: false,
+        };
+        if parts.len() > 1 {
+            let waits: Vec<_> = this.expected_waits(&parts).map(|(wait, _)| wait).collect();
+            for (claim, wait) in this.claims.iter_mut().zip(&waits) {
+                claim.is_bottleneck = waits.iter().all(|other| other <= wait);
+            }
         }
+        this
     }
 
     /// The refusal for a newcomer whose deadline the waiters ahead make hopeless.
@@ -110,11 +117,17 @@ impl Acquisition {
 
     /// What a newcomer with this request would have to wait, and for which member.
     fn expected_wait(&self, parts: &[Part<'_>]) -> (Duration, Option<usize>) {
-        let waits = parts.iter().zip(&self.claims).map(|(part, claim)| {
+        self.expected_waits(parts).min_by_key(|&(wait, _)| Reverse(wait)).unwrap_or_default()
+    }
+
+    fn expected_waits(
+        &self,
+        parts: &[Part<'_>],
+    ) -> impl Iterator<Item = (Duration, Option<usize>)> {
+        parts.iter().zip(&self.claims).map(|(part, claim)| {
             let ahead = claim.queue.cost_ahead(self.waiter.group, self.waiter.rank.priority);
             (part.limit.wait_behind(ahead, claim.cost), part.index)
-        });
-        waits.min_by_key(|&(wait, _)| Reverse(wait)).unwrap_or_default()
+        })
     }
 
     /// The stopwatch that `nap` is measured on.
@@ -129,8 +142,8 @@ impl Acquisition {
         self.has_jumped = true;
     }
 
-    /// Whether it is waiting for permits, and not for other waiters.
-    pub(super) fn is_first(&self) -> bool {
+    /// Whether it is first in every queue or has booked, so that no other waiter holds it up.
+    pub(super) fn waits_for_permits(&self) -> bool {
         self.claims.iter().any(Claim::is_booked)
             || self.claims.iter().all(|claim| claim.place.behind.is_none())
     }
@@ -156,7 +169,7 @@ impl Acquisition {
         loop {
             self.claims.iter_mut().for_each(|claim| claim.attend(&self.waiter, waker));
             let mut nap = None;
-            if self.is_first() {
+            if self.waits_for_permits() {
                 for (part, claim) in parts.iter().zip(&mut self.claims) {
                     self.overtaken |= claim.look(part);
                 }
@@ -208,14 +221,24 @@ impl Acquisition {
             let mut claims = parts.iter().zip(&self.claims);
             claims.any(|(other, claim)| claim.is_booked() && other.limit.id() == part.limit.id())
         };
-        let plan = |part: &Part<'_>| (!is_booked(part)).then(|| catch_up(part));
+        let plan = |part: &Part<'_>| match is_booked(part) {
+            true => Action::Skip,
+            false => Action::Take { as_of: catch_up(part) },
+        };
         take_all(member, self.want.permits, &plan, keep).is_ok()
     }
 
     /// A nap until the slowest limit is ready, but for `most` at most.
     fn nap_for_permits(&self, most: Duration) -> Nap {
-        let waits = self.claims.iter().map(|claim| claim.outlook.progress).enumerate();
-        let (claim, slowest) = waits.min_by_key(|(_, it)| Reverse(it.wait)).unwrap_or_default();
+        let cannot_book = is_out_of_reach(&self.claims, self.time_left().unwrap_or(Duration::MAX));
+        // A full bucket has no wait, even for a request that it can't hold. If that can't be booked,
+        // it is still the limit to wait for, or the waiter would hold up another meanwhile.
+        let slowness = |&Outlook { progress, total_wait, .. }: &Outlook| {
+            (progress.stopped, if cannot_book { total_wait } else { progress.wait }, total_wait)
+        };
+        let outlooks = self.claims.iter().map(|claim| claim.outlook).enumerate();
+        let (claim, Outlook { progress: slowest, .. }) =
+            outlooks.min_by_key(|(_, it)| Reverse(slowness(it))).unwrap_or_default();
         let now = || self.claims[claim].queue.stopwatch().elapsed();
         let is_endless = self.claims.iter().any(|it| it.outlook.total_wait >= FOREVER);
         let (until, purpose) = match slowest.wait {
@@ -248,15 +271,20 @@ impl Acquisition {
     fn take_stances(&mut self, nap: Option<Nap>) -> bool {
         // The front of its group decides for it.
         let follows = self.claims.iter().any(|claim| claim.place.behind_own_group);
+        let time_left = self.time_left();
         let stance = |index: usize, claim: &Claim| {
             let own_nap = nap.filter(|nap| nap.claim == index);
+            let due = own_nap.filter(|it| it.purpose == Purpose::Permits).map(|it| it.until);
+            let deadline = own_nap
+                .and(time_left)
+                .and_then(|left| claim.queue.stopwatch().elapsed().checked_add(left));
             Stance {
                 cost: if claim.is_booked() { 0 } else { claim.cost },
                 aside: match nap {
                     Some(_) => own_nap.is_none(),
                     None => !follows && claim.place.behind.is_none(),
                 },
-                wakes_at: own_nap.filter(|it| it.purpose == Purpose::Permits).map(|it| it.until),
+                wakes_at: due.into_iter().chain(deadline.filter(|&it| it < FOREVER)).min(),
             }
         };
         let mut came_back = false;

@@ -129,7 +129,7 @@ impl Signal {
 
     /// Sleeps through `nap` or a part of it, and returns how long a custom clock slept.
     fn sleep(&self, acquisition: &mut Acquisition, nap: Nap, slice: Duration) -> Duration {
-        let (stopwatch, is_first) = (acquisition.stopwatch(nap), acquisition.is_first());
+        let (stopwatch, is_first) = (acquisition.stopwatch(nap), acquisition.waits_for_permits());
         let now = stopwatch.elapsed();
         let wait = nap.until.saturating_sub(now);
         match stopwatch.sleeping() {

@@ -16,15 +16,17 @@ use std::time::Duration;
 
 use super::catch_up;
 use crate::limit::{Order, Outlook, Part, Receipt};
-use crate::queue::{Place, Queue, Waiter};
+use crate::queue::{Demand, Place, Queue, Waiter};
 use crate::time::FOREVER;
 
 /// A booking that is going to be used this much later than it was booked for is made again...
 const TOLERANCE: Duration = Duration::from_micros(100);
 /// ...but only this often, so that the waiter gets through in the end.
-pub(super) const MOST_REBOOKINGS: u8 = 4;
+pub(super) const MOST_REBOOKINGS: u8 = 16;
 /// Beyond this, a booking is handed back even if that loses it.
 const STALE: Duration = Duration::from_millis(25);
+/// A future that is passed over this often, because it is polled slowly, counts as overtaken.
+const MOST_MISSED_TURNS: u8 = 3;
 /// When to look again after a booking has failed, because another caller got in between.
 const RETRY: Duration = Duration::from_millis(1);
 
@@ -42,6 +44,9 @@ pub(super) struct Claim {
     /// It was waiting in this queue, and not standing aside.
     pub(super) is_waiting_here: bool,
     overtaken_while_first: bool,
+    missed_turns: u8,
+    /// On arrival, this limit was the one that it would have to wait for longest.
+    pub(super) is_bottleneck: bool,
     booking: Option<Receipt>,
     /// The age at which it meant to use the booking.
     booked_for: Duration,
@@ -60,6 +65,8 @@ impl Claim {
             excused: false,
             is_waiting_here: true,
             overtaken_while_first: false,
+            missed_turns: 0,
+            is_bottleneck: true,
             booking: None,
             booked_for: Duration::ZERO,
             is_last: true,
@@ -76,8 +83,14 @@ impl Claim {
     }
 
     pub(super) fn attend(&mut self, waiter: &Arc<Waiter>, waker: &Waker) {
-        self.place = self.queue.attend(waiter, if self.is_booked() { 0 } else { self.cost }, waker);
-        if self.place.is_new || self.place.behind.is_some() {
+        let permits = if self.is_booked() { 0 } else { self.cost };
+        let demand = Demand { permits, is_bottleneck: self.is_bottleneck };
+        self.place = self.queue.attend(waiter, demand, waker);
+        if self.place.has_joined && self.promised.is_some() {
+            self.missed_turns = self.missed_turns.saturating_add(1);
+        }
+        let starts_afresh = self.place.has_joined && self.missed_turns < MOST_MISSED_TURNS;
+        if starts_afresh || self.place.was_outranked || self.place.behind.is_some() {
             // It is no overtaking if a waiter with a better rank has had its turn.
             self.promised = None;
         }
@@ -127,6 +140,11 @@ impl Claim {
     }
 }
 
+/// Whether a booking would fall due after the deadline, or never.
+pub(super) fn is_out_of_reach(claims: &[Claim], time_left: Duration) -> bool {
+    longest_wait(claims) > time_left || longest_wait(claims) >= FOREVER
+}
+
 fn longest_wait(claims: &[Claim]) -> Duration {
     claims.iter().map(|claim| claim.outlook.total_wait).max().unwrap_or_default()
 }
@@ -140,7 +158,7 @@ pub(super) fn book_ahead(
     time_left: Duration,
 ) -> Option<Duration> {
     let go_in = longest_wait(claims);
-    if go_in > time_left || go_in >= FOREVER || claims.iter().any(|it| it.outlook.progress.paused) {
+    if is_out_of_reach(claims, time_left) || claims.iter().any(|it| it.outlook.progress.paused) {
         return Some(if claims.iter().all(is_there) { go_in } else { Duration::MAX });
     }
     let all_are_there = claims.iter().all(is_there);
@@ -204,11 +222,10 @@ pub(super) fn release_bookings(
         && booked().any(|claim| {
             let late = (claim.queue.stopwatch().elapsed() + go_in).saturating_sub(claim.booked_for);
             let is_slowest = claim.outlook.total_wait == go_in;
-            !is_slowest
-                && late > TOLERANCE
-                && (claim.is_last || late > STALE.max(claim.outlook.time_to_earn))
+            !is_slowest && late > TOLERANCE && (claim.is_last || late > STALE)
         });
-    let gives_way = booked().all(|claim| claim.is_last)
+    let may_give_way = |claim: &Claim| claim.is_last && !claim.outlook.exceeds_capacity;
+    let gives_way = claims.iter().filter(|claim| claim.is_booked()).all(may_give_way)
         && claims.iter().any(|claim| claim.place.behind.is_some_and(|other| other < priority));
     if !(is_paused || is_stale || gives_way) {
         return false;

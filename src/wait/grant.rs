@@ -45,8 +45,12 @@ impl Grant {
 
     /// Corrects the charge to `member`, once it is known that the call `used` so many of its permits.
     ///
-    /// What was charged in excess is refunded, to a window only while it still counts there. What is missing is booked without a wait, so later
-    /// callers pay for it. Settling again corrects the last figure.
+    /// `used` is the limit's total, whatever `times` had estimated. For an [`All`](crate::All) it is
+    /// that `All`'s permits, for which each member pays its cost.
+    ///
+    /// What was charged in excess is refunded, to a window only while it still counts there. What is
+    /// missing is booked without a wait, so later callers pay for it. Settling again corrects the last
+    /// figure.
     ///
     /// Returns false, and changes nothing, for a limit that this grant wasn't charged to.
     ///
@@ -62,7 +66,9 @@ impl Grant {
     /// ```
     pub fn settle(&self, member: impl Member, used: u64) -> bool {
         let mut was_charged = false;
-        for_each_distinct_part(&member, |Part { limit, .. }| {
+        for_each_distinct_part(&member, |part| {
+            let (limit, is_in_all) = (part.limit, part.index.is_some());
+            let used = if is_in_all { part.cost(used) } else { used };
             let mut charges = self.first_charges.iter().flatten().chain(&self.more_charges);
             let Some(charge) = charges.find(|charge| charge.limit == limit.id()) else { return };
             was_charged = true;

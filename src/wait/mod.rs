@@ -18,7 +18,7 @@ pub use self::request::Request;
 #[cfg(feature = "async")]
 pub use self::request::RequestFuture;
 use crate::error::Denied;
-use crate::limit::{Member, Part, Receipt, for_each_part, take_all};
+use crate::limit::{Action, Member, Part, Receipt, for_each_part, take_all};
 
 /// What a caller is waiting for.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +59,7 @@ fn take_at_once(member: &(impl Member + ?Sized), permits: u64, keep: Keep<'_>) -
     // Several are asked first, so that a call that one of them refuses touches no other.
     may_go
         && (count == 1 || crate::limit::check_all(member, permits).is_ok())
-        && take_all(member, permits, &|part| Some(catch_up(part)), keep).is_ok()
+        && take_all(member, permits, &|part| Action::Take { as_of: catch_up(part) }, keep).is_ok()
 }
 
 /// The age as of which to charge `part`, if its waiters' timers have just been late.

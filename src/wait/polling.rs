@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::acquisition::{Acquisition, Nap, Purpose, Step};
 use super::{Keep, Outcome, Want, take_at_once};
-use crate::limit::{Member, Visitor, for_each_distinct_part};
+use crate::limit::{Member, Part, Receipt, Visitor, for_each_distinct_part};
 use crate::time::Timer;
 
 /// A member, and the request that is waiting for it, if any. Dropping it cancels that.
@@ -16,7 +16,14 @@ pub(crate) struct Polled<M: Member> {
     /// Boxed, so that futures stay small on the path that doesn't wait.
     waiting: Option<Box<Waiting>>,
     /// Permits that it took at once, and holds while it yields to other tasks.
-    held: Option<u64>,
+    held: Option<Held>,
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    permits: u64,
+    /// By the first limit's stopwatch.
+    taken_at: Duration,
 }
 
 struct Waiting {
@@ -53,9 +60,16 @@ impl<M: Member> Polled<M> {
         keep: Keep<'_>,
     ) -> Poll<Outcome> {
         if self.held.is_none() {
-            let has_waited = self.is_waiting();
+            let (has_waited, mut taken_at) = (self.is_waiting(), Duration::ZERO);
+            // The first limit's receipt comes last.
+            let keep = &mut |part: &Part<'_>, receipt: Receipt| {
+                taken_at = receipt.due_age();
+                keep(part, receipt);
+            };
             match ready!(self.poll(cx, want, keep)) {
-                Ok(waited) if waited.is_zero() && !has_waited => self.held = Some(want.permits),
+                Ok(waited) if waited.is_zero() && !has_waited => {
+                    self.held = Some(Held { permits: want.permits, taken_at })
+                }
                 outcome => return Poll::Ready(outcome),
             }
         }
@@ -98,9 +112,22 @@ impl<M: Member> Drop for Polled<M> {
     #[inline]
     fn drop(&mut self) {
         self.cancel();
-        if let Some(permits) = self.held {
-            for_each_distinct_part(&self.member, |part| part.limit.refund(part.cost(permits)));
+        if let Some(held) = self.held {
+            held.give_back(&self.member);
         }
+    }
+}
+
+impl Held {
+    /// A window takes them back only while they count, so it has to know when they were taken.
+    fn give_back(self, member: &dyn Member) {
+        let mut first = None;
+        for_each_distinct_part(member, |part| {
+            let age = part.limit.stopwatch().elapsed();
+            let first_age = *first.get_or_insert(age);
+            let taken_at = (age + self.taken_at).saturating_sub(first_age);
+            part.limit.refund_from(part.cost(self.permits), taken_at);
+        });
     }
 }
 
@@ -132,7 +159,7 @@ fn poll_in_line(
                 Pin::new(&mut timer.get_or_insert_with(|| (nap, stopwatch.timer(wait))).1).poll(cx)
             );
             *timer = None;
-        } else if acquisition.is_first() {
+        } else if acquisition.waits_for_permits() {
             acquisition.jump(nap);
         } else {
             // Only the first waiter may move a manual clock, or the others would skip its turn.

@@ -12,6 +12,8 @@ mod executors;
 mod fairness;
 mod members;
 #[cfg(feature = "tokio")]
+mod overlaps;
+#[cfg(feature = "tokio")]
 mod requests;
 #[cfg(feature = "tokio")]
 mod simulation;

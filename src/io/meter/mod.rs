@@ -67,7 +67,8 @@ fn piece_on(part: &Part<'_>, waiting: usize) -> u64 {
     let sharers = u32::try_from(waiting).unwrap_or(u32::MAX).max(FEW_WAITERS);
     let span = (LONGEST_PIECE * FEW_WAITERS / sharers).max(SHORTEST_PIECE);
     let [least, most] = [SHORTEST_PIECE, span].map(|span| part.limit.earned_in(span));
-    (part.limit.largest_try().clamp(least, most) / part.times).max(1)
+    // Not `clamp`, which would panic if the rate fell between the two readings.
+    (part.limit.largest_try().max(least).min(most) / part.times).max(1)
 }
 
 fn piece_if_alone(member: &dyn Member) -> u64 {
