@@ -25,12 +25,14 @@ use common::report::publish;
 use governor::clock::DefaultClock;
 use governor::state::keyed::DashMapStateStore;
 use governor::{Quota, RateLimiter};
+use http::{HeaderName, HeaderValue};
 use http::{Request, Response};
 use nextfree::middleware::{ClientAddress, KeyBy, RateLimitLayer};
 use nextfree::{Bucket, Keyed, Policy, Rate, WarmingUp, Window};
 use tower::{Layer, Service};
-use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
+use tower_governor::key_extractor::{KeyExtractor, PeerIpKeyExtractor};
+use tower_governor::{GovernorError, GovernorLayer};
 
 const ROUNDS: usize = 9;
 const GRANTING: Bucket = Bucket::new(Rate::per_second(PLENTY), PLENTY);
@@ -160,36 +162,73 @@ where
     })
 }
 
-fn call(mut service: impl Service<Request<Body>, Response = Response<Body>>, number: u64) -> bool {
-    let peer = SocketAddr::from((Ipv4Addr::from(key_of(number, 10_000) as u32), 80));
-    let request = Request::builder().extension(ConnectInfo(peer)).body(Body::empty()).unwrap();
+/// A request from one of 10,000 clients, which has its API key if there are `keys`.
+fn call(
+    mut service: impl Service<Request<Body>, Response = Response<Body>>,
+    keys: &[HeaderValue],
+    number: u64,
+) -> bool {
+    let client = key_of(number, 10_000);
+    let peer = SocketAddr::from((Ipv4Addr::from(client as u32), 80));
+    let mut request = Request::builder().extension(ConnectInfo(peer)).body(Body::empty()).unwrap();
+    if let Some(key) = keys.get(client as usize) {
+        request.headers_mut().insert(API_KEY, key.clone());
+    }
     let response = pin!(service.call(request)).poll(&mut Context::from_waker(Waker::noop()));
     matches!(response, Poll::Ready(Ok(response)) if response.status() == 200)
 }
 
+const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+
+#[derive(Clone)]
+struct ByApiKey;
+
+impl KeyExtractor for ByApiKey {
+    type Key = HeaderValue;
+
+    fn extract<T>(&self, request: &Request<T>) -> Result<HeaderValue, GovernorError> {
+        request.headers().get(API_KEY).cloned().ok_or(GovernorError::UnableToExtractKey)
+    }
+}
+
 /// A service is cloned for each request, as axum does.
-fn middleware_rows() -> Vec<Vec<String>> {
+fn layer_rows(
+    title: &str,
+    keys: &[HeaderValue],
+    (our_key, their_key): (KeyBy, impl KeyExtractor<Key: Send + Sync> + Sync),
+) -> [Vec<String>; 2] {
     let bare = tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
-    let address = ClientAddress::from_extension::<ConnectInfo<SocketAddr>>();
-    let ours =
-        RateLimitLayer::new(Keyed::new(GRANTING).unwrap(), KeyBy::address(address)).layer(bare);
-    let config =
-        GovernorConfigBuilder::default().per_nanosecond(1).burst_size(PLENTY as u32).finish();
+    let ours = RateLimitLayer::new(Keyed::new(GRANTING).unwrap(), our_key).layer(bare);
+    let mut config = GovernorConfigBuilder::default().key_extractor(their_key);
+    let config = config.per_nanosecond(1).burst_size(PLENTY as u32).finish();
     let governor = GovernorLayer::<_, _, Body>::new(config.unwrap()).layer(bare);
-    let columns = [1, 2].map(|threads| {
-        take_turns([
-            &|| round(threads, &bare, |it, number| call(*it, number)),
-            &|| round(threads, &ours, |it, number| call(it.clone(), number)),
-            &|| round(threads, &governor, |it, number| call(it.clone(), number)),
-        ])
-    });
-    let row = |(index, name): (usize, &str)| {
-        let nanos = |threads: usize| {
-            median(columns[threads - 1].iter().map(|turn| threads as f64 * 1e9 / turn[index]))
-        };
-        vec![name.to_owned(), format!("{:.0}", nanos(1)), format!("{:.0}", nanos(2))]
-    };
-    ["no limiter", "nextfree", "tower_governor"].into_iter().enumerate().map(row).collect()
+    [1, 2].map(|threads| {
+        let turns = take_turns([
+            &|| round(threads, &bare, |it, number| call(*it, keys, number)),
+            &|| round(threads, &ours, |it, number| call(it.clone(), keys, number)),
+            &|| round(threads, &governor, |it, number| call(it.clone(), keys, number)),
+        ]);
+        let nanos =
+            Vec::from_iter(turns.iter().map(|turn| turn.map(|rate| threads as f64 * 1e9 / rate)));
+        let added = |index: usize| median(nanos.iter().map(|turn| turn[index] - turn[0]));
+        vec![
+            format!("{title}, {threads} thread{}", if threads == 1 { "" } else { "s" }),
+            format!("{:.0}", median(nanos.iter().map(|turn| turn[0]))),
+            format!("{:.0}", added(1)),
+            format!("{:.0}", added(2)),
+            format!("{:.2}", median(nanos.iter().map(|it| (it[1] - it[0]) / (it[2] - it[0])))),
+        ]
+    })
+}
+
+fn middleware_rows() -> Vec<Vec<String>> {
+    let address = KeyBy::address(ClientAddress::from_extension::<ConnectInfo<SocketAddr>>());
+    // Static, so that making a request touches no shared count.
+    let keys =
+        Vec::from_iter((0..10_000).map(|it| HeaderValue::from_static(format!("{it:040}").leak())));
+    let header = KeyBy::header(API_KEY.as_str()).unwrap();
+    let by_address = layer_rows("address", &[], (address, PeerIpKeyExtractor));
+    [by_address, layer_rows("40-byte header", &keys, (header, ByApiKey))].concat()
 }
 
 /// A field of `/proc/self/status`, in bytes.
@@ -274,7 +313,8 @@ fn main() {
     if wants("middleware") {
         publish(
             "middleware",
-            &["ns per request", "1 thread", "2 threads"].map(String::from),
+            &["ns per request", "no limiter", "nextfree adds", "tower_governor adds", "ratio"]
+                .map(String::from),
             &middleware_rows(),
         );
     }

@@ -37,3 +37,14 @@ async fn the_crawler_keeps_each_delay_the_pause_and_the_cap() {
     assert_eq!(requests.len(), 81);
     assert!(requests.windows(12).all(|run| run[11].0 - run[0].0 >= Duration::from_millis(99)));
 }
+
+#[cfg(feature = "tower")]
+#[path = "../examples/paced_http.rs"]
+mod paced_http;
+
+/// On the real clock, as it uses sockets.
+#[cfg(feature = "tower")]
+#[tokio::test]
+async fn the_paced_http_client_is_never_refused() {
+    assert_eq!(paced_http::refusals().await.unwrap(), 0);
+}

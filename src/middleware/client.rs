@@ -55,7 +55,19 @@ impl AsRef<[u8]> for ClientKey {
 
 impl fmt::Debug for ClientKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ClientKey({})", self.0.escape_ascii())
+        write!(f, "ClientKey({self})")
+    }
+}
+
+/// An address, `anonymous`, or a name's digest in hexadecimal, which gives no secret away.
+impl fmt::Display for ClientKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [tag, value @ ..] = self.0;
+        match tag {
+            b'a' => IpAddr::from(value).to_canonical().fmt(f),
+            b'n' => write!(f, "{:032x}", u128::from_be_bytes(value)),
+            _ => f.pad("anonymous"),
+        }
     }
 }
 
@@ -64,33 +76,62 @@ impl fmt::Debug for ClientKey {
 /// Requests for which it finds none share [`ClientKey::ANONYMOUS`]: they are never let through
 /// unlimited.
 #[derive(Clone)]
-pub struct KeyBy(FromRequest<Option<ClientKey>>);
+pub struct KeyBy(FromRequest<Found>);
+
+/// The error is a mistake in the server's set-up.
+type Found = Result<Option<ClientKey>, &'static str>;
 
 impl KeyBy {
     /// The client's IPv4 address or IPv6 prefix.
+    ///
+    /// If the server passes no address, the request gets a 500 that says so.
     pub fn address(address: ClientAddress) -> Self {
-        Self::custom(move |request| address.of(request).map(ClientKey::address))
+        Self(Arc::new(move |request| match address.of(request) {
+            Some(client) => Ok(Some(ClientKey::address(client))),
+            None => Err(address.why_none()),
+        }))
+    }
+
+    /// The first value of a header, such as an API key, if `is_known` says that it is a real one.
+    ///
+    /// Follow it with [`or`](Self::or) and an address, so that making up keys gains nothing.
+    ///
+    /// # Errors
+    /// If `name` can't be the name of a header.
+    pub fn known_header(
+        name: &str,
+        is_known: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Result<Self, ConfigError> {
+        Self::header_if(name, move |value| std::str::from_utf8(value).is_ok_and(&is_known))
     }
 
     /// The first value of a header, unless it is empty.
     ///
-    /// A client can make up a new value for each request, so authenticate it first, or add a
-    /// [global cap](super::RateLimitLayer::global).
+    /// Every value has its own limit, so this is for a header that has been authenticated, or that
+    /// names what is to be protected. For API keys, use [`known_header`](Self::known_header).
     ///
     /// # Errors
     /// If `name` can't be the name of a header.
     pub fn header(name: &str) -> Result<Self, ConfigError> {
+        Self::header_if(name, |_| true)
+    }
+
+    fn header_if(
+        name: &str,
+        counts: impl Fn(&[u8]) -> bool + Send + Sync + 'static,
+    ) -> Result<Self, ConfigError> {
         let invalid =
             |_| ConfigError::new("header", format!("{name:?}"), "a header's name, as in x-api-key");
         let name: HeaderName = name.trim().parse().map_err(invalid)?;
         Ok(Self::custom(move |request| {
-            request.headers.get(&name).filter(|value| !value.is_empty()).map(ClientKey::named)
+            let value = request.headers.get(&name)?.as_bytes();
+            (!value.is_empty() && counts(value)).then_some(value).map(ClientKey::named)
         }))
     }
 
     /// Whatever `key` returns.
     pub fn custom(key: impl Fn(&Parts) -> Option<ClientKey> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(key))
+        Self(Arc::new(move |request| Ok(key(request))))
     }
 
     /// No key, so that all requests share one limit.
@@ -101,11 +142,16 @@ impl KeyBy {
     /// Turns to `other` where this finds no key.
     #[must_use]
     pub fn or(self, other: Self) -> Self {
-        Self::custom(move |request| self.0(request).or_else(|| other.0(request)))
+        Self(Arc::new(move |request| match self.0(request) {
+            Ok(Some(key)) => Ok(Some(key)),
+            Ok(None) => other.0(request),
+            Err(cause) => other.0(request)?.map(Some).ok_or(cause),
+        }))
     }
 
-    pub(super) fn of(&self, request: &Parts) -> ClientKey {
-        self.0(request).unwrap_or(ClientKey::ANONYMOUS)
+    #[inline]
+    pub(super) fn of(&self, request: &Parts) -> Result<ClientKey, &'static str> {
+        Ok(self.0(request)?.unwrap_or(ClientKey::ANONYMOUS))
     }
 }
 

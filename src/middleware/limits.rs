@@ -1,11 +1,9 @@
-//! The limits that a request is charged to.
+//! The tables and caps that rules are made of, be they local or on a server.
 
 use std::sync::Arc;
 
 use super::ClientKey;
-use super::response::{Quota, Verdict};
-use crate::all::All;
-use crate::error::{ConfigError, Denied};
+use crate::error::ConfigError;
 use crate::keyed::Keyed;
 use crate::limiter::Limiter;
 use crate::policy::Policy;
@@ -39,6 +37,15 @@ pub(super) enum Cap {
 }
 
 impl Tier {
+    /// The table's own policy.
+    pub fn policy(&self) -> Policy {
+        match &self.0 {
+            Table::Local(keyed) => keyed.policy(),
+            #[cfg(feature = "redis")]
+            Table::Shared(keyed) => keyed.policy(),
+        }
+    }
+
     /// Changes the tier's rate and burst, as [`Keyed::reconfigure`] does.
     ///
     /// # Errors
@@ -53,6 +60,15 @@ impl Tier {
 }
 
 impl GlobalCap {
+    /// The cap's policy.
+    pub fn policy(&self) -> Policy {
+        match &self.0 {
+            Cap::Local(limiter) => limiter.policy(),
+            #[cfg(feature = "redis")]
+            Cap::Shared(limiter) => limiter.policy(),
+        }
+    }
+
     /// Changes the cap's rate and burst, as [`Limiter::reconfigure`] does.
     ///
     /// # Errors
@@ -80,50 +96,3 @@ conversions!(Keyed<ClientKey> => Tier(Table::Local), Arc<Keyed<ClientKey>> => Ti
 conversions!(Limiter => GlobalCap(Cap::Local), Arc<Limiter> => GlobalCap(Cap::Local));
 #[cfg(feature = "redis")]
 conversions!(redis::Keyed => Tier(Table::Shared), redis::Limiter => GlobalCap(Cap::Shared));
-
-/// What one request is charged.
-#[derive(Clone, Copy)]
-pub(super) struct RequestCost {
-    pub(super) client: ClientKey,
-    pub(super) weight: u64,
-    pub(super) with_quota: bool,
-}
-
-/// Known at once, unless a limit is on a server.
-pub(super) enum Decision {
-    Made(Verdict),
-    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "local limits never wait"))]
-    Awaited(PendingVerdict),
-}
-
-pub(super) type PendingVerdict = std::pin::Pin<Box<dyn Future<Output = Verdict> + Send>>;
-
-impl RequestCost {
-    pub(super) fn charge(self, tier: &Tier, global: Option<&GlobalCap>) -> Decision {
-        match (&tier.0, global.map(|cap| &cap.0)) {
-            (Table::Local(keyed), None) => Decision::Made(self.charge_locally(keyed, None)),
-            (Table::Local(keyed), Some(Cap::Local(cap))) => {
-                Decision::Made(self.charge_locally(keyed, Some(cap)))
-            }
-            #[cfg(feature = "redis")]
-            (table, cap) => {
-                Decision::Awaited(Box::pin(self.charge_in_turn(table.clone(), cap.cloned())))
-            }
-        }
-    }
-
-    fn charge_locally(self, keyed: &Keyed<ClientKey>, cap: Option<&Limiter>) -> Verdict {
-        let own = keyed.key(&self.client);
-        let outcome = match cap {
-            _ if self.exceeds_burst(|| own.status().capacity()) => Err(Denied::NEVER),
-            Some(cap) if self.exceeds_burst(|| cap.status().capacity()) => Err(Denied::NEVER),
-            Some(cap) => All::new((own, cap)).try_acquire(self.weight),
-            None => own.try_acquire(self.weight),
-        };
-        Verdict { outcome, quota: self.with_quota.then(|| Quota::of(own.status())).flatten() }
-    }
-
-    pub(super) fn exceeds_burst(self, burst: impl FnOnce() -> u64) -> bool {
-        self.weight > 1 && self.weight > burst()
-    }
-}

@@ -1,13 +1,15 @@
-//! What the client is told.
+//! The responses to requests that don't pass.
 
-use std::time::Duration;
-
-use http::header::RETRY_AFTER;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 
+use super::headers::{Standing, seconds, text_value};
 use crate::error::Denied;
-use crate::limit::Status;
+
+/// gRPC's status codes.
+const RESOURCE_EXHAUSTED: u16 = 8;
+const INTERNAL: u16 = 13;
 
 /// What makes the response to a refused request: [`EmptyBody`], or the closure that was given to
 /// [`on_refusal`](super::RateLimitLayer::on_refusal). It is here to be named in bounds.
@@ -16,14 +18,17 @@ pub trait Respond<B>: Clone {
     fn respond(&self, request: &Parts, denied: Denied) -> Response<B>;
 }
 
-/// The default response: 429, with an empty body.
+/// The default response: 429 with an empty body, or `RESOURCE_EXHAUSTED` for a gRPC call.
 #[derive(Clone, Copy, Debug)]
 pub struct EmptyBody;
 
 impl<B: Default> Respond<B> for EmptyBody {
-    fn respond(&self, _: &Parts, _: Denied) -> Response<B> {
+    fn respond(&self, request: &Parts, denied: Denied) -> Response<B> {
         let mut response = Response::default();
-        *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+        match grpc_content_type(request) {
+            Some(it) => set_grpc_status(&mut response, it, RESOURCE_EXHAUSTED, &denied.to_string()),
+            None => *response.status_mut() = StatusCode::TOO_MANY_REQUESTS,
+        }
         response
     }
 }
@@ -34,53 +39,55 @@ impl<B, F: Fn(&Parts, Denied) -> Response<B> + Clone> Respond<B> for F {
     }
 }
 
-pub(super) struct Verdict {
-    pub(super) outcome: Result<(), Denied>,
-    pub(super) quota: Option<Quota>,
+fn grpc_content_type(request: &Parts) -> Option<&HeaderValue> {
+    const GRPC: &[u8] = b"application/grpc";
+    let is_grpc = |start: &[u8]| start.eq_ignore_ascii_case(GRPC);
+    request
+        .headers
+        .get(CONTENT_TYPE)
+        .filter(|it| it.as_bytes().get(..GRPC.len()).is_some_and(is_grpc))
 }
 
-/// A client's standing after its request.
-#[derive(Clone, Copy)]
-pub(super) struct Quota {
-    burst: u64,
-    remaining: u64,
-    until_full: Duration,
+/// gRPC answers with a 200, and has its own status in headers.
+fn set_grpc_status<B>(
+    response: &mut Response<B>,
+    content_type: &HeaderValue,
+    code: u16,
+    message: &str,
+) {
+    *response.status_mut() = StatusCode::OK;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, content_type.clone());
+    headers.insert("grpc-status", code.into());
+    headers.insert("grpc-message", text_value(message));
 }
 
-impl Quota {
-    /// `None` if there is no limit to tell of.
-    pub(super) fn of(status: Status) -> Option<Self> {
-        let (burst, until_full) = (status.capacity(), status.full_in());
-        let remaining = burst.min(status.available().max(0).unsigned_abs());
-        (burst < u64::MAX).then_some(Self { burst, remaining, until_full })
-    }
-
-    pub(super) fn write(self, headers: &mut HeaderMap) {
-        headers.insert(const { HeaderName::from_static("x-ratelimit-limit") }, self.burst.into());
-        headers.insert(
-            const { HeaderName::from_static("x-ratelimit-remaining") },
-            self.remaining.into(),
-        );
-        headers.insert(
-            const { HeaderName::from_static("x-ratelimit-reset") },
-            seconds(self.until_full).into(),
-        );
-    }
-}
-
+#[cold]
 pub(super) fn refusal<B>(
     respond: &impl Respond<B>,
     request: &Parts,
-    denied: Denied,
+    (denied, standing): (Denied, Standing),
 ) -> Response<B> {
-    let mut response = respond.respond(request, denied);
+    let (mut head, body) = respond.respond(request, denied).into_parts();
     if let Some(wait) = denied.retry_after() {
-        response.headers_mut().entry(RETRY_AFTER).or_insert(seconds(wait).max(1).into());
+        head.headers.entry(RETRY_AFTER).or_insert(seconds(wait).max(1).into());
     }
-    response
+    standing.write(&mut head);
+    Response::from_parts(head, body)
 }
 
-/// Rounded up, so that a client that waits this long isn't early.
-fn seconds(wait: Duration) -> u64 {
-    wait.as_secs() + u64::from(wait.subsec_nanos() > 0)
+/// A 500. The `cause` goes in a header, as the layer can't make a body of an unknown type.
+#[cold]
+pub(super) fn failure<B>(respond: &impl Respond<B>, request: &Parts, cause: &str) -> Response<B> {
+    let (head, body) = respond.respond(request, Denied::NEVER).into_parts();
+    let mut response = Response::new(body);
+    *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
+    for name in [CONTENT_TYPE, CONTENT_LENGTH] {
+        response.headers_mut().extend(head.headers.get(&name).map(|value| (name, value.clone())));
+    }
+    response.headers_mut().insert("x-ratelimit-error", text_value(cause));
+    if let Some(content_type) = grpc_content_type(request) {
+        set_grpc_status(&mut response, content_type, INTERNAL, cause);
+    }
+    response
 }

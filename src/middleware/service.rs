@@ -10,10 +10,11 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::limits::{Decision, PendingVerdict, RequestCost};
-use super::response::{Quota, Respond, Verdict, refusal};
-use super::{EmptyBody, LayerConfig};
-use crate::error::Denied;
+use super::bill::Bill;
+use super::limits::Table;
+use super::response::{Respond, failure, refusal};
+use super::rule::Scope;
+use super::{EmptyBody, LayerConfig, Outcome, Rule};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 #[derive(Clone)]
@@ -24,14 +25,33 @@ pub struct RateLimit<S, R = EmptyBody> {
 }
 
 impl LayerConfig {
-    fn judge(&self, request: &Parts) -> Decision {
-        if self.exempt.as_ref().is_some_and(|exempt| exempt(request)) {
-            return Decision::Made(Verdict { outcome: Ok(()), quota: None });
+    /// The hot path: grants a request under one local rule whose answer needs no bill.
+    ///
+    /// If this returns false, nothing was charged.
+    #[inline]
+    fn grants_at_once(&self, request: &Parts) -> bool {
+        let [rule] = &self.rules[..] else { return false };
+        let Rule {
+            scope: Scope::EachClient(tier, key),
+            when: None,
+            cost: None,
+            tier: None,
+            policy: None,
+            count_if: None,
+            ..
+        } = rule
+        else {
+            return false;
+        };
+        let (Table::Local(table), None, false) = (&tier.0, &self.weight, self.styles.any()) else {
+            return false;
+        };
+        let Ok(client) = key.of(request) else { return false };
+        let is_granted = table.key(&client).try_acquire(1).is_ok();
+        if is_granted {
+            self.report(rule, client, Outcome::Granted, request);
         }
-        let tier = self.tier.as_ref().and_then(|tier| tier(request));
-        let weight = self.weight.as_ref().map_or(1, |weight| weight(request));
-        let cost = RequestCost { client: self.key.of(request), weight, with_quota: self.headers };
-        cost.charge(tier.as_ref().unwrap_or(&self.default_tier), self.global.as_ref())
+        is_granted
     }
 }
 
@@ -51,19 +71,52 @@ where
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
-        match self.config.judge(&head) {
-            Decision::Made(Verdict { outcome, quota }) => ResponseFuture {
-                stage: Stage::after(outcome, &mut self.inner, &self.respond, head, body),
-                quota,
-            },
-            Decision::Awaited(verdict) => {
-                // It is the original that was polled ready, so that goes with the request.
-                let clone = self.inner.clone();
-                let inner = std::mem::replace(&mut self.inner, clone);
-                let held = Some(Box::new((inner, self.respond.clone(), head, body)));
-                ResponseFuture { stage: Stage::Deciding { verdict, held }, quota: None }
-            }
+        let config = &*self.config;
+        if config.exempt.as_ref().is_some_and(|exempt| exempt(&head))
+            || config.grants_at_once(&head)
+        {
+            let future = self.inner.call(Request::from_parts(head, body));
+            return ResponseFuture { stage: Stage::Passed { future, bill: None } };
         }
+        ResponseFuture { stage: self.charge(head, body) }
+    }
+}
+
+impl<S: Clone, R> RateLimit<S, R> {
+    #[inline(never)]
+    fn charge<In, Out>(&mut self, head: Parts, body: In) -> Stage<S, R, In>
+    where
+        S: Service<Request<In>, Response = Response<Out>>,
+        R: Respond<Out>,
+    {
+        let mut bill = match Bill::new(&self.config, &head) {
+            Ok(bill) => bill,
+            Err(cause) => return Stage::answered(failure(&self.respond, &head, &cause)),
+        };
+        #[cfg(feature = "redis")]
+        if !bill.is_local(&self.config.rules) {
+            let bill = Box::pin(bill.charge_with_trips(Arc::clone(&self.config)));
+            // It is the original that was polled ready, so that goes with the request.
+            let clone = self.clone();
+            let held = Some(Box::new((std::mem::replace(self, clone), head, body)));
+            return Stage::Charging { bill, held };
+        }
+        bill.charge(&self.config.rules);
+        self.go_on(bill, head, body)
+    }
+
+    /// Passes or refuses a request whose `bill` has been charged.
+    fn go_on<In, Out>(&mut self, bill: Bill, head: Parts, body: In) -> Stage<S, R, In>
+    where
+        S: Service<Request<In>, Response = Response<Out>>,
+        R: Respond<Out>,
+    {
+        if let Some(refused) = bill.report(&self.config, &head) {
+            return Stage::answered(refusal(&self.respond, &head, refused));
+        }
+        let bill =
+            bill.needs_response(&self.config).then(|| Box::new((bill, Arc::clone(&self.config))));
+        Stage::Passed { future: self.inner.call(Request::from_parts(head, body)), bill }
     }
 }
 
@@ -81,7 +134,6 @@ pin_project! {
     {
         #[pin]
         stage: Stage<S, R, In>,
-        quota: Option<Quota>,
     }
 }
 
@@ -91,53 +143,50 @@ pin_project! {
     where
         S: Service<Request<In>>,
     {
-        Deciding { verdict: PendingVerdict, held: Option<Box<(S, R, Parts, In)>> },
-        Passed { #[pin] future: S::Future },
-        Refused { response: Option<S::Response> },
+        Charging {
+            bill: Pin<Box<dyn Future<Output = Bill> + Send>>,
+            held: Option<Box<(RateLimit<S, R>, Parts, In)>>,
+        },
+        Passed { #[pin] future: S::Future, bill: Option<Box<(Bill, Arc<LayerConfig>)>> },
+        // Boxed, so that the future of a request that passes is small.
+        Answered { response: Option<Box<S::Response>> },
     }
 }
 
-impl<S: Service<Request<In>, Response = Response<Out>>, R: Respond<Out>, In, Out> Stage<S, R, In> {
-    /// Inlined, or the request's head is copied on the way in and out.
-    #[inline(always)]
-    fn after(
-        outcome: Result<(), Denied>,
-        inner: &mut S,
-        respond: &R,
-        head: Parts,
-        body: In,
-    ) -> Self {
-        match outcome {
-            Ok(()) => Self::Passed { future: inner.call(Request::from_parts(head, body)) },
-            Err(denied) => Self::Refused { response: Some(refusal(respond, &head, denied)) },
-        }
+impl<S: Service<Request<In>>, R, In> Stage<S, R, In> {
+    fn answered(response: S::Response) -> Self {
+        Self::Answered { response: Some(Box::new(response)) }
     }
 }
 
-impl<S: Service<Request<In>, Response = Response<Out>>, R: Respond<Out>, In, Out> Future
-    for ResponseFuture<S, R, In>
+impl<S, R, In, Out> Future for ResponseFuture<S, R, In>
+where
+    S: Service<Request<In>, Response = Response<Out>> + Clone,
+    R: Respond<Out>,
 {
     type Output = Result<Response<Out>, S::Error>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         const SPENT: &str = "polled after it was ready";
-        let mut this = self.project();
-        if let Projected::Deciding { verdict, held } = this.stage.as_mut().project() {
-            let Verdict { outcome, quota } = ready!(verdict.as_mut().poll(cx));
-            let (mut inner, respond, head, body) = *held.take().expect(SPENT);
-            this.stage.set(Stage::after(outcome, &mut inner, &respond, head, body));
-            *this.quota = quota;
+        let mut stage = self.project().stage;
+        loop {
+            match stage.as_mut().project() {
+                Projected::Passed { future, bill: None } => return future.poll(cx),
+                Projected::Passed { future, bill: Some(boxed) } => {
+                    let (bill, config) = &mut **boxed;
+                    return future.poll(cx).map_ok(|response| bill.close(config, response));
+                }
+                Projected::Answered { response } => {
+                    return Poll::Ready(Ok(*response.take().expect(SPENT)));
+                }
+                Projected::Charging { bill, held } => {
+                    let bill = ready!(bill.as_mut().poll(cx));
+                    let (mut service, head, body) = *held.take().expect(SPENT);
+                    stage.set(service.go_on(bill, head, body));
+                }
+            }
         }
-        let mut answer = match this.stage.project() {
-            Projected::Passed { future } => future.poll(cx),
-            Projected::Refused { response } => Poll::Ready(Ok(response.take().expect(SPENT))),
-            Projected::Deciding { .. } => unreachable!("it has just been decided"),
-        };
-        if let (Some(quota), Poll::Ready(Ok(response))) = (this.quota, &mut answer) {
-            quota.write(response.headers_mut());
-        }
-        answer
     }
 }
 

@@ -1,107 +1,70 @@
 //! Charging a request when one of its limits is on a server.
 
-use super::ClientKey;
-use super::limits::{Cap, RequestCost, Table};
-use super::response::{Quota, Verdict};
-use crate::error::Denied;
-use crate::keyed::Key;
-use crate::limit::{Action, Member, Status, check_all, for_each_part, take_all};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::bill::{Bill, PerRule, State};
+use super::target::Target;
+use super::{LayerConfig, Rule};
 use crate::redis;
 
-enum Limit<'a> {
-    Local(&'a dyn Member),
-    Shared(&'a redis::Key),
-}
+/// A bill that is refunded unless it is taken out, so that a dropped request leaves no half charge.
+struct Unfinished<'a>(Bill, &'a [Rule]);
 
-impl Limit<'_> {
-    fn status(&self) -> Option<Status> {
-        let mut status = None;
-        match self {
-            Self::Local(member) => for_each_part(member, |part| status = Some(part.limit.status())),
-            Self::Shared(key) => status = key.known_status(),
-        }
-        status
-    }
-
-    fn burst(&self) -> u64 {
-        match self {
-            Self::Local(_) => self.status().map_or(u64::MAX, |status| status.capacity()),
-            Self::Shared(key) => key.burst(),
-        }
-    }
-
-    fn known_refusal(&self, permits: u64) -> Option<Denied> {
-        match self {
-            Self::Local(member) => check_all(member, permits).err(),
-            Self::Shared(key) => key.known_refusal(permits),
-        }
-    }
-
-    async fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        match self {
-            Self::Local(member) => {
-                take_all(member, permits, &|_| Action::Take { as_of: None }, &mut |_, _| {})
-            }
-            Self::Shared(key) => key.try_acquire(permits).await,
-        }
-    }
-}
-
-/// A charge that is undone unless it is kept, so that a dropped request leaves no half of one.
-struct HalfCharge<'a>(&'a Limit<'a>, u64);
-
-impl Drop for HalfCharge<'_> {
+impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        match *self {
-            Self(_, 0) => {}
-            Self(Limit::Local(member), permits) => {
-                for_each_part(member, |part| part.limit.refund(permits))
-            }
-            Self(Limit::Shared(key), permits) => key.give_back(permits),
-        }
+        self.0.items.iter_mut().for_each(|item| item.refund(self.1));
     }
 }
 
-impl RequestCost {
-    pub(super) async fn charge_in_turn(self, table: Table, cap: Option<Cap>) -> Verdict {
-        let (local, shared): (Key<'_, ClientKey>, redis::Key);
-        let own = match &table {
-            Table::Local(keyed) => {
-                local = keyed.key(&self.client);
-                Limit::Local(&local)
+impl Bill {
+    pub(super) async fn charge_with_trips(self, config: Arc<LayerConfig>) -> Self {
+        let rules = &config.rules[..];
+        let mut unfinished = Unfinished(self, rules);
+        let bill = &mut unfinished.0;
+        for (index, group) in bill.groups(rules).iter().enumerate() {
+            if !bill.take_in_turn(rules, group).await {
+                group.iter().for_each(|&at| bill.items[at].refund(rules));
+                if index == 0 {
+                    break;
+                }
             }
-            Table::Shared(keyed) => {
-                shared = keyed.key(self.client);
-                Limit::Shared(&shared)
+        }
+        std::mem::take(bill)
+    }
+
+    /// Local caps go last, so that a flood from one client never touches them.
+    async fn take_in_turn(&mut self, rules: &[Rule], group: &[usize]) -> bool {
+        let (mut keys, mut caps, mut shared) = (PerRule::new(), PerRule::new(), Vec::new());
+        for &at in group {
+            match self.items[at].target(rules) {
+                Target::Key(_) => keys.push(at),
+                Target::Cap(_) => caps.push(at),
+                Target::Shared(key) => shared.push((at, key)),
+            }
+        }
+        self.check(rules, group)
+            && self.take_local(rules, &keys)
+            && self.take_shared(&shared).await
+            && self.take_local(rules, &caps)
+    }
+
+    async fn take_shared(&mut self, shared: &[(usize, redis::Key)]) -> bool {
+        let outcome = match shared {
+            [(at, key)] => key.try_acquire(self.items[*at].cost).await,
+            _ => {
+                let members = shared.iter().map(|(at, key)| key.times(self.items[*at].cost));
+                redis::All::new(members).try_acquire(1).await
             }
         };
-        let cap = cap.as_ref().map(|cap| match cap {
-            Cap::Local(limiter) => Limit::Local(&**limiter),
-            Cap::Shared(limiter) => Limit::Shared(limiter),
-        });
-        let outcome = self.charge_both(&own, cap.as_ref()).await;
-        Verdict { outcome, quota: self.with_quota.then(|| Quota::of(own.status()?)).flatten() }
-    }
-
-    /// The client's own limit goes first, so that a flood from it never touches the cap.
-    async fn charge_both(self, own: &Limit<'_>, cap: Option<&Limit<'_>>) -> Result<(), Denied> {
-        let limits = || [own].into_iter().chain(cap);
-        if limits().any(|limit| self.exceeds_burst(|| limit.burst())) {
-            return Err(Denied::NEVER);
+        match outcome {
+            Ok(()) => {
+                shared
+                    .iter()
+                    .for_each(|it| self.items[it.0].state = State::Charged(Duration::ZERO));
+            }
+            Err(denied) => self.refuse(Some(shared[denied.member().unwrap_or(0)].0), denied),
         }
-        if let Some(denied) =
-            limits().filter_map(|limit| limit.known_refusal(self.weight)).reduce(Denied::longer)
-        {
-            return Err(denied);
-        }
-        let Some(cap) = cap else { return own.try_acquire(self.weight).await };
-        if let (Limit::Shared(own), Limit::Shared(cap)) = (own, cap) {
-            return redis::All::new([*own, *cap]).try_acquire(self.weight).await;
-        }
-        own.try_acquire(self.weight).await?;
-        let mut half = HalfCharge(own, self.weight);
-        cap.try_acquire(self.weight).await?;
-        half.1 = 0;
-        Ok(())
+        outcome.is_ok()
     }
 }

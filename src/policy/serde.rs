@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::text::{in_largest_unit, parse_duration};
+use super::text::{in_largest_unit, parse_count, parse_duration, parse_factor};
 use super::{Bucket, Bursty, Policy, Rate, WarmingUp, Window, check};
 use crate::error::ConfigError;
 
@@ -55,6 +55,66 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
+/// Reads a number or a flag, also from a string, which is how environment variables arrive.
+struct Scalar<T>(&'static str, fn(&str) -> Result<T, ConfigError>);
+
+impl<T> Visitor<'_> for Scalar<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
+        self.1(text).map_err(E::custom)
+    }
+
+    fn visit_bool<E: Error>(self, value: bool) -> Result<T, E> {
+        self.visit_str(&value.to_string())
+    }
+
+    fn visit_u64<E: Error>(self, value: u64) -> Result<T, E> {
+        self.visit_str(&value.to_string())
+    }
+
+    fn visit_i64<E: Error>(self, value: i64) -> Result<T, E> {
+        self.visit_str(&value.to_string())
+    }
+
+    /// With an exponent, so that its point is sure to be a decimal one.
+    fn visit_f64<E: Error>(self, value: f64) -> Result<T, E> {
+        self.visit_str(&format!("{value:e}"))
+    }
+}
+
+fn parse_flag(text: &str) -> Result<bool, ConfigError> {
+    let is_among = |words: [&str; 4]| words.iter().any(|it| text.trim().eq_ignore_ascii_case(it));
+    match (is_among(["true", "yes", "on", "1"]), is_among(["false", "no", "off", "0"])) {
+        (false, false) => Err(ConfigError::new("flag", format!("{text:.32?}"), "true or false")),
+        (flag, _) => Ok(flag),
+    }
+}
+
+macro_rules! scalars {
+    ($($name:ident($type:ty) $expected:literal $parse:ident),*) => {$(
+        #[derive(Serialize)]
+        #[serde(transparent)]
+        struct $name($type);
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_any(Scalar($expected, $parse)).map(Self)
+            }
+        }
+    )*};
+}
+
+scalars!(
+    Count(u64) "a whole number" parse_count,
+    Factor(f64) "a number" parse_factor,
+    Flag(bool) "true or false" parse_flag
+);
+
 /// The settings of any policy, named after its builder's methods.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a policy, with a kind and a rate")]
@@ -62,19 +122,19 @@ struct Fields {
     kind: Option<String>,
     rate: Rate,
     #[serde(skip_serializing_if = "Option::is_none")]
-    capacity: Option<u64>,
+    capacity: Option<Count>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    starting_with: Option<u64>,
+    starting_with: Option<Count>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    stepped: Option<bool>,
+    stepped: Option<Flag>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_burst: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    starting_full: Option<bool>,
+    starting_full: Option<Flag>,
     #[serde(skip_serializing_if = "Option::is_none")]
     period: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    cold_factor: Option<f64>,
+    cold_factor: Option<Factor>,
     #[serde(skip_serializing_if = "Option::is_none")]
     offset: Option<Span>,
 }
@@ -95,19 +155,21 @@ impl Fields {
         };
         match policy {
             Policy::Bucket(it) => Self {
-                capacity: Some(it.capacity()),
-                starting_with: Some(it.starting_permits()).filter(|&start| start != it.capacity()),
-                stepped: it.is_stepped().then_some(true),
+                capacity: Some(Count(it.capacity())),
+                starting_with: Some(it.starting_permits())
+                    .filter(|&start| start != it.capacity())
+                    .map(Count),
+                stepped: it.is_stepped().then_some(Flag(true)),
                 ..named("bucket")
             },
             Policy::Bursty(it) => Self {
                 max_burst: Some(Span(it.get_max_burst())),
-                starting_full: it.starts_full().then_some(true),
+                starting_full: it.starts_full().then_some(Flag(true)),
                 ..named("bursty")
             },
             Policy::WarmingUp(it) => Self {
                 period: Some(Span(it.period())),
-                cold_factor: Some(it.get_cold_factor()),
+                cold_factor: Some(Factor(it.get_cold_factor())),
                 ..named("warming_up")
             },
             Policy::Window(it) if it.is_sliding() => named("sliding_window"),
@@ -124,15 +186,16 @@ impl Fields {
             self.kind.as_deref().or(default_kind).ok_or(E::missing_field("kind"))?.to_owned();
         let policy = match &*kind.to_lowercase().replace(['_', '-', ' '], "") {
             "bucket" => {
-                let capacity = self.capacity.take().ok_or(E::missing_field("capacity"))?;
-                let start = self.starting_with.take().unwrap_or(capacity);
+                let capacity = self.capacity.take().ok_or(E::missing_field("capacity"))?.0;
+                let start = self.starting_with.take().map_or(capacity, |it| it.0);
                 let bucket = Bucket::new(self.rate, capacity).starting_with(start);
-                if self.stepped.take() == Some(true) { bucket.stepped() } else { bucket }.into()
+                if self.stepped.take().is_some_and(|it| it.0) { bucket.stepped() } else { bucket }
+                    .into()
             }
             "bursty" => {
                 let bursty = Bursty::new(self.rate);
                 let bursty = self.max_burst.take().map_or(bursty, |span| bursty.max_burst(span.0));
-                if self.starting_full.take() == Some(true) {
+                if self.starting_full.take().is_some_and(|it| it.0) {
                     bursty.starting_full()
                 } else {
                     bursty
@@ -142,7 +205,10 @@ impl Fields {
             "warmingup" => {
                 let period = self.period.take().ok_or(E::missing_field("period"))?;
                 let warming = WarmingUp::new(self.rate, period.0);
-                self.cold_factor.take().map_or(warming, |factor| warming.cold_factor(factor)).into()
+                self.cold_factor
+                    .take()
+                    .map_or(warming, |factor| warming.cold_factor(factor.0))
+                    .into()
             }
             "slidingwindow" | "sliding" => Window::sliding(self.rate).into(),
             "fixedwindow" | "fixed" => Window::fixed(self.rate)

@@ -1,5 +1,6 @@
 //! Rates and durations as people write them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
@@ -20,27 +21,47 @@ const TIME_UNITS: [(u128, &[&str]); 7] = [
     (1_000, &["us", "µs", "μs", "usec", "micros", "microsecond", "microseconds"]),
     (1, &["ns", "nsec", "nanos", "nanosecond", "nanoseconds"]),
 ];
+/// Read, but printed as days.
+const WEEK: (u128, &[&str]) = (7 * TIME_UNITS[0].0, &["w", "wk", "wks", "week", "weeks"]);
+/// The last letters of `rps`, `TPM` and the like, and their periods.
+const ACRONYM_PERIODS: [(&str, &str); 4] = [("ps", "s"), ("pm", "min"), ("ph", "h"), ("pd", "day")];
 /// Words for a permit, which say nothing more.
 const NOUNS: [&str; 8] = ["", "r", "req", "request", "call", "permit", "token", "byte"];
 
 /// What to write instead.
-type Advice = &'static str;
+type Advice = Cow<'static, str>;
 
 const RATE_FORM: Advice =
-    "a number and a period, as in 100/s, 5 per minute or 10/250ms, or unlimited";
-const DURATION_FORM: Advice = "a time in ns, us, ms, s, min, h or days, as in 5s or 250ms";
-const IN_RANGE: Advice = "a number that is neither this large nor this finely divided";
+    Cow::Borrowed("a number and a period, as in 100/s, 5 per minute or 10/250ms, or unlimited");
+const DURATION_FORM: Advice =
+    Cow::Borrowed("a time in ns, us, ms, s, min, h, days or weeks, as in 5s or 250ms");
+const IN_RANGE: Advice =
+    Cow::Borrowed("a number that is neither this large nor this finely divided");
 
 /// Prints as `100/s`, `0.5/s`, `10/250ms` or `unlimited`, which parses back to the same rate.
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match (self.permits(), in_largest_unit(self.period())) {
             _ if *self == Self::UNLIMITED => "unlimited".to_owned(),
-            (None, _) => format!("{:?}/s", self.as_per_second()),
+            (None, _) => format!("{}/s", unambiguous(&format!("{:?}", self.as_per_second()))),
             (Some(permits), (1, unit)) => format!("{permits}/{unit}"),
             (Some(permits), (count, unit)) => format!("{permits}/{count}{unit}"),
         })
     }
+}
+
+/// Whether the point in a number such as `1.500` could be there to set off the thousands.
+fn could_be_thousands(number: &str) -> bool {
+    let is_digits = |text: &str| text.bytes().all(|it| it.is_ascii_digit());
+    number.split_once('.').is_some_and(|(whole, rest)| {
+        let is_first_group = (1..=3).contains(&whole.len()) && !whole.starts_with('0');
+        is_first_group && rest.len() == 3 && is_digits(whole) && is_digits(rest)
+    })
+}
+
+/// A decimal `number`, with a zero added if it could be taken for thousands.
+fn unambiguous(number: &str) -> String {
+    format!("{number}{}", if could_be_thousands(number) { "0" } else { "" })
 }
 
 pub(crate) fn in_largest_unit(duration: Duration) -> (u128, &'static str) {
@@ -52,7 +73,7 @@ pub(crate) fn in_largest_unit(duration: Duration) -> (u128, &'static str) {
 /// Reads `100/s`, `5 per minute`, `0.5/sec`, `10/250ms`, `1_000 / Hour`, `10 MB/s`, `64KiB/s` or
 /// `unlimited`, in any spacing and, where the meaning is clear, any case.
 ///
-/// What is ambiguous, such as `1,5/s`, `10 Mb/s` or a bare `100`, is an error that says what to
+/// What is ambiguous, such as `1,5/s`, `1.000/s`, `10 Mb/s` or a bare `100`, is an error that says what to
 /// write. So is text of more than 128 bytes.
 impl FromStr for Rate {
     type Err = ConfigError;
@@ -65,6 +86,26 @@ impl FromStr for Rate {
 #[cfg(feature = "serde")]
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, ConfigError> {
     parse("duration", text, |scanner| scanner.duration(None))
+}
+
+/// A whole number, such as `5`, `1_000` or `64KiB`.
+#[cfg(feature = "serde")]
+pub(crate) fn parse_count(text: &str) -> Result<u64, ConfigError> {
+    const WHOLE: Advice = Cow::Borrowed("a whole number, as in 5 or 1_000");
+    parse("count", text, |scanner| {
+        let count = scanner.number()?.ok_or(WHOLE)?.times(unit_size(scanner.0)?);
+        let Some((count, 1)) = count.and_then(Decimal::fraction) else { return Err(WHOLE) };
+        count.try_into().map_err(|_| IN_RANGE)
+    })
+}
+
+/// A number that may have decimals.
+#[cfg(feature = "serde")]
+pub(crate) fn parse_factor(text: &str) -> Result<f64, ConfigError> {
+    parse("number", text, |scanner| {
+        let number = scanner.number()?.filter(|_| scanner.0.is_empty());
+        number.and_then(Decimal::to_f64).ok_or("a number, as in 3 or 2.5".into())
+    })
 }
 
 fn parse<'a, T>(
@@ -90,8 +131,17 @@ struct Decimal {
 impl Decimal {
     const ONE: Self = Self { digits: 1, exponent: 0 };
 
-    fn times(self, factor: u128) -> Option<Self> {
-        Some(Self { digits: self.digits.checked_mul(factor)?, ..self })
+    fn whole(digits: u128) -> Self {
+        Self { digits, exponent: 0 }
+    }
+
+    fn times(self, factor: Self) -> Option<Self> {
+        let digits = self.digits.checked_mul(factor.digits)?;
+        Some(Self { digits, exponent: self.exponent + factor.exponent })
+    }
+
+    fn to_f64(self) -> Option<f64> {
+        format!("{}e{}", self.digits, self.exponent).parse().ok()
     }
 
     /// As a fraction in its lowest terms.
@@ -118,12 +168,23 @@ impl<'a> Scanner<'a> {
         if self.0.eq_ignore_ascii_case("unlimited") {
             return Ok(Rate::UNLIMITED);
         }
+        let lowercase = self.0.to_ascii_lowercase().replace(" and ", ";");
+        let is_rate = |part: &&str| Scanner(part.trim()).one_rate().is_ok() || part.contains('/');
+        if lowercase.split([';', ',', '&', '+']).filter(is_rate).count() > 1 {
+            return Err("one limit, and these are two or more: make a limiter for each, and join them with All".into());
+        }
+        self.one_rate()
+    }
+
+    fn one_rate(&mut self) -> Result<Rate, Advice> {
         let number = self.number()?.ok_or(RATE_FORM)?;
         let lowercase = self.0.to_ascii_lowercase();
         let all_but = |last: usize| &self.0[..self.0.len() - last];
+        let acronym_period = ACRONYM_PERIODS.iter().find_map(|&(letters, period)| {
+            lowercase.strip_suffix(letters)?.ends_with(['r', 'q', 't']).then_some(period)
+        });
         let (unit, period) = match (lowercase.split_once('/'), lowercase.rsplit_once("per")) {
-            _ if lowercase.ends_with("rps") || lowercase.ends_with("qps") => (all_but(3), "s"),
-            _ if lowercase.ends_with("rpm") => (all_but(3), "min"),
+            _ if acronym_period.is_some() => (all_but(3), acronym_period.unwrap_or_default()),
             _ if self.0.ends_with("Bps") => (all_but(2), "s"),
             (Some((unit, period)), _) | (_, Some((unit, period))) => {
                 (&self.0[..unit.len()], &self.0[self.0.len() - period.len()..])
@@ -133,7 +194,7 @@ impl<'a> Scanner<'a> {
         let permits = number.times(unit_size(unit)?).ok_or(IN_RANGE)?;
         let period = Scanner(period.trim_start()).duration(Some(Decimal::ONE))?;
         if permits.digits == 0 || period.is_zero() {
-            return Err("more than zero permits in a period of more than zero");
+            return Err("more than zero permits in a period of more than zero".into());
         }
         rate_of(permits, period).ok_or(IN_RANGE)
     }
@@ -148,11 +209,22 @@ impl<'a> Scanner<'a> {
             let name = self.take_while(char::is_alphabetic);
             if name == "M" {
                 return Err(
-                    "in min for minutes, or in days: M could be either a minute or a month",
+                    "in min for minutes, or in days: M could be either a minute or a month".into(),
                 );
             }
-            let unit = TIME_UNITS.iter().find(|(_, names)| names.contains(&&*name.to_lowercase()));
-            let nanos = count.times(unit.ok_or(DURATION_FORM)?.0).and_then(Decimal::fraction);
+            let name = name.to_lowercase();
+            match name.strip_suffix('s').unwrap_or(&name) {
+                "mo" | "mon" | "month" => {
+                    return Err("a fixed period, and months vary: write 30days".into());
+                }
+                "y" | "yr" | "year" => {
+                    return Err("a fixed period, and years vary: write 365days".into());
+                }
+                _ => {}
+            }
+            let unit = TIME_UNITS.iter().chain([&WEEK]).find(|(_, names)| names.contains(&&*name));
+            let size = Decimal::whole(unit.ok_or(DURATION_FORM)?.0);
+            let nanos = count.times(size).and_then(Decimal::fraction);
             let Some((nanos, 1)) = nanos else { return Err(IN_RANGE) };
             total = from_nanos(nanos).and_then(|part| total.checked_add(part)).ok_or(IN_RANGE)?;
             match self.0 {
@@ -165,12 +237,14 @@ impl<'a> Scanner<'a> {
 
     fn number(&mut self) -> Result<Option<Decimal>, Advice> {
         if self.0.starts_with('-') {
-            return Err("more than zero");
+            return Err("more than zero".into());
         }
         let written =
             self.take_while(|it| it.is_ascii_digit() || it.is_whitespace() || "_.,".contains(it));
         if written.contains(',') {
-            return Err("without a comma, which is ambiguous: write 1.5 for a fraction, or 1_500");
+            return Err(
+                "without a comma, which is ambiguous: write 1.5 for a fraction, or 1_500".into()
+            );
         }
         let (whole, decimals) =
             written.trim_end().split_once('.').unwrap_or((written.trim_end(), ""));
@@ -178,7 +252,7 @@ impl<'a> Scanner<'a> {
         if groups.any(|group| group.len() != 3)
             || decimals.contains(|it: char| it == '.' || it.is_whitespace())
         {
-            return Err("a single number, as in 1500, 1_500 or 1.5");
+            return Err("a single number, as in 1500, 1_500 or 1.5".into());
         }
         let digits_of = |text: &str| text.chars().filter(char::is_ascii_digit).collect::<String>();
         let (digits, places) = (digits_of(written), digits_of(decimals).len() as i32);
@@ -192,6 +266,12 @@ impl<'a> Scanner<'a> {
             self.0 = rest;
             let written = self.take_while(|it| it.is_ascii_digit() || "+-".contains(it));
             exponent = written.parse::<i16>().map_err(|_| IN_RANGE)?.into();
+        } else if could_be_thousands(written.trim_end()) {
+            let fraction =
+                unambiguous(written.trim_end().trim_end_matches('0').trim_end_matches('.'));
+            let advice =
+                format!("either {fraction} or {whole}_{decimals}: the point could mean both");
+            return Err(advice.into());
         }
         Ok(Some(Decimal {
             digits: digits.parse().map_err(|_| IN_RANGE)?,
@@ -207,32 +287,40 @@ impl<'a> Scanner<'a> {
 }
 
 const UNIT_FORM: Advice =
-    "a count of permits, or of bytes in B, kB, MB, GB, TB, KiB, MiB, GiB or TiB";
-const IN_BYTES: Advice =
-    "in bytes with a capital B, as in 10 MB/s: a small b can mean bits, which are 1/8 of that";
+    Cow::Borrowed("a count of permits, or of bytes in B, kB, MB, GB, TB, KiB, MiB, GiB or TiB");
+const IN_BYTES: Advice = Cow::Borrowed(
+    "in bytes with a capital B, as in 10 MB/s, or in bits, as in 10 Mbit/s: a small b can mean either",
+);
 
-/// How many permits `unit` stands for: `k`, `MB`, `KiB`, `requests`, or nothing.
-fn unit_size(unit: &str) -> Result<u128, Advice> {
+/// How many permits `unit` stands for: `k`, `MB`, `KiB`, `Mbit`, `requests`, or nothing.
+fn unit_size(unit: &str) -> Result<Decimal, Advice> {
     let unit: String = unit.split_whitespace().collect();
     let lowercase = unit.to_ascii_lowercase();
     let is_noun = |word: &str| {
         NOUNS.contains(&word.strip_suffix('s').filter(|it| !it.is_empty()).unwrap_or(word))
     };
     if is_noun(&lowercase) {
-        return Ok(1);
+        return Ok(Decimal::ONE);
     }
     let prefixed = |(prefix, power)| Some((power, lowercase.strip_prefix(prefix)?));
     let (power, rest) = "kmgt".chars().zip(1..).find_map(prefixed).unwrap_or((0, &lowercase));
+    let [decimal, binary] = [1_000u128, 1_024].map(|base| Decimal::whole(base.pow(power)));
+    let in_bytes =
+        |bits: Decimal| bits.times(Decimal { digits: 125, exponent: -3 }).ok_or(IN_RANGE);
     match rest {
-        "ib" if power == 0 => Err(UNIT_FORM),
-        "b" if unit.ends_with('B') => Ok(1_000u128.pow(power)),
+        _ if rest.starts_with("ib") && power == 0 => Err(UNIT_FORM),
+        "bit" | "bits" => in_bytes(decimal),
+        "ibit" | "ibits" => in_bytes(binary),
+        "byte" | "bytes" => Ok(decimal),
+        "ibyte" | "ibytes" => Ok(binary),
+        "b" if unit.ends_with('B') => Ok(decimal),
         // Nobody counts bits in `kib`, but `Kib` is spelled that way on purpose.
-        "ib" if unit.ends_with('B') || unit == lowercase => Ok(1_024u128.pow(power)),
-        "b" | "ib" | "bit" | "bits" => Err(IN_BYTES),
+        "ib" if unit.ends_with('B') || unit == lowercase => Ok(binary),
+        "b" | "ib" => Err(IN_BYTES),
         _ if unit.starts_with('m') && is_noun(rest) => {
-            Err("written with M for a million: m is a thousandth")
+            Err("written with M for a million: m is a thousandth".into())
         }
-        _ if is_noun(rest) => Ok(1_000u128.pow(power)),
+        _ if is_noun(rest) => Ok(decimal),
         _ => Err(UNIT_FORM),
     }
 }
@@ -244,8 +332,7 @@ fn rate_of(permits: Decimal, period: Duration) -> Option<Rate> {
     match exact {
         Some((permits, 1)) => Some(Rate::new(permits, period)),
         _ if period == Duration::from_secs(1) => {
-            let per_second: f64 =
-                format!("{}e{}", permits.digits, permits.exponent).parse().ok()?;
+            let per_second = permits.to_f64()?;
             (per_second > 0.0 && per_second.is_finite()).then(|| Rate::per_second_f64(per_second))
         }
         _ => Some(Rate::new(exact?.0, from_nanos(period.as_nanos().checked_mul(exact?.1)?)?)),

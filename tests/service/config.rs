@@ -65,3 +65,21 @@ fn errors_name_the_cause() {
     let error = toml::from_str::<Bucket>("kind = 'bursty'\nrate = '1/s'").unwrap_err();
     assert!(error.to_string().contains("the kind must be `bucket`"));
 }
+
+#[test]
+fn numbers_and_flags_are_read_from_strings() {
+    let read = |text: &str| toml::from_str::<Policy>(&format!("rate = '10/s'\n{text}"));
+    let expected = bucket(10, 1_000).starting_with(5).stepped();
+    let text = "kind = 'bucket'\ncapacity = ' 1_000 '\nstarting_with = '5'\nstepped = 'True'";
+    assert_eq!(read(text), Ok(expected.into()));
+    for factor in ["'2.5'", "2.5", "2.500"] {
+        let policy = read(&format!("kind = 'warming_up'\nperiod = '1s'\ncold_factor = {factor}"));
+        assert_eq!(policy, Ok(WarmingUp::new(RATE, secs(1)).cold_factor(2.5).into()));
+    }
+    for (capacity, cause) in
+        [("'1.000'", "1_000"), ("1.5", "whole"), ("-1", "more than zero"), ("''", "whole")]
+    {
+        let error = read(&format!("kind = 'bucket'\ncapacity = {capacity}")).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}

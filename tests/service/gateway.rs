@@ -5,13 +5,45 @@ use std::fs;
 use crate::common::web::{Gateway, gateway_command, get, passed};
 
 #[test]
-fn it_limits_each_key_and_each_address_without_one() {
-    let gateway = Gateway::start(&["--rate", "1/day", "--burst", "5"]);
-    for headers in [&[("x-api-key", "a")][..], &[("x-api-key", "b")], &[]] {
-        assert_eq!(passed(gateway.address, 8, headers), 5);
+fn made_up_keys_are_limited_by_address_and_counted() {
+    let gateway = Gateway::start(&["--rate", "1/day", "--burst", "7"]);
+    let search = get(gateway.address, "/search", &[]).status;
+    let made_up = (0..20).map(|it| passed(gateway.address, 1, &[("x-api-key", &it.to_string())]));
+    assert_eq!((search, made_up.sum::<usize>()), (200, 4));
+    assert_eq!(get(gateway.address, "/health", &[]).status, 200);
+    let metrics = get(gateway.address, "/metrics", &[]).body;
+    for line in [
+        r#"gateway_decisions_total{outcome="granted",rule="client"} 5"#,
+        r#"gateway_decisions_total{outcome="refused",rule="client"} 16"#,
+        "gateway_keys 1",
+        "gateway_evicted_keys 0",
+    ] {
+        assert!(metrics.lines().any(|it| it == line), "{metrics}");
     }
-    let search = || get(gateway.address, "/search", &[("x-api-key", "c")]).status;
-    assert_eq!([search(), search(), get(gateway.address, "/health", &[]).status], [200, 429, 200]);
+}
+
+#[test]
+fn its_file_is_read_as_editors_save_it() {
+    let (file, text) =
+        (tempfile::NamedTempFile::new().unwrap(), include_str!("../../examples/gateway.toml"));
+    let check = |text: &str| {
+        fs::write(&file, text).unwrap();
+        let output = gateway_command(&["--check", "--config", file.path().to_str().unwrap()])
+            .output()
+            .unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let expected = check(text);
+    assert!(expected.contains("known keys: 3"), "{expected}");
+    for saved in [
+        format!("\u{feff}{text}"),
+        text.replace('\n', "\r\n"),
+        text.replace(" = ", "\t=\t"),
+        text.trim_end().to_owned(),
+        text.replace("= 200", "= '200'"),
+    ] {
+        assert_eq!(check(&saved), expected);
+    }
 }
 
 #[test]

@@ -21,4 +21,10 @@ mod keyed_floods;
 mod keyed_model;
 #[cfg(feature = "tower")]
 mod middleware;
+#[cfg(all(feature = "tower", feature = "tokio"))]
+mod pace;
+#[cfg(feature = "tower")]
+mod rules;
+#[cfg(feature = "tower")]
+mod sockets;
 mod text;

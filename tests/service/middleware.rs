@@ -15,7 +15,7 @@ use crate::common::web::{get, passed};
 use crate::common::*;
 
 /// Serves until the runtime is dropped.
-fn serve<R>(layer: RateLimitLayer<R>) -> (SocketAddr, tokio::runtime::Runtime)
+pub fn serve<R>(layer: RateLimitLayer<R>) -> (SocketAddr, tokio::runtime::Runtime)
 where
     R: Respond<axum::body::Body> + Send + Sync + 'static,
 {
@@ -30,7 +30,7 @@ where
     (address, runtime)
 }
 
-fn table(policy: impl Into<Policy>) -> (Arc<Keyed<ClientKey>>, ManualClock) {
+pub fn table(policy: impl Into<Policy>) -> (Arc<Keyed<ClientKey>>, ManualClock) {
     let clock = ManualClock::new();
     (Arc::new(Keyed::with_clock(policy, &clock).unwrap()), clock)
 }
@@ -39,7 +39,7 @@ fn by_header(policy: impl Into<Policy>) -> RateLimitLayer {
     RateLimitLayer::new(table(policy).0, KeyBy::header("X-Key").unwrap())
 }
 
-fn peer() -> ClientAddress {
+pub fn peer() -> ClientAddress {
     ClientAddress::from_extension::<ConnectInfo<SocketAddr>>()
 }
 
@@ -211,6 +211,18 @@ fn the_client_is_the_last_address_that_is_not_a_trusted_proxy() {
     for (lines, client) in cases {
         assert_eq!(client_of(&address, "::ffff:10.0.0.1", lines), client, "{lines:?}");
     }
+}
+
+#[test]
+fn ipv4_is_recognised_in_its_ipv6_forms_and_empty_entries_are_skipped() {
+    for proxies in ["::ffff:10.0.0.0/104", "::ffff:10.0.0.1", "10.0.0.0/8", "64:ff9b::a00:0/104"] {
+        let address = peer().trusted_proxies([proxies]).unwrap();
+        for line in ["192.0.2.4,", "192.0.2.4 , ,", "64:ff9b::192.0.2.4"] {
+            assert_eq!(client_of(&address, "10.0.0.1", &[line, ""]), "192.0.2.4", "{proxies}");
+        }
+        assert_eq!(client_of(&address, "11.0.0.1", &["192.0.2.4"]), "11.0.0.1");
+    }
+    assert_eq!(client_of(&peer(), "64:ff9b::c000:205", &[]), "192.0.2.5");
 }
 
 #[test]

@@ -8,7 +8,12 @@ use crate::common::*;
 
 #[test]
 fn rates_are_read_as_people_write_them() {
-    let spellings: [(Rate, &[&str]); 16] = [
+    let spellings: [(Rate, &[&str]); 21] = [
+        (Rate::new(1, secs(7 * 86_400)), &["1 per week", "1/Wk", "1/7 days"]),
+        (Rate::per_second(1_250_000), &["10mbit/s", "10 Mbits per second", "10_000 kbit/s"]),
+        (Rate::per_second(50_000_000), &["50 mbytes/second", "50 MByte/s"]),
+        (Rate::per_minute(200_000), &["200K TPM", "200k rpm", "200 000 tpm", "200.0000k qpm"]),
+        (Rate::per_second_f64(0.125), &["0.125/s", "1 bit/s", "1.250e-1/s"]),
         (
             Rate::per_second(100),
             &["100/s", " 100 / S\r\n", "100 Per Second", "100persec", "1e2/s", "100.0/1s"],
@@ -47,13 +52,19 @@ fn rates_are_read_as_people_write_them() {
 #[test]
 fn what_is_unclear_is_an_error_that_says_what_to_write() {
     let long = "1".repeat(1_000_000);
-    let errors: [(&str, &[&str]); 11] = [
+    let errors: [(&str, &[&str]); 17] = [
+        ("either 1 or 1_000", &["1.000 req/s", "1/1.000s"]),
+        ("either 100 or 100_000", &["100.000 requests per day"]),
+        ("either 1.2340 or 1_234", &["1.234/s"]),
+        ("months vary: write 30days", &["1000/month", "5 per 3 Months"]),
+        ("years vary", &["1/year"]),
+        ("two or more", &["10/hour;100/day", "10 per hour, 100 per day", "5 rps and 100 RPM"]),
         ("as in 100/s", &["100", "", "/s", "fast", "_/s", "NaN/s", "inf/s", "10 MB", "１０/s"]),
         ("write 1.5", &["1,5/s", "1,000/s", "1/1,5s"]),
-        ("capital B", &["10 Mb/s", "10 mb/s", "64 Kib/s", "8 Mbit/s", "100 Mbps", "1 MBPS"]),
+        ("capital B", &["10 Mb/s", "10 mb/s", "64 Kib/s", "100 Mbps", "1 MBPS"]),
         ("M for a million", &["10m/s"]),
         ("minute or a month", &["5/M"]),
-        ("as in 5s", &["5/", "5/month", "5/10", "5/s/s", "5/s 2", "5/s2s", "5/1h30"]),
+        ("as in 5s", &["5/", "5/10", "5/s/s", "5/s 2", "5/s2s", "5/1h30"]),
         ("more than zero", &["0/s", "-1/s", "1/0s", "1/-1s"]),
         ("a single number", &["1 5/s", "1.2.3/s", "1. 5/s"]),
         ("a count of permits", &["5 apples/s", "5 iB/s", "5x/s", "5é/s"]),
@@ -85,6 +96,7 @@ fn a_rate_prints_as_text_that_parses_back() {
         (Rate::new(1, nanos(7_000)), "1/7us"),
         (Rate::new(1, Duration::MAX), "1/18446744073709551615999999999ns"),
         (Rate::per_second_f64(0.1), "0.1/s"),
+        (Rate::per_second_f64(1.125), "1.1250/s"),
         (Rate::per_second_f64(5e-324), "5e-324/s"),
         (Rate::per_second_f64(f64::MAX), "1.7976931348623157e308/s"),
         (Rate::UNLIMITED, "unlimited"),
