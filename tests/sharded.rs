@@ -211,3 +211,34 @@ fn overload_at_a_high_rate_draws_in_batches_keeps_the_rate_and_names_true_waits(
     let earned = 50_000 * THREADS / 2;
     assert!(granted as i64 + limit.available() == earned as i64 && granted > earned - 2_000);
 }
+
+#[test]
+fn a_refill_in_flight_does_not_survive_a_cut_in_capacity() {
+    for nth in 1..6 {
+        let (control, clock) = interrupted::Interrupted::new();
+        let sharded = Arc::new(Sharded::with_clock(bucket(1_000, 1_000_000), clock).unwrap());
+        // Each try that the shard can't cover ends in a refill.
+        sharded.try_acquire(100).unwrap();
+        let other = Arc::clone(&sharded);
+        let before = control.readings();
+        let cut = move || other.reconfigure(bucket(1_000, 10_000)).unwrap();
+        let until_a_refill = || {
+            while control.readings() == before {
+                let _ = sharded.try_acquire(1);
+            }
+        };
+        control.race(nth, cut, until_a_refill);
+        control.set(secs(3_600));
+        let burst = (0..).take_while(|_| sharded.try_acquire(1).is_ok()).count();
+        assert!(burst <= 10_000, "{nth}: {burst}");
+    }
+}
+
+#[test]
+fn the_time_until_it_is_full_counts_what_the_shards_have_used() {
+    let (sharded, clock) = sharded(Bucket::new(Rate::per_day(100), 10_000));
+    sharded.try_acquire(21).unwrap();
+    assert_eq!(sharded.status().full_in(), secs(18_144));
+    clock.advance(secs(18_144));
+    assert_eq!((sharded.status().full_in(), sharded.available()), (secs(0), 10_000));
+}

@@ -2,10 +2,11 @@
 //!
 //! A booking during a pause moves the ticket beyond the pause's end. Left there, it would keep the
 //! limiter closed after `resume`. So such bookings are counted, and charged again from then on.
+//! A fixed window does stay closed: its bound is strict, and they still fall due at the old time.
 
 use super::change::Change;
 use super::ticket::{Rules, State, saturating_end};
-use crate::policy::Algorithm::WarmingUp;
+use crate::policy::Algorithm::{FixedWindow, WarmingUp};
 
 /// What it takes to end a pause early.
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +50,13 @@ impl PauseLog {
             true => State::at(0),
             false => change.reprice(self.floor),
         };
-        let log = Self { before: change.reprice(self.before), floor, ..self };
+        // With steps, a whole burst is ready at the end. Only what is beyond that is a debt.
+        let debt = self.booked.saturating_sub(change.old.capacity);
+        let booked = match change.algorithm.has_steps() {
+            true => self.booked.min(change.new.capacity.saturating_add(debt)),
+            false => self.booked,
+        };
+        let log = Self { before: change.reprice(self.before), booked, floor };
         log.counting_from(&change.rules(change.new))
     }
 
@@ -69,6 +76,11 @@ impl Rules<'_> {
         State { ticket: state.ticket.max(self.params.earliest), ..state }
     }
 
+    /// Whether a pause is over, and what it cost hasn't been earned back yet.
+    pub(crate) fn is_held_by_past_pause(&self) -> bool {
+        !self.is_paused() && self.params.earliest > self.refilled() - self.params.window
+    }
+
     /// A warm-up skips a pause, which would otherwise count as idle time.
     pub(super) fn skipping_pause(&self, state: State) -> State {
         match self.algorithm == WarmingUp && self.is_paused() {
@@ -82,7 +94,7 @@ impl Rules<'_> {
     /// `paused` as it would be if the pause that began in `before` had ended as these rules say, and
     /// `booked` permits had been booked only then.
     pub(super) fn resumed(&self, before: State, booked: u64, paused: State) -> State {
-        if booked == 0 && self.algorithm != WarmingUp {
+        if self.algorithm == FixedWindow || booked == 0 && self.algorithm != WarmingUp {
             return paused;
         }
         let start = self.start(before.ticket, self.refilled());

@@ -22,6 +22,24 @@ pub(crate) struct Entry {
     pub(crate) permits: u64,
 }
 
+impl Entry {
+    /// Takes up to `permits` off an entry that isn't spread.
+    pub(crate) fn refund(self, permits: u64) -> Refund {
+        let permits = permits.min(self.permits);
+        Refund { permits, left: Self { permits: self.permits - permits, ..self }, is_spread: false }
+    }
+}
+
+/// What a refund does to one entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Refund {
+    /// How many it gives back.
+    pub(crate) permits: u64,
+    pub(crate) left: Entry,
+    /// Whether what is left has windows before its last.
+    pub(crate) is_spread: bool,
+}
+
 /// A booking to add to the log.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LogBooking {
@@ -78,9 +96,45 @@ impl<'a> LogView<'a> {
         }
     }
 
+    /// Takes up to `permits` off a spread `entry`: off its last window, and then off those before.
+    ///
+    /// Its first window began as another entry came back, or the `dropped` one, or else in the past.
+    pub(crate) fn refund_spread(&self, entry: Entry, permits: u64, dropped: Ticks) -> Refund {
+        let Some(beyond_last) = permits.checked_sub(entry.permits) else {
+            return Refund { is_spread: true, ..entry.refund(permits) };
+        };
+        let (limit, period) = (self.rules.params.capacity, self.rules.params.step);
+        let last_start = entry.returns_at.saturating_sub(period);
+        let returns = self.entries.iter().map(|it| it.returns_at).chain([dropped]);
+        let windows = returns
+            .filter(|&it| it < last_start && (last_start - it).is_multiple_of(period))
+            .map(|it| (last_start - it) / period)
+            .fold(last_start.saturating_sub(self.rules.now).div_ceil(period), u64::min);
+        if beyond_last / limit >= windows {
+            return Refund { permits: entry.permits + windows * limit, ..entry.refund(permits) };
+        }
+        let returns_at = last_start - beyond_last / limit * period;
+        let left = Entry { returns_at, permits: limit - beyond_last % limit };
+        Refund { permits, left, is_spread: windows - beyond_last / limit > 1 }
+    }
+
+    /// How many permits to charge now, so that at most `most` are left.
+    pub(crate) fn excess_over(&self, most: u64) -> u64 {
+        match self.floor < saturating_end(self.rules.now, self.rules.params.step) {
+            true => self.balance().max(0).unsigned_abs().saturating_sub(most),
+            // They would be back before anything can fall due.
+            false => 0,
+        }
+    }
+
     /// Whether it has used at most half of `limit`, and has nothing booked.
     pub(crate) fn is_light(&self, limit: u64) -> bool {
-        self.used() <= limit / 2 && self.booked() == 0
+        self.used() <= limit / 2 && self.booked() == 0 && self.floor <= self.rules.now
+    }
+
+    /// Whether it can't be told from a new log. A floor stands for bookings that have no entry.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.entries.is_empty() && self.floor <= self.rules.now
     }
 
     /// The permits that have yet to fall due.

@@ -91,6 +91,8 @@ impl<T: Deref<Target = Shared>> Handle<T> {
 
     #[inline(always)]
     fn call(&self, kind: Access) -> Call<'_> {
+        // A call that names a policy moves the key to it.
+        let kind = if kind == Access::Lower && self.own.is_some() { Access::Charge } else { kind };
         Call { engine: &self.keyed.engine, key: self.key, own: self.own.as_ref(), kind }
     }
 
@@ -135,6 +137,10 @@ impl<T: Deref<Target = Shared>> Stored for Handle<T> {
 
     fn credit(&self, change: impl Fn(&Rules<'_>, State) -> State + Copy) {
         self.decide(Access::Forgive, move |rules, it| (change(rules, it), ()));
+    }
+
+    fn lower(&self, change: impl Fn(&Rules<'_>, State) -> State + Copy) {
+        self.decide(Access::Lower, move |rules, it| (change(rules, it), ()));
     }
 
     fn params(&self) -> Params {

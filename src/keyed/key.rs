@@ -161,7 +161,7 @@ macro_rules! verbs {
             self.handle.refund(permits);
         }
 
-        /// Lowers what is available to at most `permits`. Never raises it.
+        /// Lowers what is available to at most `permits`, under any policy. Never raises it.
         pub fn cap_available($($by)? self, permits: u64) {
             self.handle.cap(permits);
         }

@@ -1,5 +1,6 @@
 //! One limit for each key, in bounded memory.
 
+mod annex;
 mod bounded_map;
 mod directory;
 mod eviction;

@@ -6,6 +6,8 @@
 //! To move or remove a key, the lock's holder first seals its word by CAS. So a charge either lands
 //! before and moves with it, or fails, and its caller then asks under the lock.
 
+use std::collections::BTreeMap;
+
 use super::record::Record;
 use crate::state::{Masked, OwnedWord, Word};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
@@ -49,6 +51,8 @@ pub(super) struct Details {
     pub(super) len: usize,
     /// By slot, for the keys that need more than a word. Empty until there is one.
     records: Vec<Option<Box<Record>>>,
+    /// Keys that were paused when it had no slot for them. Empty while it can still be split.
+    pub(super) annex: BTreeMap<u64, Record>,
     /// The limit that keys share if they find no room here.
     pub(super) overflow: Option<Box<Record>>,
     /// The latest age at which a key that was forgotten had refilled. If the clock steps back to

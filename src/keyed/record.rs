@@ -19,6 +19,14 @@ pub(super) struct Record {
     pub(super) held: Option<Box<Held>>,
 }
 
+impl Record {
+    /// What to put in a slot, for a record that holds its state.
+    pub(super) fn into_occupant(self) -> Occupant {
+        let tag = tag(self.key, fingerprint(self.own.as_ref()));
+        Occupant { tag, word: Masked::SEALED, record: Some(Box::new(self)) }
+    }
+}
+
 /// A state, with the things that can't be updated in one CAS with it.
 #[derive(Clone, Copy)]
 pub(super) struct Held {
@@ -204,6 +212,11 @@ impl OpenKey {
             overflow.get_or_insert_with(|| Box::new(Record { key: 0, own: None, held: None }));
         record.own = self.own;
         **record.held.get_or_insert_with(|| Box::new(self.held)) = self.held;
+    }
+
+    /// All of it, for a key that has no slot.
+    pub(super) fn into_record(self, key: u64) -> Record {
+        Record { key, own: self.own, held: Some(Box::new(self.held)) }
     }
 
     /// What to put in its slot. `spare` is the record that it had, whose memory can serve again.

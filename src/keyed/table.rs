@@ -65,6 +65,7 @@ impl<W: OwnedWord> Table<W> {
         if call.own.is_none()
             && let Err(free) = page.search(call.key)
             && !self.is_crowded(&page)
+            && !page.details.annex.contains_key(&call.key)
             && let Some(answer) = Self::add_plain_key(&mut page, free, call, decide)
         {
             return Some(answer);
@@ -72,7 +73,7 @@ impl<W: OwnedWord> Table<W> {
         drop(page);
         let mut answer = None;
         self.work_on(call, &mut |key, now| {
-            if call.kind != Access::Forgive {
+            if !matches!(call.kind, Access::Forgive | Access::Lower) {
                 key.switch(call.own.copied(), now);
             }
             answer = Some(key.decide(now, decide));
@@ -114,6 +115,7 @@ impl<W: OwnedWord> Table<W> {
         };
         match place {
             Place::Own(index) => Self::work_on_slot(engine, &mut page, index, key, &mut work),
+            Place::Annex => self.work_in_annex(engine, &mut page, key, &mut work),
             _ if kind == Access::Forgive => {}
             Place::Free(index) => engine.at_one_moment(|table, reading| {
                 let now = Moment { engine, table, reading };
@@ -124,6 +126,9 @@ impl<W: OwnedWord> Table<W> {
                     page.put(index, open.close(key, None, now));
                 }
             }),
+            Place::Overflow if kind == Access::Pause => {
+                self.add_to_annex(call, &mut page, &mut work)
+            }
             Place::Overflow => {
                 self.counts.overflowed.fetch_add(1, Relaxed);
                 Self::work_on_overflow(engine, &mut page, &mut work);
@@ -137,15 +142,17 @@ impl<W: OwnedWord> Table<W> {
             if let Ok(slot) = page.search(call.key) {
                 return (page, Place::Own(slot));
             }
+            if page.details.annex.contains_key(&call.key) {
+                return (page, Place::Annex);
+            }
             if call.kind != Access::Forgive
                 && self.is_crowded(&page)
                 && self.make_room(call.engine, index, &mut page)
             {
                 continue;
             }
-            let is_spare = call.kind == Access::Pause && page.details.len + 1 < page.slot_count();
             let place = match page.search(call.key) {
-                Err(free) if is_spare || !self.is_crowded(&page) => Place::Free(free),
+                Err(free) if !self.is_crowded(&page) => Place::Free(free),
                 _ => Place::Overflow,
             };
             return (page, place);
@@ -199,6 +206,9 @@ impl<W: OwnedWord> Table<W> {
                     _ => {}
                 }
             }
+            for key in Vec::from_iter(page.details.annex.keys().copied()) {
+                self.work_in_annex(engine, page, key, work);
+            }
             if page.details.overflow.is_some() {
                 Self::work_on_overflow(engine, page, work);
             }
@@ -213,28 +223,41 @@ impl<W: OwnedWord> Table<W> {
                 .filter_map(|it| Some((it, from.key(it)?)))
                 .collect::<Vec<_>>()
             {
-                let (mut index, mut page) = self.pages.lock_page_of(key);
-                while self.is_crowded(&page) && self.pages.can_split(&page) {
-                    let open_line = page.open_line();
-                    self.pages.split(index, &mut page);
-                    page.close_gaps(open_line);
-                    drop(page);
-                    (index, page) = self.pages.lock_page_of(key);
+                from.move_out(slot, key, &mut self.page_with_room(key));
+            }
+            for record in std::mem::take(&mut from.details.annex).into_values() {
+                let mut page = self.page_with_room(record.key);
+                match page.search(record.key) {
+                    Err(free) if !self.is_crowded(&page) => page.put(free, record.into_occupant()),
+                    _ => _ = page.details.annex.insert(record.key, record),
                 }
-                from.move_out(slot, key, &mut page);
             }
         });
     }
 
+    /// The page of `key`, split until it isn't crowded or can't be.
+    fn page_with_room(&self, key: u64) -> LockedPage<'_, W> {
+        loop {
+            let (index, mut page) = self.pages.lock_page_of(key);
+            if !self.is_crowded(&page) || !self.pages.can_split(&page) {
+                return page;
+            }
+            let open_line = page.open_line();
+            self.pages.split(index, &mut page);
+            page.close_gaps(open_line);
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
         let mut len = 0;
-        self.pages.for_each_page(|page| len += page.details.len);
+        self.pages.for_each_page(|page| len += page.details.len + page.details.annex.len());
         len
     }
 }
 
 enum Place {
     Own(usize),
+    Annex,
     Free(usize),
     Overflow,
 }

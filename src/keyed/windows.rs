@@ -1,5 +1,6 @@
 //! The keys of a sliding window, each of which has a log that is too large for a slot.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use super::bounded_map::{BoundedMap, Writer};
@@ -15,19 +16,31 @@ use crate::time::saturate;
 const GRACE: Duration = Duration::from_secs(1);
 /// How many keys a newcomer to a full table looks at, for one that has used little.
 const MOST_EXAMINED: usize = 64;
+/// How many it looks at if the last newcomer found none, so that a flood doesn't repeat the search.
+const FEWEST_EXAMINED: usize = 2;
+/// Marks a limit that came from the key's own policy.
+const OWN: u64 = 1 << 63;
 const KEYS_PER_OVERFLOW_LIMIT: usize = 256;
 const MOST_OVERFLOW_LIMITS: usize = 4_096;
 
 pub(super) struct WindowTable {
-    keys: BoundedMap<u64, KeyLog, Vec<KeyLog>>,
+    keys: BoundedMap<u64, KeyLog, Crowding>,
     pub(super) max_keys: usize,
     pub(super) counts: Box<Counts>,
+}
+
+/// What only a full table needs.
+#[derive(Default)]
+struct Crowding {
+    overflow: Vec<KeyLog>,
+    /// The last newcomer found no key to take the place of.
+    found_no_place: bool,
 }
 
 /// Relaxed throughout: each word stands alone.
 pub(super) struct KeyLog {
     log: Log,
-    /// The limit of its last charge, which says whether it has used little.
+    /// The limit of its last charge, which says whether it has used little, and [`OWN`].
     limit: AtomicU64,
     /// The age at which its own pause ends, in nanoseconds, or zero.
     pause_end: AtomicU64,
@@ -51,14 +64,22 @@ impl WithRules for KeyRules<'_> {
         };
         let (engine, table) = (self.call.engine, &self.call.engine.params());
         let now = Moment { engine, table, reading: engine.stopwatch.read() };
-        work(&now.rules(&now.params(self.call.own, pause_end)))
+        let mut params = now.params(self.call.own, pause_end);
+        if self.call.kind == Access::Lower {
+            params.capacity = self.key.own_limit().unwrap_or(params.capacity);
+        }
+        work(&now.rules(&params))
     }
 }
 
 impl KeyLog {
     fn new(limit: u64) -> Self {
         let [limit_word, pause_end, used_at] = [limit, 0, 0].map(AtomicU64::new);
-        Self { log: Log::new(limit), limit: limit_word, pause_end, used_at }
+        Self { log: Log::new(limit & !OWN), limit: limit_word, pause_end, used_at }
+    }
+
+    fn own_limit(&self) -> Option<u64> {
+        self.limit.load(Relaxed).checked_sub(OWN)
     }
 
     fn sliding<'a>(&'a self, call: Call<'a>) -> Sliding<'a, KeyRules<'a>> {
@@ -93,8 +114,9 @@ impl WindowTable {
         limit: u64,
         verb: impl Fn(Sliding<'_, KeyRules<'_>>) -> Option<T>,
     ) -> Option<T> {
-        let is_current =
-            |key: &&KeyLog| call.kind != Access::Charge || key.limit.load(Relaxed) == limit;
+        let is_current = |key: &&KeyLog| {
+            call.kind != Access::Charge || key.limit.load(Relaxed) == marked(limit, call)
+        };
         let known = self
             .keys
             .entries
@@ -116,13 +138,10 @@ impl WindowTable {
         let (mut writer, entries) = (self.keys.writer(), self.keys.entries.pin());
         if let Some(mut key) = entries.get(&call.key) {
             if call.kind == Access::Charge {
-                key.limit.store(limit, Relaxed);
+                key.limit.store(marked(limit, call), Relaxed);
                 if !key.log.fits(limit) {
-                    key = entries.update_or_insert(
-                        call.key,
-                        |old| Self::enlarged(old, call, limit),
-                        KeyLog::new(0),
-                    );
+                    entries.insert(call.key, Self::enlarged(key, call, limit));
+                    key = entries.get(&call.key)?;
                 }
             }
             return verb(key, key.sliding(call));
@@ -130,19 +149,22 @@ impl WindowTable {
         if call.kind == Access::Forgive {
             return None;
         }
-        // A pause may use a sixteenth more, as sharing it would hold up others.
-        let spare = if call.kind == Access::Pause { 1 + self.max_keys / 16 } else { 0 };
+        // Pauses have as many places again, as sharing one would hold up others.
+        let spare = if call.kind == Access::Pause { self.max_keys.max(1) } else { 0 };
         self.make_room(&mut writer, call);
         if writer.len() >= self.max_keys.saturating_add(spare) {
             self.counts.overflowed.fetch_add(1, Relaxed);
+            if call.kind == Access::Pause {
+                return None;
+            }
             let count = (self.max_keys / KEYS_PER_OVERFLOW_LIMIT).clamp(1, MOST_OVERFLOW_LIMITS);
-            writer.extra.resize_with(count, || KeyLog::new(u64::MAX));
-            let shared = &writer.extra[call.key as usize % count];
+            writer.extra.overflow.resize_with(count, || KeyLog::new(!OWN));
+            let shared = &writer.extra.overflow[call.key as usize % count];
             return verb(shared, shared.sliding(call));
         }
-        let key = KeyLog::new(limit);
+        let key = KeyLog::new(marked(limit, call));
         let answer = verb(&key, key.sliding(call));
-        if key.sliding(call).read(|view| view.used() > 0 || key.is_paused(view)) == Some(true) {
+        if key.sliding(call).read(|view| !view.is_idle() || key.is_paused(view)) == Some(true) {
             key.used_at.store(call.engine.stopwatch.elapsed().as_secs(), Relaxed);
             writer.insert(&self.keys.entries, call.key, key);
         }
@@ -151,39 +173,51 @@ impl WindowTable {
 
     /// A copy with room for a higher limit. It seals the original.
     fn enlarged(old: &KeyLog, call: Call<'_>, limit: u64) -> KeyLog {
-        let new = KeyLog::new(limit);
+        let new = KeyLog::new(marked(limit, call));
         new.pause_end.store(old.pause_end.load(Relaxed), Relaxed);
-        let contents = |view: &LogView<'_>| Some((view.entries().to_vec(), view.floor()));
-        let (entries, floor) = loop {
-            if let Some(contents) = old.log.seal_if(old.sliding(call).source, contents) {
-                break contents;
-            }
-        };
+        let contents = old.log.seal(old.sliding(call).source);
+        let (entries, floor) = contents.expect("a log in the table is sealed only under the lock");
         new.log.extend(new.sliding(call).source, &entries, floor);
         new
     }
 
-    fn make_room(&self, writer: &mut Writer<u64, Vec<KeyLog>>, call: Call<'_>) {
+    fn make_room(&self, writer: &mut Writer<u64, Crowding>, call: Call<'_>) {
         let (call, is_full) = (Call { own: None, ..call }, writer.len() >= self.max_keys);
         let remove_if = |key: &KeyLog, agrees: &dyn Fn(&LogView<'_>) -> bool| {
             let agrees = |view: &LogView<'_>| (!key.is_paused(view) && agrees(view)).then_some(());
             key.log.seal_if(key.sliding(call).source, agrees).is_some()
         };
-        writer.sweep(&self.keys.entries, self.max_keys, |key, _| {
+        let is_futile = is_full && writer.extra.found_no_place;
+        if !is_futile {
+            writer.sweep(&self.keys.entries, self.max_keys, |key, _| {
+                remove_if(key, &|view| {
+                    let now = view.rules.age();
+                    if !view.is_idle() {
+                        key.used_at.store(now.as_secs(), Relaxed);
+                    }
+                    let grace_end = key.used_at.load(Relaxed) + GRACE.as_secs();
+                    view.is_idle() && (is_full || now.as_secs() > grace_end)
+                })
+            });
+        }
+        let was_idle = Cell::new(false);
+        let is_light = |key: &KeyLog| {
             remove_if(key, &|view| {
-                let now = view.rules.age();
-                if view.used() > 0 {
-                    key.used_at.store(now.as_secs(), Relaxed);
-                }
-                view.used() == 0
-                    && (is_full || now.as_secs() > key.used_at.load(Relaxed) + GRACE.as_secs())
+                was_idle.set(view.is_idle());
+                view.is_light(key.limit.load(Relaxed) & !OWN)
             })
-        });
-        if writer.len() >= self.max_keys {
-            let is_light =
-                |key: &KeyLog| remove_if(key, &|view| view.is_light(key.limit.load(Relaxed)));
-            let evicted = writer.remove_one(&self.keys.entries, MOST_EXAMINED, is_light);
-            self.counts.evicted.fetch_add(evicted.into(), Relaxed);
+        };
+        let most = if is_futile { FEWEST_EXAMINED } else { MOST_EXAMINED };
+        let is_full = writer.len() >= self.max_keys;
+        let removed = is_full && writer.remove_one(&self.keys.entries, most, is_light);
+        writer.extra.found_no_place = is_full && !removed;
+        if removed && !was_idle.get() {
+            self.counts.evicted.fetch_add(1, Relaxed);
         }
     }
+}
+
+#[inline]
+fn marked(limit: u64, call: Call<'_>) -> u64 {
+    if call.own.is_some() { limit | OWN } else { limit }
 }

@@ -81,8 +81,13 @@ impl Limit for Sharded {
 
     fn status(&self) -> Status {
         let (central, set_aside) = (self.central.status(), self.batch() * self.shards.len() as u64);
-        let available = central.available().saturating_add_unsigned(self.in_shards());
-        Status::new(central.capacity().saturating_add(set_aside), available, central.full_in())
+        let in_shards = self.in_shards();
+        let available = central.available().saturating_add_unsigned(in_shards);
+        let full_in = match set_aside.saturating_sub(in_shards) {
+            0 => central.full_in(),
+            missing => self.central.wait_behind(missing, central.capacity()),
+        };
+        Status::new(central.capacity().saturating_add(set_aside), available, full_in)
     }
 
     fn wait_behind(&self, ahead: u64, permits: u64) -> Duration {

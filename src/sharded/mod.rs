@@ -136,16 +136,19 @@ impl Sharded {
         Times::new(self, cost)
     }
 
-    /// The capacity, what is available and the time until it is as full as idling makes it.
+    /// The capacity, what is available and the time that it takes to earn what has been used.
     #[must_use]
     pub fn status(&self) -> Status {
+        // Only the central bucket earns, so the time wouldn't run down for what a shard lacks.
+        let batch = self.batch();
+        self.shards.iter().filter(|it| it.permits() < batch).for_each(|it| self.refill(it));
         Limit::status(self)
     }
 
     /// How many single permits can be had now, in all the shards and the central bucket.
     #[must_use]
     pub fn available(&self) -> i64 {
-        self.status().available()
+        Limit::status(self).available()
     }
 
     /// What [`reserve`](Self::reserve) would return now. Books nothing.
@@ -156,7 +159,7 @@ impl Sharded {
 
     /// Gives back `permits` that were taken and not used, never beyond full.
     pub fn refund(&self, permits: u64) {
-        match self.own_shard().map_or(permits, |shard| shard.put_back(permits, self.batch())) {
+        match self.own_shard().map_or(permits, |shard| shard.put_back(permits, || self.batch())) {
             0 => self.wake(),
             rest => self.central.refund(rest),
         }
@@ -222,10 +225,23 @@ impl Sharded {
     /// Only while a whole batch is at hand, so that scarce permits aren't hoarded.
     #[inline(never)]
     fn refill(&self, shard: &Shard) {
-        let batch = self.batch();
-        if self.central.check(batch).is_ok() {
-            shard.fill(batch, |room| self.central.try_acquire_up_to(room));
+        if self.central.check(self.batch()).is_ok() {
+            self.fill(shard);
         }
+    }
+
+    /// Fills `shard` from the central bucket, and returns how many permits that gave.
+    fn fill(&self, shard: &Shard) -> u64 {
+        let mut drawn = 0;
+        let draw = |room| {
+            drawn = self.central.try_acquire_up_to(room);
+            drawn
+        };
+        match shard.fill(|| self.batch(), draw) {
+            0 => {}
+            unwanted => self.central.refund(unwanted),
+        }
+        drawn
     }
 
     /// Moves as many permits as fit from the shards to the central bucket, and returns how many.

@@ -41,12 +41,7 @@ impl Sharded {
             shard.next_draw.store(next_draw, Relaxed);
         };
         if is_overloaded {
-            let (batch, mut drawn) = (self.batch(), 0);
-            shard.fill(batch, |room| {
-                drawn = self.central.try_acquire_up_to(room);
-                drawn
-            });
-            match drawn < batch {
+            match self.fill(shard) < self.batch() {
                 true => stay_away(true),
                 // It draws the rest next, unless that is so much that the overload is over.
                 false if self.central.check(self.central.largest_try() / 2).is_ok() => {

@@ -108,6 +108,9 @@ impl Sharded {
         let ((old_batch, old_central), (batch, central)) = (divide(old, count), divide(new, count));
         let balance = self.central.available();
         self.batch.store(batch.min(old_batch), Relaxed);
+        if batch < old_batch {
+            self.shards.iter().for_each(|shard| shard.note_cut());
+        }
         self.central.reconfigure(central)?;
         *bucket = new;
 
@@ -118,7 +121,7 @@ impl Sharded {
             // It is full after having had no limit.
             _ if old.rate() == Rate::UNLIMITED => self.shards.iter().for_each(|shard| {
                 shard.remove(u64::MAX, batch);
-                shard.put_back(batch, batch);
+                shard.put_back(batch, || batch);
             }),
             gain @ 0.. => self.add_to_shards(gain as u64, batch),
             loss => self.remove_permits(loss.unsigned_abs() as u64, batch),
@@ -133,7 +136,8 @@ impl Sharded {
     fn add_to_shards(&self, permits: u64, batch: u64) {
         // A debt is paid off first.
         let for_debt = permits.min(self.central.available().min(0).unsigned_abs());
-        let rest = self.shards.iter().fold(permits - for_debt, |rest, it| it.put_back(rest, batch));
+        let rest =
+            self.shards.iter().fold(permits - for_debt, |rest, it| it.put_back(rest, || batch));
         self.central.refund(for_debt + rest);
     }
 

@@ -91,6 +91,13 @@ impl Engine {
         self.load(&self.params)
     }
 
+    /// Whether a bucket's pause is over, and would still keep a refund from counting.
+    pub(super) fn is_held_by_past_pause(&self) -> bool {
+        self.algorithm == Algorithm::Bucket
+            && self.params().pause_end().is_some()
+            && self.with_rules(|rules| rules.is_held_by_past_pause())
+    }
+
     /// The settings before the last change.
     pub(crate) fn previous_params(&self) -> Params {
         self.load(&self.last_change.previous)

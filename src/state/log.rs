@@ -7,78 +7,15 @@
 use std::time::Duration;
 
 use super::cas::{Start, until_won};
-use crate::algorithm::{Entry, LogBooking, LogView, MOST_ENTRIES, NANOSECOND, Rules};
+use super::log_slot::{GENERATIONS, MOST_PERMITS, Open, SEALED, Slot};
+use crate::algorithm::{Entry, LogBooking, LogView, MOST_ENTRIES, Rules};
 use crate::error::Denied;
-use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::sync::{AtomicU64, AtomicU128};
-use crate::time::{NEVER, Ticks};
+use crate::sync::AtomicU64;
+use crate::sync::Ordering::{AcqRel, Acquire, Release};
+use crate::time::Ticks;
 
-/// What the open word holds. The other words use a part of it. Times are rounded up to a nanosecond.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Open {
-    entry: Entry,
-    /// Counts the closings, so that a reader can tell that the ring has changed under it.
-    generation: u16,
-    /// The slot that it is being copied to, or [`SEALED`].
-    frozen: Option<u8>,
-    is_spread: bool,
-}
-
-/// In place of a slot: the log is no longer in use.
-const SEALED: u8 = 126;
 /// In place of a time that it is due: an entry from another log, which keeps to itself.
 const RESTORED: Ticks = Ticks::MAX;
-const GENERATIONS: u16 = 1 << 10;
-const MOST_PERMITS: u64 = (1 << 50) - 1;
-
-impl Open {
-    /// From the lowest: 50 bits of permits, 10 of generation, `is_spread`, 7 of slot and 60 of time.
-    #[inline(always)]
-    fn pack(self) -> u128 {
-        let nanos = self.entry.returns_at.div_ceil(NANOSECOND).min(NEVER / NANOSECOND);
-        let frozen = self.frozen.map_or(0, |slot| slot + 1);
-        let low = self.entry.permits.min(MOST_PERMITS) | u64::from(self.generation) << 50;
-        u128::from(low)
-            | u128::from(self.is_spread) << 60
-            | u128::from(frozen) << 61
-            | u128::from(nanos) << 68
-    }
-
-    #[inline(always)]
-    fn unpack(word: u128) -> Self {
-        let entry = Entry {
-            returns_at: (word >> 68) as u64 * NANOSECOND,
-            permits: word as u64 & MOST_PERMITS,
-        };
-        let (generation, frozen) = ((word >> 50) as u16 % GENERATIONS, (word >> 61) as u8 % 128);
-        Self { entry, generation, frozen: frozen.checked_sub(1), is_spread: (word >> 60) & 1 == 1 }
-    }
-
-    fn of(entry: Entry) -> Self {
-        Self { entry, ..Self::default() }
-    }
-}
-
-/// Loads acquire and swaps release, as for a `Word`: whoever sees the open word also sees the ring
-/// and the floor that go with it, and then reads a clock that is at least as new.
-#[derive(Debug)]
-struct Slot(AtomicU128);
-
-impl Slot {
-    fn empty() -> Self {
-        Self(AtomicU128::new(0))
-    }
-
-    #[inline(always)]
-    fn load(&self) -> Open {
-        Open::unpack(self.0.load(Acquire))
-    }
-
-    #[inline(always)]
-    fn replace(&self, old: Open, new: Open) -> bool {
-        self.0.compare_exchange_weak(old.pack(), new.pack(), Release, Relaxed).is_ok()
-    }
-}
 
 #[derive(Debug)]
 pub(crate) struct Log {
@@ -94,10 +31,20 @@ pub(crate) struct Log {
     ring: Box<[Slot]>,
     /// The latest return of an entry that was dropped, or the start of a spread one's last window.
     floor: AtomicU64,
+    /// A further floor while the entries are being replaced, or zero.
+    closed_until: AtomicU64,
 }
 
+/// What tells one state of a log from another.
 #[derive(Clone, Copy)]
-pub(crate) struct Fingerprint(u64);
+pub(crate) struct Fingerprint([u64; 4]);
+
+impl Fingerprint {
+    #[inline]
+    fn under(self, rules: &Rules<'_>) -> u64 {
+        rules.fingerprint(self.0) & MOST_PERMITS
+    }
+}
 
 /// The answer of a call, or `None` if the log is sealed.
 pub(crate) type UnlessSealed<T> = Option<T>;
@@ -118,6 +65,7 @@ impl Log {
             edits: AtomicU64::new(0),
             ring,
             floor: AtomicU64::new(0),
+            closed_until: AtomicU64::new(0),
         }
     }
 
@@ -151,21 +99,21 @@ impl Log {
             (self.edits.load(Acquire), self.open.load(), self.refusal.load());
         source.with_rules(|rules| {
             let parts = [edits, open.generation.into(), open.entry.permits, open.entry.returns_at];
-            let fingerprint = rules.fingerprint(parts) & MOST_PERMITS;
+            let fingerprint = Fingerprint(parts);
             match known.entry {
-                Entry { returns_at: due, permits } if permits == fingerprint && due > rules.now => {
+                Entry { returns_at: due, permits }
+                    if permits == fingerprint.under(rules) && due > rules.now =>
+                {
                     Ok(rules.refusal(1, due, Duration::ZERO))
                 }
-                _ => Err(Fingerprint(fingerprint)),
+                _ => Err(fingerprint),
             }
         })
     }
 
-    /// `due` was worked out after the `fingerprint` was taken.
-    pub(crate) fn note_refusal(&self, fingerprint: Fingerprint, due: Ticks) {
-        self.refusal
-            .0
-            .store(Open::of(Entry { returns_at: due, permits: fingerprint.0 }).pack(), Relaxed);
+    /// `due` was worked out under `rules`, after the `fingerprint` was taken.
+    pub(crate) fn note_refusal(&self, fingerprint: Fingerprint, rules: &Rules<'_>, due: Ticks) {
+        self.refusal.note(Open::of(Entry { returns_at: due, permits: fingerprint.under(rules) }));
     }
 
     /// Adds the booking that `decide` returns, if any, as one atomic step.
@@ -228,27 +176,32 @@ impl Log {
         }
     }
 
-    fn view<T>(
-        &self,
-        open: Open,
-        source: impl WithRules,
-        look: impl FnOnce(&LogView<'_>) -> T,
-    ) -> T {
-        source.with_rules(|rules| {
-            let (mut entries, mut count, mut floor) = ([Entry::default(); MOST_ENTRIES + 1], 0, 0);
-            for Open { entry, is_spread, .. } in self.ring.iter().map(Slot::load).chain([open]) {
-                if entry.permits > 0 && entry.returns_at > rules.now {
-                    (entries[count], count) = (entry, count + 1);
-                    floor = floor.max(if is_spread {
-                        entry.returns_at.saturating_sub(rules.period())
-                    } else {
-                        0
-                    });
+    fn view<T>(&self, open: Open, source: impl WithRules, look: impl Fn(&LogView<'_>) -> T) -> T {
+        loop {
+            let (closed_until, before) =
+                (self.closed_until.load(Acquire), self.floor.load(Acquire));
+            let answer = source.with_rules(|rules| {
+                let (mut entries, mut count) = ([Entry::default(); MOST_ENTRIES + 1], 0);
+                let mut floor = closed_until;
+                for Open { entry, is_spread, .. } in self.ring.iter().map(Slot::load).chain([open])
+                {
+                    if entry.permits > 0 && entry.returns_at > rules.now {
+                        (entries[count], count) = (entry, count + 1);
+                        if is_spread {
+                            floor = floor.max(entry.returns_at.saturating_sub(rules.period()));
+                        }
+                    }
                 }
+                // After the ring, so that it covers whatever was dropped from that.
+                let dropped = self.floor.load(Acquire);
+                // If it has just passed this reading, that may be by a caller with a newer one.
+                (dropped <= before.max(rules.now))
+                    .then(|| look(&LogView::new(*rules, &mut entries[..count], floor.max(dropped))))
+            });
+            if let Some(answer) = answer {
+                return answer;
             }
-            // After the ring, so that it covers whatever was dropped from that.
-            look(&LogView::new(*rules, &mut entries[..count], floor.max(self.floor.load(Acquire))))
-        })
+        }
     }
 
     /// Whether it added the booking, or only froze the open entry. `None` if it lost a race.
@@ -266,6 +219,7 @@ impl Log {
             && let Some(slot) =
                 self.free_slot(open, if due == RESTORED { rules.now } else { due.max(rules.now) })
         {
+            self.forget_hint();
             return self.open.replace(open, Open { frozen: Some(slot), ..open }).then_some(false);
         }
         // With no free slot they share an entry, which only makes some of them later.
@@ -277,11 +231,14 @@ impl Log {
         self.open.replace(open, Open { entry: merged, is_spread, ..open }).then_some(())?;
         if due <= rules.now {
             let hint = Entry { returns_at: cell_end, permits: view.used() - kept.permits };
-            self.hint
-                .0
-                .store(Open { generation: open.generation, ..Open::of(hint) }.pack(), Relaxed);
+            self.hint.note(Open { generation: open.generation, ..Open::of(hint) });
         }
         Some(true)
+    }
+
+    /// Before a new generation, as their count wraps round to the hint's.
+    fn forget_hint(&self) {
+        self.hint.note(Open::default());
     }
 
     /// A slot whose permits have come back, or else the first to do so before `due`.
@@ -302,20 +259,20 @@ impl Log {
     ) -> UnlessSealed<u64> {
         until_won(Start::Fresh, || {
             let Some(open) = self.settled() else { return Some(None) };
-            let Some(chosen) = self.view(open, source, choose) else {
+            let plan = |view: &LogView<'_>| {
+                let (chosen, dropped) = (choose(view)?, self.floor.load(Acquire));
+                Some((chosen, view.refund_spread(chosen, permits, dropped)))
+            };
+            let Some((chosen, if_spread)) = self.view(open, source, plan) else {
                 return self.is_still(open).then_some(Some(0));
             };
             let slots = [&self.open].into_iter().chain(&self.ring).map(|slot| (slot, slot.load()));
             let (slot, old) = { slots }.find(|(_, old)| old.entry == chosen)?;
-            let left = chosen.permits.saturating_sub(permits);
-            let new = Open {
-                entry: Entry { permits: left, ..chosen },
-                is_spread: old.is_spread && left > 0,
-                ..old
-            };
+            let refund = if old.is_spread { if_spread } else { chosen.refund(permits) };
+            let new = Open { entry: refund.left, is_spread: refund.is_spread, ..old };
             (old.frozen.is_none() && slot.replace(old, new)).then_some(())?;
             self.edits.fetch_add(1, Release);
-            Some(Some(chosen.permits - left))
+            Some(Some(refund.permits))
         })
     }
 
@@ -333,11 +290,43 @@ impl Log {
     pub(crate) fn seal_if<T>(
         &self,
         source: impl WithRules,
-        agrees: impl FnOnce(&LogView<'_>) -> Option<T>,
+        agrees: impl Fn(&LogView<'_>) -> Option<T>,
     ) -> Option<T> {
         let open = self.settled()?;
         let answer = self.view(open, source, agrees)?;
         self.open.replace(open, Open { frozen: Some(SEALED), ..open }).then_some(answer)
+    }
+
+    /// Seals it, and returns its entries and its floor. No charge or refund can land afterwards.
+    pub(crate) fn seal(&self, source: impl WithRules) -> UnlessSealed<(Vec<Entry>, Ticks)> {
+        let sealed = |slot: &Slot, old| slot.replace(old, Open { frozen: Some(SEALED), ..old });
+        let mut open = self.settled()?;
+        while !sealed(&self.open, open) {
+            open = self.settled()?;
+        }
+        for slot in &self.ring {
+            while !sealed(slot, slot.load()) {}
+        }
+        Some(self.view(open, source, |view| (view.entries().to_vec(), view.floor())))
+    }
+
+    /// Lets nothing fall due before `instant`, until [`reopen`](Self::reopen).
+    pub(crate) fn close_until(&self, instant: Ticks) -> UnlessSealed<()> {
+        self.closed_until.store(instant, Release);
+        // A new generation makes callers who haven't seen that start again.
+        loop {
+            let open = self.settled()?;
+            self.forget_hint();
+            let generation = (open.generation + 1) % GENERATIONS;
+            if self.open.replace(open, Open { generation, ..open }) {
+                return Some(());
+            }
+        }
+    }
+
+    pub(crate) fn reopen(&self) {
+        self.closed_until.store(0, Release);
+        self.edits.fetch_add(1, Release);
     }
 
     /// Adds entries from another log or a snapshot, whatever the limit.

@@ -4,6 +4,7 @@ mod atomic_params;
 mod cas;
 mod engine;
 mod log;
+mod log_slot;
 mod settings;
 mod sliding;
 mod snapshot;

@@ -76,6 +76,13 @@ impl Settings<'_> {
         Ok(())
     }
 
+    /// Moves what a bucket's past pause has cost into the state, where a refund can reach it.
+    pub(super) fn drop_past_pause(&mut self, visit_states: impl FnOnce()) {
+        if !self.is_paused() && self.user.pause_end.take().is_some() {
+            self.publish(Cause::Settings, visit_states);
+        }
+    }
+
     pub(crate) fn pause_for(&mut self, duration: Duration, only_state: &impl Stored) {
         let (log, was_paused) = (self.user.pause_log, self.is_paused());
         let log = only_state.read(|rules, state| match was_paused {
@@ -113,11 +120,11 @@ impl Settings<'_> {
     pub(crate) fn reset(&mut self, only_state: &impl Stored) {
         let saved = self.engine.params().saved_at_start(self.user.policy);
         self.user.pause_end = None;
+        only_state.if_sliding(Access::Forgive, |it| it.log.clear(it.source));
         self.replace_state(Cause::Reset { saved }, only_state);
     }
 
     pub(super) fn replace_state(&mut self, cause: Cause, only_state: &impl Stored) {
-        only_state.if_sliding(Access::Forgive, |it| it.log.clear(it.source));
         self.publish(cause, || only_state.visit_state());
         if let Cause::Restore(state) = cause {
             self.user.pause_log =

@@ -1,5 +1,6 @@
 //! The verbs of a sliding window.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use super::cas::Start;
@@ -46,20 +47,16 @@ impl<S: WithRules> Sliding<'_, S> {
             Some(Ok(denied)) => return Some(Err(denied)),
             unknown => unknown.and_then(Result::err),
         };
-        let refusal = self.log.update(Start::Fresh, self.source, move |view| {
-            match view.book(permits, 0) {
-                booking if booking.due <= view.rules.now => (Some(booking), None),
-                LogBooking { due, .. } => {
-                    (None, Some((due, view.rules.refusal(permits, due, Duration::ZERO))))
+        self.log.update(Start::Fresh, self.source, move |view| match view.book(permits, 0) {
+            booking if booking.due <= view.rules.now => (Some(booking), Ok(())),
+            LogBooking { due, .. } => {
+                // A wait that has saturated doesn't fit.
+                if let Some(fingerprint) = fingerprint.filter(|_| due < NEVER - NANOSECOND) {
+                    self.log.note_refusal(fingerprint, &view.rules, due);
                 }
+                (None, Err(view.rules.refusal(permits, due, Duration::ZERO)))
             }
-        })?;
-        let Some((due, denied)) = refusal else { return Some(Ok(())) };
-        // A wait that has saturated doesn't fit.
-        if let Some(fingerprint) = fingerprint.filter(|_| due < NEVER - NANOSECOND) {
-            self.log.note_refusal(fingerprint, due);
-        }
-        Some(Err(denied))
+        })
     }
 
     pub(super) fn check(self, permits: u64) -> UnlessSealed<Result<(), Denied>> {
@@ -88,14 +85,16 @@ impl<S: WithRules> Sliding<'_, S> {
         })
     }
 
-    /// Gives back the newest permits.
-    pub(super) fn refund(self, mut permits: u64) -> UnlessSealed<()> {
-        loop {
-            match self.log.subtract(self.source, permits, |view| view.entries().last().copied())? {
-                0 => return Some(()),
-                refunded => permits -= refunded,
+    /// Gives back the newest permits. If the log is sealed midway, `left` has the rest.
+    pub(super) fn refund(self, left: &Cell<u64>) -> UnlessSealed<()> {
+        while left.get() > 0 {
+            let newest = |view: &LogView<'_>| view.entries().last().copied();
+            match self.log.subtract(self.source, left.get(), newest)? {
+                0 => break,
+                refunded => left.set(left.get() - refunded),
             }
         }
+        Some(())
     }
 
     /// Gives back permits that fell due at the age `due`, if they still count.

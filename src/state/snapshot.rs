@@ -7,7 +7,7 @@ use super::verbs::{Access, Stored};
 use crate::algorithm::{Cause, Change, MOST_ENTRIES, Params, Rules, Standing};
 use crate::error::ConfigError;
 use crate::policy::{Algorithm, Policy, check, check_change};
-use crate::time::{FOREVER, saturate};
+use crate::time::{FOREVER, MAX_BURST, saturate};
 
 const VERSION: u32 = 1;
 
@@ -46,13 +46,21 @@ fn nanos(span: Duration) -> u64 {
     saturate(span.as_nanos())
 }
 
+/// The highest limit that a window with the period of `policy` can have. An entry with more permits
+/// would hold up nobody for longer, so none is written.
+fn most_permits(policy: Policy) -> u64 {
+    nanos(policy.rate().period()).saturating_mul(8).min(1 << 48)
+}
+
 impl Snapshot {
     fn check(&self) -> Result<(), ConfigError> {
         check(self.policy)?;
         let (period, longest) = (nanos(self.policy.rate().period()), 2 * nanos(FOREVER));
         let most_entries =
             if self.policy.algorithm() == Algorithm::SlidingWindow { MOST_ENTRIES + 1 } else { 0 };
-        let is_sound = |&(wait, permits): &(u64, u64)| wait <= longest && permits < 1 << 50;
+        let is_sound = |&(wait, permits): &(u64, u64)| {
+            wait <= nanos(FOREVER - MAX_BURST) && (1..=most_permits(self.policy)).contains(&permits)
+        };
         let (field, allowed) = match () {
             () if !(0.0..=1.0).contains(&self.coolness) => ("coolness", "from 0 to 1"),
             () if self.refill_nanos.max(self.pause_nanos) > longest => {
@@ -80,6 +88,7 @@ impl Settings<'_> {
             standing = Standing::default();
             (returns, standing.refill) = log.unwrap_or_default();
         }
+        let most = most_permits(self.policy());
         Snapshot {
             version: VERSION,
             // After the state, so that the time in between isn't earned twice.
@@ -88,7 +97,7 @@ impl Settings<'_> {
             since_step_nanos: nanos(standing.since_step),
             pause_nanos: nanos(pause),
             coolness: standing.coolness,
-            returns: returns.into_iter().map(|(wait, permits)| (nanos(wait), permits)).collect(),
+            returns: returns.into_iter().map(|(wait, it)| (nanos(wait), it.min(most))).collect(),
             policy: self.policy(),
         }
     }
@@ -138,7 +147,6 @@ impl Settings<'_> {
             then = rules.after_pause(then, passed.saturating_sub(pause));
         }
         let restored = Change { algorithm, old, new, reading }.reprice(then);
-        self.replace_state(Cause::Restore(restored), state);
 
         let left = |wait: Duration| wait.saturating_sub(passed);
         let rules = Rules::at_reading(algorithm, new, reading);
@@ -146,13 +154,17 @@ impl Settings<'_> {
             rules.entry_in(left(Duration::from_nanos(wait)), permits)
         };
         let entries = Vec::from_iter(snapshot.returns.iter().map(entry));
-        if algorithm == Algorithm::SlidingWindow {
-            let floor = rules.entry_in(left(refill), 0).returns_at;
-            state.on_log(Access::Charge, |it| {
-                it.log.extend(it.source, &entries, floor);
-                Some(())
-            });
-        }
+        let floor = rules.entry_in(left(refill), 0).returns_at;
+        // A log is replaced entry by entry, and a racing call mustn't find it empty in between.
+        let all_back = entries.iter().map(|it| it.returns_at).fold(floor, u64::max);
+        state.if_sliding(Access::Charge, |it| it.log.close_until(all_back));
+        self.replace_state(Cause::Restore(restored), state);
+        state.if_sliding(Access::Charge, |it| {
+            it.log.clear(it.source)?;
+            it.log.extend(it.source, &entries, floor);
+            it.log.reopen();
+            Some(())
+        });
         Ok(())
     }
 

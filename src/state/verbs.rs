@@ -1,5 +1,6 @@
 //! The verbs, written once for every policy and every place that a state can live.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,9 @@ pub(crate) enum Access {
     Query,
     /// Only for a key that has a place. On an overflow limit it could forgive another key's charge.
     Forgive,
-    /// May use the places that a full table keeps free, as sharing a pause would hold up others.
+    /// Charges a key under whatever policy it has.
+    Lower,
+    /// Never for an overflow limit, as sharing a pause would hold up others.
     Pause,
 }
 
@@ -40,6 +43,14 @@ pub(crate) trait Stored {
 
     /// Applies a `change` that gives permits back, unless they could go to somebody else.
     fn credit(&self, change: impl Fn(&Rules<'_>, State) -> State + Copy) {
+        if self.engine().is_held_by_past_pause() {
+            self.engine().settings().drop_past_pause(|| self.visit_state());
+        }
+        self.write(change);
+    }
+
+    /// Applies a `change` that takes permits away, and isn't a use of them.
+    fn lower(&self, change: impl Fn(&Rules<'_>, State) -> State + Copy) {
         self.write(change);
     }
 
@@ -108,10 +119,9 @@ pub(crate) trait Stored {
     }
 
     fn cap(&self, permits: u64) {
-        let excess =
-            move |view: &LogView<'_>| view.balance().max(0).unsigned_abs().saturating_sub(permits);
-        if self.if_sliding(Access::Charge, |it| it.take_some(excess)).is_none() {
-            self.write(move |rules, state| rules.cap_available(state, permits));
+        let excess = move |view: &LogView<'_>| view.excess_over(permits);
+        if self.if_sliding(Access::Lower, |it| it.take_some(excess)).is_none() {
+            self.lower(move |rules, state| rules.cap_available(state, permits));
         }
     }
 }
@@ -171,7 +181,10 @@ impl<S: Stored> Limit for S {
 
     fn refund(&self, permits: u64) {
         match self.engine().algorithm {
-            Algorithm::SlidingWindow => _ = self.on_log(Access::Forgive, |it| it.refund(permits)),
+            Algorithm::SlidingWindow => {
+                let left = Cell::new(permits);
+                self.on_log(Access::Forgive, |it| it.refund(&left));
+            }
             _ => self.credit(move |rules, state| rules.refund(state, permits)),
         }
         self.wake();

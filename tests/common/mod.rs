@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test crate uses a part")]
 
+pub mod interrupted;
 #[cfg(feature = "redis")]
 pub mod server;
 #[cfg(feature = "tokio")]

@@ -196,6 +196,32 @@ fn capping_lowers_the_balance_and_never_raises_it() {
     }
 }
 
+#[test]
+fn a_refund_counts_after_a_pause() {
+    let (limiter, clock) = on_manual_clock(bucket(1, 100));
+    limiter.try_acquire(50).unwrap();
+    limiter.pause_for(secs(1));
+    clock.advance(secs(11));
+    limiter.refund(50);
+    assert_eq!(limiter.available(), 61);
+}
+
+#[cfg(feature = "keyed")]
+#[test]
+fn a_change_makes_no_debt_of_what_a_key_booked_during_a_pause() {
+    let (limiter, clock) = on_manual_clock(bucket(100, 100).stepped());
+    let keyed = nextfree::Keyed::<u8>::with_clock(limiter.policy(), &clock).unwrap();
+    let key = keyed.key(&1);
+    limiter.pause_for(secs(1));
+    key.pause_for(secs(1));
+    assert_eq!([limiter.reserve(74), key.reserve(74)], [secs(1); 2]);
+    limiter.reconfigure(bucket(27, 27).stepped()).unwrap();
+    keyed.reconfigure(limiter.policy()).unwrap();
+    limiter.resume();
+    key.resume();
+    assert_eq!([limiter.available(), key.available()], [0; 2]);
+}
+
 fn cases<T: Copy, const N: usize, const M: usize>(
     counts: [u64; N],
     others: [T; M],

@@ -70,6 +70,10 @@ impl Model {
 
     /// A refund that finds no room changes nothing.
     pub fn refund(&mut self, permits: u64) {
+        if matches!(self.policy, Policy::Bucket(it) if !it.is_stepped()) && self.pause_end.is_some()
+        {
+            self.count_past_pause_as_used();
+        }
         let before = self.view();
         let mut state = before.state.clone();
         match (&mut state, &mut self.state) {

@@ -3,8 +3,12 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod bookings;
+#[cfg(feature = "keyed")]
+mod full_tables;
 #[cfg(feature = "keyed")]
 mod keys;
+mod races;
 mod snapshots;
 mod verbs;
 #[cfg(feature = "tokio")]
