@@ -85,6 +85,14 @@ impl Gateway {
         Self { process, log, address: greeting.rsplit(' ').next().unwrap().parse().unwrap() }
     }
 
+    pub fn wait_for_metric(&self, line: &str) {
+        let is_there = |_| {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            get(self.address, "/metrics", &[]).body.lines().any(|it| it == line)
+        };
+        assert!((0..1_000).any(is_there), "it never reported {line:?}");
+    }
+
     pub fn wait_for_log(&mut self, text: &str) {
         assert!(
             self.log.any(|line| line.unwrap().contains(text)),

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use http::{Request, Response};
-use nextfree::middleware::{ClientKey, GlobalCap, KeyBy, RateLimitLayer, Tier};
+use nextfree::middleware::{ClientKey, GlobalCap, KeyBy, RateLimitLayer, Rule, Tier};
 use nextfree::{Keyed, Limiter};
 use tower::{Layer, ServiceExt};
 
@@ -58,7 +58,7 @@ async fn a_key_and_a_cap_are_charged_together_wherever_each_is_kept() {
 #[ignore = "starts a redis-server"]
 fn gateways_share_their_limits_and_outlive_the_server() {
     let mut server = Server::start();
-    let [mut a, b] = [(); 2]
+    let [a, b] = [(); 2]
         .map(|()| Gateway::start(&["--rate", "1/day", "--burst", "6", "--redis", &server.url()]));
     let first = get(a.address, "/", &[("x-api-key", "k")]);
     let told = ["limit", "remaining", "reset"]
@@ -67,18 +67,16 @@ fn gateways_share_their_limits_and_outlive_the_server() {
     assert_eq!([b.address, a.address].map(|it| passed(it, 9, &[("x-api-key", "k")])), [5, 0]);
 
     server.kill();
-    let alone = passed(a.address, 9, &[("x-api-key", "other")]);
-    // Half, or more if the other gateway hasn't been heard of yet.
-    assert!([3, 6].contains(&alone), "{alone}");
-    a.wait_for_log("limiting locally");
+    assert_eq!(passed(a.address, 9, &[]), 0);
+    a.wait_for_metric("gateway_redis_degraded 1");
     server.restart();
-    a.wait_for_log("Redis is back");
-    assert_eq!(passed(a.address, 9, &[("x-api-key", "other")]), 6 - alone);
+    a.wait_for_metric("gateway_redis_degraded 0");
+    assert_eq!(get(a.address, "/health", &[]).status, 200);
 }
 
 #[tokio::test]
 #[ignore = "starts a redis-server"]
-async fn a_client_is_told_only_what_the_server_has_said_of_it() {
+async fn a_client_is_told_of_the_shared_limit_that_is_tightest() {
     let server = Server::start();
     let store = connect(&server).await;
     let tier = store.keyed("tier", daily(5)).unwrap();
@@ -91,9 +89,10 @@ async fn a_client_is_told_only_what_the_server_has_said_of_it() {
     };
     let cap = || GlobalCap::from(store.limiter("cap", daily(1)).unwrap());
     let knows_it_is_spent = cap();
-    assert_eq!(remaining(knows_it_is_spent.clone(), "granted").await.unwrap(), "4");
-    assert_eq!(remaining(knows_it_is_spent, "never asked").await, None);
-    assert_eq!(remaining(cap(), "uncharged").await.unwrap(), "5");
+    assert_eq!(remaining(knows_it_is_spent.clone(), "granted").await.unwrap(), "0");
+    assert_eq!(remaining(knows_it_is_spent, "never asked").await.unwrap(), "0");
+    let roomy = GlobalCap::from(store.limiter("roomy", daily(100)).unwrap());
+    assert_eq!(remaining(roomy, "never asked").await.unwrap(), "4");
 }
 
 #[tokio::test]
@@ -112,4 +111,21 @@ async fn a_dropped_request_leaves_no_half_charge() {
     server.signal("CONT");
     assert_eq!(available(), 3);
     until_available(&cap, 5).await;
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn rules_on_the_server_have_policies_refunds_and_shadows() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    let [plan, failures, shadow] = [("plan", 1), ("failures", 2), ("shadow", 1)]
+        .map(|(name, capacity)| store.keyed(name, daily(capacity)).unwrap());
+    let layer = RateLimitLayer::with_rules([
+        Rule::new("plan", plan, KeyBy::nothing()).policy(|_| Some(daily(4).into())),
+        Rule::new("failures", failures.clone(), KeyBy::nothing()).count_if(|it| it.status != 200),
+        Rule::new("shadow", shadow.clone(), KeyBy::nothing()).shadow(),
+    ]);
+    assert_eq!(statuses(&layer, "", 6).await, [200, 200, 200, 200, 429, 429]);
+    until_available(&failures.key(ClientKey::ANONYMOUS), 2).await;
+    assert_eq!(shadow.key(ClientKey::ANONYMOUS).available().await, 0);
 }
