@@ -103,6 +103,8 @@ impl Change<'_> {
         match self.algorithm {
             // It is warm after having had no limit.
             WarmingUp if old.is_unlimited() => State::at(rescaled(state.ticket.max(before.now))),
+            // A past pause that leaves the settings goes into the state.
+            Bursty if new.resume == 0 => State::at(rescaled(state.ticket.max(old.earliest))),
             Bursty | WarmingUp => State { ticket: rescaled(state.ticket), ..state },
             _ if before.is_paused() => State::at(self.keep_used(state.ticket)),
             // What a past pause cost the bucket counts as used.

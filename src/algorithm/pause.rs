@@ -50,13 +50,7 @@ impl PauseLog {
             true => State::at(0),
             false => change.reprice(self.floor),
         };
-        // With steps, a whole burst is ready at the end. Only what is beyond that is a debt.
-        let debt = self.booked.saturating_sub(change.old.capacity);
-        let booked = match change.algorithm.has_steps() {
-            true => self.booked.min(change.new.capacity.saturating_add(debt)),
-            false => self.booked,
-        };
-        let log = Self { before: change.reprice(self.before), booked, floor };
+        let log = Self { before: change.reprice(self.before), floor, ..self };
         log.counting_from(&change.rules(change.new))
     }
 

@@ -176,6 +176,12 @@ impl OpenKey {
     fn follow(&mut self, old: &Params, now: Moment<'_>) {
         let (new, Held { state, pause_log, .. }) = (&self.params(now), self.held);
         let (change, rules) = (now.change(old, new), now.rules(old));
+        if rules.is_paused() && new.pause_end() == old.pause_end() {
+            // Its bookings stay in the state, and follow the same rule as that.
+            self.held.state = change.apply(state);
+            self.held.pause_log = pause_log.map(|log| log.repriced(&change));
+            return;
+        }
         let is_cut_short = rules.is_paused() && new.pause_end() < old.pause_end();
         let log = pause_log.map(|log| {
             if rules.is_paused() { log.noting(&rules, state) } else { PauseLog::new(state) }

@@ -91,9 +91,9 @@ impl Engine {
         self.load(&self.params)
     }
 
-    /// Whether a bucket's pause is over, and would still keep a refund from counting.
+    /// Whether a pause is over, and would still keep a refund from counting.
     pub(super) fn is_held_by_past_pause(&self) -> bool {
-        self.algorithm == Algorithm::Bucket
+        matches!(self.algorithm, Algorithm::Bucket | Algorithm::Bursty)
             && self.params().pause_end().is_some()
             && self.with_rules(|rules| rules.is_held_by_past_pause())
     }

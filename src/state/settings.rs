@@ -76,7 +76,7 @@ impl Settings<'_> {
         Ok(())
     }
 
-    /// Moves what a bucket's past pause has cost into the state, where a refund can reach it.
+    /// Moves what a past pause has cost into the state, where a refund can reach it.
     pub(super) fn drop_past_pause(&mut self, visit_states: impl FnOnce()) {
         if !self.is_paused() && self.user.pause_end.take().is_some() {
             self.publish(Cause::Settings, visit_states);

@@ -198,12 +198,15 @@ fn capping_lowers_the_balance_and_never_raises_it() {
 
 #[test]
 fn a_refund_counts_after_a_pause() {
-    let (limiter, clock) = on_manual_clock(bucket(1, 100));
-    limiter.try_acquire(50).unwrap();
-    limiter.pause_for(secs(1));
-    clock.advance(secs(11));
-    limiter.refund(50);
-    assert_eq!(limiter.available(), 61);
+    let bursty = Bursty::new(Rate::per_second(1)).max_burst(secs(100)).starting_full();
+    for policy in [Policy::from(bucket(1, 100)), bursty.into()] {
+        let (limiter, clock) = on_manual_clock(policy);
+        limiter.try_acquire(50).unwrap();
+        limiter.pause_for(secs(1));
+        clock.advance(secs(11));
+        limiter.refund(50);
+        assert_eq!(limiter.available(), 61, "{policy:?}");
+    }
 }
 
 #[cfg(feature = "keyed")]

@@ -70,9 +70,16 @@ impl Model {
 
     /// A refund that finds no room changes nothing.
     pub fn refund(&mut self, permits: u64) {
-        if matches!(self.policy, Policy::Bucket(it) if !it.is_stepped()) && self.pause_end.is_some()
-        {
-            self.count_past_pause_as_used();
+        match (self.policy, &mut self.state) {
+            (Policy::Bucket(it), _) if !it.is_stepped() && self.pause_end.is_some() => {
+                self.count_past_pause_as_used();
+            }
+            (Policy::Bursty(_), State::Guava(smooth)) => {
+                if let Some(end) = self.pause_end.take_if(|end| *end <= self.now) {
+                    smooth.hold_until(&end);
+                }
+            }
+            _ => {}
         }
         let before = self.view();
         let mut state = before.state.clone();

@@ -35,8 +35,9 @@ fn every_answer_agrees_with_a_map_of_limiters() {
         for step in 0..1_500 {
             let (name, permits) = (random.below(KEYS), random.pick(&[1, 1, 2, 7, 40]));
             let (key, limiter) = (keyed.key(&name), &map[name as usize]);
-            // A limiter takes no refund of what a past pause cost it, and a key forgets past pauses.
+            // A limiter's warm-up takes no refund from before a pause, and a key forgets past pauses.
             let is_pausable = name % 2 == 0;
+            let is_refundable = !is_pausable || !matches!(kind, Policy::WarmingUp(_));
             match random.below(60) {
                 0..12 => assert_eq!(
                     key.try_acquire(permits).is_ok(),
@@ -46,7 +47,10 @@ fn every_answer_agrees_with_a_map_of_limiters() {
                     assert_eq!(key.try_acquire_up_to(permits), limiter.try_acquire_up_to(permits))
                 }
                 16..20 => assert!(about_equal(key.reserve(permits), limiter.reserve(permits))),
-                20..24 if !is_pausable => _ = (key.refund(permits), limiter.refund(permits)),
+                20..23 if is_refundable => {
+                    _ = (key.resume(), limiter.resume());
+                    _ = (key.refund(permits), limiter.refund(permits));
+                }
                 24..26 => _ = (key.cap_available(permits - 1), limiter.cap_available(permits - 1)),
                 23 => _ = (key.resume(), limiter.resume()),
                 26..28 if is_pausable => {

@@ -62,6 +62,7 @@ fn pauses_take_bounded_memory_and_never_hold_up_strangers() {
         let overflowed = keyed.overflowed();
         (0..2_000).for_each(|key| keyed.key(&key).pause_for(Duration::MAX));
         assert!(keyed.len() < 400 && keyed.overflowed() > overflowed + 1_600, "{keyed:?}");
+        assert!(keyed.key(&5_000).wait_time(1) <= secs(60), "{policy:?}");
         keyed.key(&0).resume();
         clock.advance(secs(60));
         assert_eq!([0, 5_000].map(|key| keyed.key(&key).try_acquire(1)), [Ok(()); 2], "{policy:?}");
