@@ -88,7 +88,10 @@ impl Rules<'_> {
     /// `paused` as it would be if the pause that began in `before` had ended as these rules say, and
     /// `booked` permits had been booked only then.
     pub(super) fn resumed(&self, before: State, booked: u64, paused: State) -> State {
-        if self.algorithm == FixedWindow || booked == 0 && self.algorithm != WarmingUp {
+        // A booking that was refunded counts as none, but has left the ticket at the pause's end.
+        let is_unmoved =
+            booked == 0 && paused.ticket <= saturating_end(self.now, self.params.cost(1));
+        if self.algorithm == FixedWindow || is_unmoved && self.algorithm != WarmingUp {
             return paused;
         }
         let start = self.start(before.ticket, self.refilled());

@@ -232,3 +232,16 @@ fn cases<T: Copy, const N: usize, const M: usize>(
     let pairs = move |policy| counts.map(|count| others.map(|other| (policy, count, other)));
     every_policy().into_iter().flat_map(pairs).flatten()
 }
+
+#[test]
+fn a_booking_that_was_refunded_in_a_pause_does_not_outlast_resume() {
+    for policy in every_policy() {
+        let (limiter, clock) = on_manual_clock(policy);
+        limiter.pause_for(secs(3_600));
+        let _ = limiter.reserve(3);
+        limiter.refund(3);
+        limiter.resume();
+        clock.advance(secs(2));
+        assert_eq!(limiter.try_acquire(1), Ok(()), "{policy:?}");
+    }
+}
