@@ -42,7 +42,7 @@ pub(super) struct Item {
 #[derive(Clone, Copy)]
 pub(super) enum State {
     Uncharged,
-    /// At this age of its limit, if that is local.
+    /// At this time on its limit's clock.
     Charged(Duration),
     Refused(Denied),
 }

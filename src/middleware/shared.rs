@@ -1,7 +1,6 @@
 //! Charging a request when one of its limits is on a server.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::bill::{Bill, PerRule, State};
 use super::target::Target;
@@ -50,20 +49,15 @@ impl Bill {
     }
 
     async fn take_shared(&mut self, shared: &[(usize, redis::Key)]) -> bool {
-        let outcome = match shared {
-            [(at, key)] => key.try_acquire(self.items[*at].cost).await,
-            _ => {
-                let members = shared.iter().map(|(at, key)| key.times(self.items[*at].cost));
-                redis::All::new(members).try_acquire(1).await
+        let all = redis::All::new(shared.iter().map(|(at, key)| key.times(self.items[*at].cost)));
+        let outcome = all.take(1).await;
+        match &outcome {
+            Ok(charged) => {
+                for &(index, due) in charged {
+                    self.items[shared[index].0].state = State::Charged(due);
+                }
             }
-        };
-        match outcome {
-            Ok(()) => {
-                shared
-                    .iter()
-                    .for_each(|it| self.items[it.0].state = State::Charged(Duration::ZERO));
-            }
-            Err(denied) => self.refuse(Some(shared[denied.member().unwrap_or(0)].0), denied),
+            Err(denied) => self.refuse(Some(shared[denied.member().unwrap_or(0)].0), *denied),
         }
         outcome.is_ok()
     }

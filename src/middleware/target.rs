@@ -97,11 +97,11 @@ impl<'a> Target<'a> {
         self.local(|limit| limit.wait_behind(0, permits))
     }
 
-    /// `taken_at` is a local limit's age at the charge.
+    /// `taken_at` is when the charge was made, so that a window takes it back only while it counts.
     pub(super) fn refund(&self, cost: u64, taken_at: Duration) {
         match self {
             #[cfg(feature = "redis")]
-            Self::Shared(key) => key.give_back(cost),
+            Self::Shared(key) => key.give_back(cost, taken_at),
             _ => _ = self.local(|limit| limit.refund_from(cost, taken_at)),
         }
     }

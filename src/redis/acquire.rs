@@ -20,12 +20,12 @@ use crate::error::Denied;
 /// The next caller may book this long before the last is due, so that the trips overlap the waits.
 const OVERLAP: Duration = Duration::from_millis(20);
 
-/// Permits that go back to the server, unless the caller gets them.
-struct Booking(RemoteKey, u64);
+/// Permits that go back to the server, unless the caller gets them, and when they are due.
+struct Booking(RemoteKey, u64, Duration);
 
 impl Drop for Booking {
     fn drop(&mut self) {
-        self.0.give_back(self.1);
+        self.0.give_back(self.1, self.2);
     }
 }
 
@@ -68,7 +68,8 @@ async fn book_and_sleep(
         let reply =
             key.send(Request::Take { least: permits, most: permits, patience, during_pause }).await;
         if reply.taken > 0 {
-            let (booking, due) = (Booking(key.clone(), permits), Instant::now() + reply.wait);
+            let (booking, due) =
+                (Booking(key.clone(), permits, reply.due), Instant::now() + reply.wait);
             if reply.wait > OVERLAP {
                 sleep_until(due - OVERLAP).await;
             }

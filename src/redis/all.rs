@@ -47,14 +47,26 @@ pub struct All {
     members: Vec<(usize, Member)>,
 }
 
+/// What one member was charged.
+struct Charge<'a> {
+    index: usize,
+    key: &'a RemoteKey,
+    cost: u64,
+    /// `None` if it came from the lease.
+    due: Option<Duration>,
+}
+
 /// Permits that go back unless they are kept: those from the lease to that, and others to the server.
 #[derive(Default)]
-struct Taken<'a>(Vec<(&'a RemoteKey, u64, bool)>);
+struct Taken<'a>(Vec<Charge<'a>>);
 
 impl Drop for Taken<'_> {
     fn drop(&mut self) {
-        for &(key, permits, was_leased) in &self.0 {
-            if was_leased { key.unspend(permits) } else { key.give_back(permits) }
+        for &Charge { key, cost, due, .. } in &self.0 {
+            match due {
+                Some(due) => key.give_back(cost, due),
+                None => key.unspend(cost),
+            }
         }
     }
 }
@@ -80,11 +92,18 @@ impl All {
     /// # Errors
     /// [`Denied`], from the [`member`](Denied::member) with the longest wait of those that were asked.
     pub async fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
+        self.take(permits).await.map(drop)
+    }
+
+    /// Returns the index of each member that it charged, and what a refund to it has to name.
+    pub(crate) async fn take(&self, permits: u64) -> Result<Vec<(usize, Duration)>, Denied> {
         let (mut taken, mut to_ask, mut refusals) = (Taken::default(), Vec::new(), Vec::new());
         for (index, Member(Key(key), times)) in &self.members {
             match times.checked_mul(permits) {
                 None => refusals.push(Denied::NEVER.by(Some(*index))),
-                Some(cost) if key.spend(cost, cost).is_some() => taken.0.push((key, cost, true)),
+                Some(cost) if key.spend(cost, cost).is_some() => {
+                    taken.0.push(Charge { index: *index, key, cost, due: None })
+                }
                 Some(cost) => {
                     refusals.extend(
                         key.known_refusal(cost, Duration::ZERO).map(|it| it.by(Some(*index))),
@@ -101,7 +120,9 @@ impl All {
                 together.iter().map(|&(_, key, cost)| (key.clone(), Request::try_for(cost)));
             let replies = Job::submit(calls).await.map(Answer::read).unwrap_or_default();
             if replies.first().is_some_and(|reply| reply.taken > 0) {
-                taken.0.extend(together.iter().map(|&(_, key, cost)| (key, cost, false)));
+                for (&(index, key, cost), reply) in together.iter().zip(replies) {
+                    taken.0.push(Charge { index, key, cost, due: Some(reply.due) });
+                }
                 continue;
             }
             let longest =
@@ -111,8 +132,7 @@ impl All {
             refusals.push(refusal(&reply, Duration::ZERO).by(index));
         }
         refusals.into_iter().reduce(Denied::longer).map_or(Ok(()), Err)?;
-        taken.0.clear();
-        Ok(())
+        Ok(taken.0.drain(..).map(|it| (it.index, it.due.unwrap_or_default())).collect())
     }
 
     /// Gives back to each member what `permits` cost it, never beyond full.

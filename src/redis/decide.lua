@@ -189,8 +189,18 @@ function Ticket.take(state, call, permits)
   Ticket.move(state, min(skipped + cost, FOREVER - state.debt))
 end
 
-function Ticket.refund(state, call, permits)
-  Ticket.move(state, -max(0, min(permits * call.interval, state.debt + call.window)))
+-- A window that is told when the permits were `due` takes back only those, while they count.
+function Ticket.refund(state, call, permits, due)
+  local least_debt = -call.window
+  if call.kind == FIXED and due then
+    local own_window = floor(((due - now) * 1000 + state.phase) / call.period)
+    if own_window < 0 or state.debt > own_window * call.period + state.slack then
+      return
+    elseif permits <= call.capacity then
+      least_debt = (own_window - 1) * call.period
+    end
+  end
+  Ticket.move(state, -max(0, min(permits * call.interval, state.debt - least_debt)))
 end
 
 function Ticket.cap(state, call, permits)
@@ -261,13 +271,17 @@ function Log.take(state, call, permits, wait)
   state.used = state.used + permits
 end
 
-function Log.refund(state, _, permits)
-  while permits > 0 and #state.entries > 0 do
-    local newest = state.entries[#state.entries]
-    local part = min(permits, newest[2])
-    newest[2], permits, state.used = newest[2] - part, permits - part, state.used - part
-    if newest[2] == 0 then
-      state.entries[#state.entries], state.closed_until = nil, 0
+function Log.refund(state, call, permits, due)
+  local entries, cell = state.entries, call.period / 64000
+  local own_cell = due and floor((due + ceil(call.period / 1000)) / cell)
+  for at = #entries, 1, -1 do
+    if not due or floor(entries[at][1] / cell) == own_cell then
+      local part = min(permits, entries[at][2])
+      entries[at][2], permits, state.used = entries[at][2] - part, permits - part, state.used - part
+      if entries[at][2] == 0 then
+        state.closed_until = at < #entries and state.closed_until or 0
+        table.remove(entries, at)
+      end
     end
   end
 end
@@ -304,7 +318,7 @@ local function prepare(call)
     return false
   end
   verbs.catch_up(state, call)
-  if call.owed > 0 then
+  if call.owed > 0 and call.verb ~= RESET then
     -- What a replica granted alone. As much as is there comes off the balance, and the rest is booked.
     local at_hand = max(0, min(call.owed, verbs.balance(state, call)))
     verbs.cap(state, call, verbs.balance(state, call) - at_hand)
@@ -324,12 +338,12 @@ end
 local function finish(call, is_granted)
   local verbs, state, verb, taken = call.verbs, call.state, call.verb, 0
   if not state then
-    return pack('<dddddd', -1, 0, 0, 0, 0, 0)
+    return pack('<ddddddd', -1, 0, 0, 0, 0, 0, 0)
   elseif verb < LOOK and is_granted then
     taken = call.permits
     verbs.take(state, call, taken, call.wait)
   elseif verb == REFUND then
-    verbs.refund(state, call, call.least)
+    verbs.refund(state, call, call.least, call.most > 0 and call.most)
   elseif verb == CAP then
     verbs.cap(state, call, call.least)
   elseif verb == PAUSE then
@@ -348,8 +362,9 @@ local function finish(call, is_granted)
     end
     write(call.key, state, until_full + (call.kind == WARMING_UP and call.period or 0))
   end
-  return pack('<dddddd', taken, call.wait or 0, available(verbs, state, call),
-    wait_for(verbs, state, call, 1), until_full, max(0, state.pause_end - now) * 1000)
+  return pack('<ddddddd', taken, call.wait or 0, available(verbs, state, call),
+    wait_for(verbs, state, call, 1), until_full, max(0, state.pause_end - now) * 1000,
+    now + ceil((call.wait or 0) / 1000))
 end
 
 -- Keeps the list of a limit's replicas, each with the share that it may use while it is cut off.
@@ -375,7 +390,7 @@ local function attend(call)
   -- It goes on using a higher share until this reply has reached it.
   local own = pack('<dddd', id, max(share, held), since, now)
   redis.call('SET', call.key, table.concat(others) .. own, 'PX', LASTS / 1000)
-  return pack('<dddddd', 0, 0, #others + 1, share * 1e9, 0, 0)
+  return pack('<ddddddd', 0, 0, #others + 1, share * 1e9, 0, 0, 0)
 end
 
 -- Calls that are linked to the next are granted all or none.

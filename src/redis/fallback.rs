@@ -18,7 +18,7 @@ pub(super) const TRY_AGAIN: Duration = Duration::from_secs(1);
 const MOST_OWING_KEYS: usize = 100_000;
 /// So that callers aren't stuck behind all of them when the server is back.
 const PAID_AT_ONCE: usize = 10_000;
-/// One a year, for a replica whose share is nothing yet.
+/// One a year, so that even a tiny share is a valid rate.
 const SLOWEST_PER_SECOND: f64 = 3.2e-8;
 
 /// What a replica does while it can't reach the server.
@@ -91,17 +91,17 @@ pub(super) fn answer(calls: &[(&RemoteKey, Request)]) -> Vec<Reply> {
         for (&(key, _), reply) in
             calls.iter().zip(&mut replies).filter(|(_, reply)| reply.taken > 0)
         {
-            *reply = key.answer_alone(Request::Refund(reply.taken));
+            *reply = key.answer_alone(Request::Refund(reply.taken, Duration::ZERO));
         }
     }
     replies
 }
 
 impl RemoteKey {
-    /// The local stand-in, and this replica's part. `None` unless the fallback is to limit alone.
+    /// The local stand-in, and this replica's part. `None` unless it has one to limit alone by.
     fn local(&self) -> Option<(Key<'_, Option<Digest>>, Part)> {
         let part = match self.limit.store.fallback {
-            Fallback::Share => Part { share: self.limit.replicas.share(), rounds_up: false },
+            Fallback::Share => Part { share: self.limit.replicas.share()?, rounds_up: false },
             Fallback::Local(share) => Part { share, rounds_up: true },
             Fallback::Refuse | Fallback::Allow => return None,
         };
@@ -143,7 +143,7 @@ impl RemoteKey {
                 }
             }
             Request::Look(permits) => wait = local.wait_time(needed(permits)),
-            Request::Refund(permits) => {
+            Request::Refund(permits, _) => {
                 local.refund(permits);
                 let mut known = self.lease.knowledge();
                 known.owed = known.owed.saturating_sub(permits);
@@ -153,7 +153,7 @@ impl RemoteKey {
             Request::Resume => local.resume(),
             Request::Reset | Request::Attend { .. } => local.reset(),
         }
-        if !matches!(request, Request::Take { .. } | Request::Look(_) | Request::Refund(_)) {
+        if !matches!(request, Request::Take { .. } | Request::Look(_) | Request::Refund(..)) {
             self.lease.forget_permits_and_refusal();
         }
         self.owe(taken);

@@ -31,6 +31,14 @@ struct Call {
     sent: Option<Sent>,
 }
 
+impl Call {
+    /// A booking needs the server whatever the answer to another call is.
+    fn may_be_answered_by_another(&self) -> bool {
+        matches!(self.request, Request::Take { patience: Duration::ZERO, .. })
+            && self.key.lease.is_worth_awaiting()
+    }
+}
+
 /// How a call was made.
 pub(super) struct Sent {
     pub(super) terms: Terms,
@@ -54,7 +62,7 @@ impl Answer {
 
 impl Drop for Answer {
     fn drop(&mut self) {
-        self.0.iter().for_each(|(key, reply)| key.give_back(reply.taken));
+        self.0.iter().for_each(|(key, reply)| key.give_back(reply.taken, reply.due));
     }
 }
 
@@ -121,7 +129,7 @@ impl Job {
             {
                 self.answer(replies);
                 return Prepared::Answered;
-            } else if self.calls.iter().any(|call| call.key.lease.is_worth_awaiting()) {
+            } else if self.calls.iter().any(Call::may_be_answered_by_another) {
                 return Prepared::Deferred(self);
             }
         }

@@ -127,7 +127,7 @@ impl Key {
     /// Gives back `permits` that were taken and not used, never beyond full.
     pub async fn refund(&self, permits: u64) {
         if permits > 0 {
-            self.0.send(Request::Refund(permits)).await;
+            self.0.send(Request::Refund(permits, Duration::ZERO)).await;
         }
     }
 
@@ -203,8 +203,8 @@ impl Key {
         if self.0.is_unlimited() { u64::MAX } else { self.0.terms().burst() }
     }
 
-    pub(crate) fn give_back(&self, permits: u64) {
-        self.0.give_back(permits);
+    pub(crate) fn give_back(&self, permits: u64, due: Duration) {
+        self.0.give_back(permits, due);
     }
 
     /// The status as of the server's last reply, if there was one.

@@ -220,10 +220,10 @@ impl RemoteKey {
         answer.map(Answer::read).ok().and_then(|mut replies| replies.pop()).unwrap_or_default()
     }
 
-    /// Refunds `permits` in the background.
-    pub(super) fn give_back(&self, permits: u64) {
+    /// Refunds `permits` in the background. `due` is from the reply that granted them.
+    pub(super) fn give_back(&self, permits: u64, due: Duration) {
         if permits > 0 && !self.is_unlimited() {
-            drop(Job::submit([(self.clone(), Request::Refund(permits))]));
+            drop(Job::submit([(self.clone(), Request::Refund(permits, due))]));
         }
     }
 
@@ -231,7 +231,8 @@ impl RemoteKey {
     pub(super) fn begin(&self, request: Request, at: Duration) -> Sent {
         let (terms, tag) = (self.terms(), self.tag());
         let (batch, extra) = match request {
-            Request::Take { most, .. } => {
+            // Only a booking goes while another call is awaited, and that one draws the batch.
+            Request::Take { most, .. } if !self.lease.is_worth_awaiting() => {
                 let batch = self.lease.next_batch(&terms, self.limit.replicas.count(), at);
                 (batch, batch.saturating_sub(most.saturating_add(self.leased())))
             }
@@ -265,7 +266,7 @@ impl RemoteKey {
             Request::Cap(_) | Request::Pause(_) | Request::Reset => {
                 self.lease.forget_permits_and_refusal()
             }
-            Request::Look(_) | Request::Refund(_) | Request::Resume => {}
+            Request::Look(_) | Request::Refund(..) | Request::Resume => {}
         }
         self.lease.learn(sent, asked.map(|(least, _)| least), reply);
         let taken = asked

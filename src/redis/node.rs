@@ -1,7 +1,7 @@
 //! One server: its queue of jobs, its connection, and its recovery.
 //!
 //! Jobs that are waiting go out together in a *round*. The deadline is for the round's answer, so
-//! time in the queue is never taken for the server's silence. Nothing that may have run is sent twice.
+//! time in the queue is never taken for the server's silence. A request that may have run is not sent again.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock, Weak};
@@ -172,6 +172,9 @@ impl Node {
                 ),
             }
             let _ = timeout(PING_EVERY, self.has_failed.notified()).await;
+            // The answer that they wait for may have gone to the node that had their slot before.
+            self.requeue_deferred();
+            self.has_jobs.notify_one();
         }
         None
     }
@@ -208,9 +211,13 @@ impl Node {
             let Some(router) = router.upgrade() else { return };
             self.has_jobs.notify_one();
             self.send(&router, &connection, jobs).await;
-            let state = &mut *lock(&self.state);
-            state.deferred.drain(..).rev().for_each(|job| state.queue.push_front(job));
+            self.requeue_deferred();
         }
+    }
+
+    fn requeue_deferred(&self) {
+        let state = &mut *lock(&self.state);
+        state.deferred.drain(..).rev().for_each(|job| state.queue.push_front(job));
     }
 
     /// The next jobs that need the server. It answers the others on the way.

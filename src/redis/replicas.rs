@@ -1,7 +1,7 @@
 //! How many replicas share a limit, and this one's share of it while it is cut off.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
@@ -14,11 +14,14 @@ use crate::sync::{Mutex, lock};
 const ATTEND_EVERY: Duration = Duration::from_millis(500);
 /// While shares are being handed over, and during an outage.
 const SOON: Duration = Duration::from_millis(100);
-/// For a replica that has never reached the server, and can't know how many others there are.
+/// For a replica that has no share yet, divided by the number of replicas if it knows that.
 const UNKNOWN_SHARE: f64 = 0.5;
+/// After this an outage has cut the handover short, and waiting on would lock its users out.
+const HANDED_OVER_WITHIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Replicas {
     id: u64,
+    joined: Instant,
     known: Mutex<Known>,
 }
 
@@ -34,16 +37,22 @@ struct Known {
 impl Replicas {
     pub(super) fn new(random: u64) -> Self {
         // The script's numbers have 53 bits.
-        Self { id: random >> 11, known: Mutex::default() }
+        Self { id: random >> 11, joined: Instant::now(), known: Mutex::default() }
     }
 
     pub(super) fn count(&self) -> u64 {
         lock(&self.known).count.max(1)
     }
 
-    pub(super) fn share(&self) -> f64 {
-        let known = lock(&self.known);
-        if known.count == 0 { UNKNOWN_SHARE } else { known.share }
+    /// `None` while it is waiting for the others to hand one over.
+    pub(super) fn share(&self) -> Option<f64> {
+        match *lock(&self.known) {
+            Known { count: 0, .. } => Some(UNKNOWN_SHARE),
+            Known { share: 0.0, count, .. } => {
+                (self.joined.elapsed() > HANDED_OVER_WITHIN).then_some(UNKNOWN_SHARE / count as f64)
+            }
+            Known { share, .. } => Some(share),
+        }
     }
 
     pub(super) fn note(&self, reply: Reply) {

@@ -173,7 +173,7 @@ fn it_agrees_with_a_local_limiter_on_refunds_extremes_and_a_clock_that_steps_bac
                 "{policy:?} at {time}"
             );
             limiter.refund(refunded);
-            let reply = script.run(policy, now, Request::Refund(refunded));
+            let reply = script.run(policy, now, Request::Refund(refunded, Duration::ZERO));
             assert!(
                 reply.available == limiter.available() || reply.next > 30 * YEAR,
                 "{policy:?} at {time}"
@@ -253,7 +253,7 @@ fn it_agrees_with_a_local_key_on_every_verb() {
             let request = match random.below(16) {
                 // Across a switch, the two place a refund and a pause's end differently.
                 0 | 2 | 3 if seed % 2 == 1 => Request::try_for(permits),
-                0 => (key.refund(permits), Request::Refund(permits)).1,
+                0 => (key.refund(permits), Request::Refund(permits, Duration::ZERO)).1,
                 1 => (key.cap_available(permits), Request::Cap(permits)).1,
                 2 => (key.pause_for(millis(625)), Request::Pause(millis(625))).1,
                 3 => (key.resume(), Request::Resume).1,
@@ -278,4 +278,29 @@ fn it_agrees_with_a_local_key_on_every_verb() {
     differences.sort();
     let shortest = Vec::from_iter(differences.iter().take(12).map(|it| &*it.1));
     assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), shortest.join("\n"));
+}
+
+#[test]
+#[ignore = "starts a redis-server"]
+fn a_window_takes_back_only_the_permits_that_a_refund_names() {
+    let (mut script, rate) = (Script::start(), Rate::new(5, secs(10)));
+    for window in [crate::policy::Window::fixed(rate), crate::policy::Window::sliding(rate)] {
+        let policy = Policy::from(window);
+        script.set_state(None);
+        let old = script.run(policy, EPOCH, Request::try_for(5)).due;
+        let new = script.run(policy, EPOCH + secs(11), Request::try_for(5)).due;
+        let mut refund =
+            |due| script.run(policy, EPOCH + secs(12), Request::Refund(3, due)).available;
+        assert_eq!([refund(old), refund(new)], [0, 3], "{policy:?}");
+    }
+}
+
+#[test]
+#[ignore = "starts a redis-server"]
+fn a_reset_forgives_what_was_granted_alone_too() {
+    let (mut script, policy) = (Script::start(), Bucket::new(Rate::per_hour(5), 5).into());
+    let (mut call, mut packed) = (script.script.key("state"), Vec::new());
+    Request::Reset.pack(&Terms::new(policy), 5, false, &mut packed);
+    call.arg(packed).arg(EPOCH.as_secs()).arg(0).invoke::<()>(&mut script.connection).unwrap();
+    assert_eq!(script.run(policy, EPOCH, Request::Look(1)).available, 5);
 }

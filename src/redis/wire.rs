@@ -127,7 +127,8 @@ pub(super) enum Request {
         during_pause: bool,
     },
     Look(u64),
-    Refund(u64),
+    /// With their [`Reply::due`], or zero for the newest permits.
+    Refund(u64, Duration),
     Cap(u64),
     Pause(Duration),
     Resume,
@@ -153,7 +154,9 @@ impl Request {
                 (u8::from(!during_pause), least as f64, most as f64, patience)
             }
             Self::Look(permits) => (2, permits as f64, 0.0, Duration::ZERO),
-            Self::Refund(permits) => (3, permits as f64, 0.0, Duration::ZERO),
+            Self::Refund(permits, due) => {
+                (3, permits as f64, due.as_micros() as f64, Duration::ZERO)
+            }
             Self::Cap(permits) => (4, permits as f64, 0.0, Duration::ZERO),
             Self::Pause(duration) => (5, 0.0, 0.0, duration),
             Self::Resume => (6, 0.0, 0.0, Duration::ZERO),
@@ -199,10 +202,12 @@ pub(super) struct Reply {
     pub(super) next: Duration,
     pub(super) until_full: Duration,
     pub(super) pause_left: Duration,
+    /// When what was taken falls due, since the Unix epoch. Zero unless the server granted it.
+    pub(super) due: Duration,
 }
 
 impl Reply {
-    pub(super) const BYTES: usize = 48;
+    pub(super) const BYTES: usize = 56;
 
     pub(super) fn unlimited(request: Request) -> Self {
         let taken = if let Request::Take { most, .. } = request { most } else { 0 };
@@ -220,6 +225,7 @@ impl Reply {
             next: span(3)?,
             until_full: span(4)?,
             pause_left: span(5)?,
+            due: Duration::from_micros(number(6)? as u64),
         })
     }
 

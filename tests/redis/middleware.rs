@@ -129,3 +129,19 @@ async fn rules_on_the_server_have_policies_refunds_and_shadows() {
     until_available(&failures.key(ClientKey::ANONYMOUS), 2).await;
     assert_eq!(shadow.key(ClientKey::ANONYMOUS).available().await, 0);
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn two_rules_on_one_shared_key_are_refunded_only_what_they_were_charged() {
+    let server = Server::start();
+    let table = connect(&server).await.keyed("api", daily(9)).unwrap();
+    let key = table.key(ClientKey::ANONYMOUS);
+    key.try_acquire(4).await.unwrap();
+    let rule = |name| Rule::new(name, table.clone(), KeyBy::nothing()).count_if(|_| false);
+    assert_eq!(
+        statuses(&RateLimitLayer::with_rules([rule("a"), rule("b")]), "", 3).await,
+        [200; 3]
+    );
+    // Refunds are queued before this, so it sees them all.
+    assert_eq!(key.available().await, 5);
+}

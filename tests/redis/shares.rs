@@ -145,3 +145,18 @@ async fn steps_and_windows_stay_aligned() {
         assert!((due.as_secs() + 30 - offset) % 86_400 < 60, "{policy:?}: {due:?}");
     }
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_replica_that_has_just_restarted_serves_its_users_in_an_outage() {
+    let mut server = Server::start();
+    let before = replicas(&patient(&server), 1, daily(100)).await;
+    before[0].available().await;
+    drop(before);
+    let restarted = connect(&server).await.limiter("api", daily(100)).unwrap();
+    restarted.available().await;
+    server.kill();
+    // The share is still the old replica's, so this has to wait until it stops expecting one.
+    tokio::time::timeout(secs(20), restarted.acquire(1)).await.unwrap();
+    assert!((24..100).contains(&granted(&restarted, 200).await));
+}
