@@ -53,7 +53,7 @@ impl From<RedisError> for Failure {
                 Self::mistake("Redis credentials", "ones that the server accepts")
             }
             _ if says(&["switch database", "db index", "select is not allowed"]) => {
-                Self::mistake("Redis database", "one that the server has")
+                Self::mistake("Redis database", "one that the server has, and the user may SELECT")
             }
             (_, code)
                 if code == Some("NOPERM")
@@ -85,6 +85,7 @@ pub(super) enum Topology {
 
 /// A CA's certificate, and a client's certificate and key, in PEM.
 #[derive(Clone, Default)]
+#[cfg_attr(not(feature = "redis-tls"), allow(dead_code))]
 pub(super) struct Certificates {
     pub(super) authority: Option<Vec<u8>>,
     pub(super) client: Option<(Vec<u8>, Vec<u8>)>,
@@ -149,7 +150,16 @@ impl Dialer {
                 address.or(named.clone()).map_or_else(|| self.template.clone(), |it| self.at(it));
             let mut connection =
                 self.open(info, if self.is_cluster() { "cluster" } else { "standalone" }).await?;
-            cmd("EVAL").arg(PROBE).arg(0).arg(&self.prefix).exec_async(&mut connection).await?;
+            let probe =
+                cmd("EVAL").arg(PROBE).arg(0).arg(&self.prefix).exec_async(&mut connection).await;
+            probe.map_err(|error| match (&self.topology, error.code()) {
+                // Under Sentinel or in a cluster, it is a failover that will pass.
+                (Topology::Server, Some("READONLY")) => Failure::mistake(
+                    "Redis URL",
+                    "that of a master, and not of a read-only replica",
+                ),
+                _ => error.into(),
+            })?;
             // With no keys it only gets loaded, so that the first decisions need one trip too.
             cmd("EVAL").arg(SCRIPT).arg(0).exec_async(&mut connection).await?;
             match cmd("EVALSHA").arg("0".repeat(40)).arg(0).exec_async(&mut connection).await {

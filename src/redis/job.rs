@@ -20,6 +20,8 @@ pub(super) struct Job {
     answer: oneshot::Sender<Answer>,
     queued_at: Duration,
     redirects: u8,
+    /// It waits for another job only once, or a burst would be served one lease at a time.
+    was_deferred: bool,
     pub(super) is_asking: bool,
 }
 
@@ -89,7 +91,8 @@ impl Job {
         let router = &calls[0].key.limit.store.router;
         let (node, queued_at) =
             (router.node_of(router.slot_of(&calls[0].redis_key)), router.stopwatch.elapsed());
-        let job = Self { calls, answer, queued_at, redirects: 0, is_asking: false };
+        let job =
+            Self { calls, answer, queued_at, redirects: 0, was_deferred: false, is_asking: false };
         match node.filter(|_| !job.calls.iter().any(|call| call.key.is_foreign())) {
             Some(node) => node.submit(job),
             None => job.fall_back(),
@@ -129,7 +132,9 @@ impl Job {
             {
                 self.answer(replies);
                 return Prepared::Answered;
-            } else if self.calls.iter().any(Call::may_be_answered_by_another) {
+            } else if !self.was_deferred && self.calls.iter().any(Call::may_be_answered_by_another)
+            {
+                self.was_deferred = true;
                 return Prepared::Deferred(self);
             }
         }

@@ -231,7 +231,7 @@ impl RemoteKey {
     pub(super) fn begin(&self, request: Request, at: Duration) -> Sent {
         let (terms, tag) = (self.terms(), self.tag());
         let (batch, extra) = match request {
-            // Only a booking goes while another call is awaited, and that one draws the batch.
+            // If another call is on its way, that one draws the batch.
             Request::Take { most, .. } if !self.lease.is_worth_awaiting() => {
                 let batch = self.lease.next_batch(&terms, self.limit.replicas.count(), at);
                 (batch, batch.saturating_sub(most.saturating_add(self.leased())))

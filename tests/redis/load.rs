@@ -80,3 +80,14 @@ async fn eviction_is_reported_and_spares_a_key_that_is_being_refused() {
     assert!(server.run::<u64>("DBSIZE") < 5_000);
     assert_eq!((users.key("noisy").available().await, store.outage()), (0, None));
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_burst_on_a_leased_limit_is_not_served_one_lease_at_a_time() {
+    let server = Server::start();
+    let store = crate::connect(&server).await;
+    let limiter = store.limiter("api", bucket(200, 100_000)).unwrap();
+    let tries = futures::future::join_all((0..10_000).map(|_| limiter.try_acquire(1))).await;
+    assert!(tries.iter().all(Result::is_ok));
+    assert!(store.round_trips() < 1_000, "{}", store.round_trips());
+}

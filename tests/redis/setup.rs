@@ -81,3 +81,17 @@ async fn prefixes_and_databases_keep_limits_apart() {
     }
     assert_eq!(server.run::<u64>("EXISTS a/api b/api nextfree:api"), 2);
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_read_only_replica_fails_at_connect() {
+    let (master, replica) = (Server::start(), Server::start());
+    let url = master.url();
+    replica.run_words::<()>(&[
+        "REPLICAOF",
+        "127.0.0.1",
+        url.trim_end_matches('/').rsplit(':').next().unwrap(),
+    ]);
+    let error = nextfree::redis::Store::connect(replica.url()).await.unwrap_err();
+    assert!(error.to_string().contains("read-only replica"), "{error}");
+}
