@@ -50,6 +50,8 @@ pub(super) struct Knowledge {
     batch: u64,
     drawn_at: Duration,
     drained_at: Option<Duration>,
+    /// What it has asked for since it last went without a trip for a while.
+    drawn_in_a_row: u64,
     /// A call is on its way whose answer will probably serve the next ones too.
     is_awaited: bool,
 }
@@ -123,8 +125,13 @@ impl Lease {
     pub(super) fn next_batch(&self, terms: &Terms, replicas: u64, now: Duration) -> u64 {
         let mut known = self.knowledge();
         let is_drained = known.drained_at.is_some_and(|at| now < at + DRAINED_FOR);
+        let goes_on = now < known.drawn_at + DRAINED_FOR;
+        known.drawn_in_a_row =
+            if goes_on { known.drawn_in_a_row.saturating_add(known.batch) } else { 0 };
+        // Such demand is no burst. Batches that shrank with the balance would hold it to a trip's pace.
+        let is_sustained = known.drawn_in_a_row > terms.burst();
         let balance = known.last.map_or(0, |(_, reply)| reply.available.max(0).unsigned_abs());
-        let most = match is_drained {
+        let most = match is_drained || is_sustained {
             // A window's bound is strict, so its permits can't be spent later than they were taken.
             _ if terms.algorithm.is_window() => 1,
             true => terms.burst() / LEASES_PER_BURST,
