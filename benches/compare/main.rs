@@ -141,6 +141,14 @@ fn main() {
     let doublings = (0..=cores.ilog2()).map(|power| 1 << power);
     let threads = Vec::from_iter(doublings.chain([2, 8, cores]).collect::<BTreeSet<_>>());
 
+    let sharded = Vec::from_iter(
+        contenders::all()
+            .into_iter()
+            .filter(|it| ["nextfree Sharded", BASELINE].contains(&it.name())),
+    );
+    beside_governor("at-20m", "calls at 20M/s", &sharded, Load::At20Million);
+    beside_governor("clocks", "granted", &contenders::on_the_os_clock(), Load::Granted);
+
     let mut contenders = contenders::all();
     contenders.push(contenders::clock_read());
     let granted = throughput(&contenders, Load::Granted, &threads);
@@ -156,14 +164,6 @@ fn main() {
     contenders.retain(|it| !it.name().contains("Sharded"));
     throughput(&contenders, Load::Overloaded, &threads);
     accuracy();
-
-    let sharded = Vec::from_iter(
-        contenders::all()
-            .into_iter()
-            .filter(|it| ["nextfree Sharded", BASELINE].contains(&it.name())),
-    );
-    beside_governor("at-20m", "calls at 20M/s", &sharded, Load::At20Million);
-    beside_governor("clocks", "granted", &contenders::on_the_os_clock(), Load::Granted);
 }
 
 /// Publishes a table for one and two threads, with ratios to the last contender.

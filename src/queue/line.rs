@@ -137,7 +137,7 @@ impl<T> Line<T> {
     /// The one place where entries change, which keeps the fronts and the sums in step.
     fn put(&mut self, seat: Seat, entry: Option<Entry<T>>) -> Option<Entry<T>> {
         let (group, rank) = seat;
-        self.count_group(group, -1);
+        let old_front = self.counted_front(group);
         let added = entry.as_ref().map_or_else(Demand::default, |entry| entry.demand);
         let old = match entry {
             Some(entry) => self.entries.insert(seat, entry),
@@ -145,16 +145,23 @@ impl<T> Line<T> {
         };
         let removed = old.as_ref().map_or_else(Demand::default, |entry| entry.demand);
         let change = |of: fn(Demand) -> u64| i128::from(of(added)) - i128::from(of(removed));
-        let key = (group, rank.priority);
+        let (key, front) = ((group, rank.priority), self.counted_front(group));
         add(&mut self.group_costs, key, change(|demand| demand.permits));
+        if front != old_front {
+            self.count_group(group, old_front, -1);
+        } else if front.is_some() {
+            add(&mut self.front_costs, rank.priority, change(Demand::before_other_groups));
+        }
         add(&mut self.bottleneck_costs, key, change(Demand::before_other_groups));
-        self.count_group(group, 1);
+        if front != old_front {
+            self.count_group(group, front, 1);
+        }
         old
     }
 
     /// Adds a group to the fronts, or with a `sign` of -1 takes it out.
-    fn count_group(&mut self, group: Group, sign: i128) {
-        let Some(front) = self.counted_front(group) else { return };
+    fn count_group(&mut self, group: Group, front: Option<Rank>, sign: i128) {
+        let Some(front) = front else { return };
         match sign {
             1 => self.fronts.insert(front, group),
             _ => self.fronts.remove(&front),

@@ -46,6 +46,15 @@ local function read(key, call)
   return seconds and state
 end
 
+local function store(key, value, lifetime)
+  redis.call('SET', key, value, 'PX', string.format('%d', floor(min(lifetime, FOREVER) / 1e6 + 1000.5)))
+end
+
+-- More than the doubles' rounding, so that no permit is missing at a round time.
+local function slack_of(interval, window)
+  return min(0.25, interval / 16) + window * 1e-15
+end
+
 local function write(key, it, lifetime)
   local value = pack('<c2ddddd', '2 ', it.seconds, it.nanos, it.interval, it.capacity, it.coolness)
   if it.pause_end > 0 or it.excess > 0 or it.log then
@@ -53,7 +62,7 @@ local function write(key, it, lifetime)
       it.excess_interval, it.closed_until) .. (it.log or '')
     lifetime = max(lifetime, (it.excess_until - now) * 1000)
   end
-  redis.call('SET', key, value, 'PX', string.format('%d', floor(min(lifetime, FOREVER) / 1e6 + 1000.5)))
+  store(key, value, lifetime)
 end
 
 -- The last step, as a pair, and the time since. Without steps that is now.
@@ -122,8 +131,7 @@ end
 function Ticket.catch_up(state, call)
   state.step_seconds, state.step_nanos, state.phase = last_step(call)
   state.debt = (state.seconds - state.step_seconds) * SECOND + (state.nanos - state.step_nanos)
-  -- More than the doubles' rounding, so that no permit is missing at a round time.
-  state.slack = min(0.25, call.interval / 16) + call.window * 1e-15
+  state.slack = slack_of(call.interval, call.window)
   if state.pause_end > 0 and state.pause_end <= now then
     local held = held_by_pause(state, call, state.interval, state.capacity * state.interval)
     Ticket.place(state, max(state.debt, held))
@@ -367,6 +375,35 @@ local function finish(call, is_granted)
     now + ceil((call.wait or 0) / 1000))
 end
 
+-- The hot path: grants permits that a plain bucket has at hand. It builds no tables, which are most
+-- of a call's time. Without a reply it has changed nothing.
+local function grant_at_once(key, interval, capacity, window, permits)
+  local stored, debt, seconds, nanos = redis.pcall('GET', key), -FOREVER, 0, 0
+  if stored then
+    if type(stored) ~= 'string' or #stored ~= 42 then
+      return nil
+    end
+    local version, old_interval, old_capacity
+    version, seconds, nanos, old_interval, old_capacity = unpack('<c2dddd', stored)
+    if version ~= '2 ' or old_interval ~= interval or old_capacity ~= capacity then
+      return nil
+    end
+    debt = (seconds - now_seconds) * SECOND + (nanos - now_nanos)
+  end
+  if debt < -window then
+    debt, seconds, nanos = -window, add(now_seconds, now_nanos, -window)
+  end
+  local slack = slack_of(interval, window)
+  debt, seconds, nanos = debt + permits * interval, add(seconds, nanos, permits * interval)
+  if debt > slack then
+    return nil
+  end
+  local until_full = max(0, ceil(debt + window - slack))
+  store(key, pack('<c2ddddd', '2 ', seconds, nanos, interval, capacity, 1), until_full)
+  return pack('<ddddddd', permits, 0, floor((slack - debt) / interval),
+    max(0, ceil(debt + interval - slack)), until_full, 0, now)
+end
+
 -- Keeps the list of a limit's replicas, each with the share that it may use while it is cut off.
 --
 -- A share is raised only out of what the others have given up, so they never add up to more than 1.
@@ -399,13 +436,16 @@ for index, key in ipairs(KEYS) do
   local verb, kind, is_linked, interval, capacity, window, period, parameter, least, most, patience, owed
   verb, kind, is_linked, interval, capacity, window, period, parameter, least, most, patience, owed, at =
     unpack('<BBBddddddddd', ARGV[1], at)
-  local call = {
+  if kind == BUCKET and verb < LOOK and least == most and owed == 0 and is_linked == 0 and #linked == 0 then
+    replies[index] = grant_at_once(key, interval, capacity, window, least)
+  end
+  local call = not replies[index] and {
     key = key, verb = verb, kind = kind, interval = interval, capacity = capacity, window = window,
     period = period, parameter = parameter, least = least, most = most, patience = patience, owed = owed,
   }
   if verb == ATTEND then
     replies[index] = attend(call)
-  else
+  elseif call then
     linked[#linked + 1], is_granted = call, prepare(call) and is_granted
     if is_linked == 0 then
       for place = 1, #linked do

@@ -11,6 +11,9 @@ use crate::sync::Ordering::Relaxed;
 const AWAY_NANOS: u64 = 10_000;
 /// Fewer permits than this aren't worth refusing for.
 const FEWEST_EARNED: u64 = 32;
+/// After a look for a batch has found none. Looking each time would slow a thread to below the
+/// rate, so that it was never refused and never began to draw batches.
+const SKIPPED_LOOKS: u64 = 15;
 
 impl Sharded {
     /// After the settings have been made or changed.
@@ -53,7 +56,18 @@ impl Sharded {
                 return Ok(());
             }
         }
-        let Err(denied) = self.try_elsewhere(1) else { return Ok(()) };
+        if let Some(left) = shard.looks_to_skip.load(Relaxed).checked_sub(1)
+            && self.central.try_acquire(1).is_ok()
+        {
+            shard.looks_to_skip.store(left, Relaxed);
+            return Ok(());
+        }
+        let Err(denied) = self.try_elsewhere(1) else {
+            shard
+                .looks_to_skip
+                .store(if shard.permits() == 0 { SKIPPED_LOOKS } else { 0 }, Relaxed);
+            return Ok(());
+        };
         let refusal = Denied::after_nanos(AWAY_NANOS).longer(denied);
         stay_away(refusal == Denied::after_nanos(AWAY_NANOS));
         Err(refusal)

@@ -20,11 +20,17 @@ pub(super) struct Shard {
     word: AtomicU64,
     /// In overload, the limit's age in nanoseconds at which it next asks the central bucket. Else zero.
     pub(super) next_draw: AtomicU64,
+    /// How many more grants go to the central bucket without looking for a batch.
+    pub(super) looks_to_skip: AtomicU64,
 }
 
 impl Shard {
     pub(super) fn new(permits: u64) -> Self {
-        Self { word: AtomicU64::new(permits), next_draw: AtomicU64::new(0) }
+        Self {
+            word: AtomicU64::new(permits),
+            next_draw: AtomicU64::new(0),
+            looks_to_skip: AtomicU64::new(0),
+        }
     }
 
     #[inline]
