@@ -23,6 +23,8 @@ use crate::time::FOREVER;
 const TOLERANCE: Duration = Duration::from_micros(100);
 /// ...but only this often, so that the waiter gets through in the end.
 pub(super) const MOST_REBOOKINGS: u8 = 16;
+/// One that may lose its permits, as others have booked behind it, counts as this many.
+const LOSS_COUNTS_AS: u8 = 6;
 /// Beyond this, a booking is handed back even if that loses it.
 const STALE: Duration = Duration::from_millis(25);
 /// A future that is passed over this often, because it is polled slowly, counts as overtaken.
@@ -231,7 +233,8 @@ pub(super) fn release_bookings(
         return false;
     }
     if is_stale && !is_paused {
-        *rebookings_left -= 1;
+        let is_free = booked().all(|claim| claim.is_last);
+        *rebookings_left = rebookings_left.saturating_sub(if is_free { 1 } else { LOSS_COUNTS_AS });
     }
     let claims = parts.iter().zip(claims).filter(|(_, claim)| !claim.outlook.exceeds_capacity);
     // The slowest one's booking is still good, unless it has to give way.
