@@ -23,6 +23,7 @@ async fn main() -> Result<(), BoxError> {
     Ok(())
 }
 
+/// How many of the calls the server refuses.
 pub async fn refusals() -> Result<usize, BoxError> {
     let strict = RateLimitLayer::new(Keyed::new(Bucket::new(RATE, 40))?, KeyBy::nothing());
     let app = Router::new().route("/", get(async || "hello")).layer(strict);
