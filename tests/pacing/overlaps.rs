@@ -156,7 +156,7 @@ fn settling_an_all_charges_each_member_its_cost() {
     let [(requests, _), (tokens, _)] = [100, 1_000].map(|it| on_manual_clock(bucket(1, it)));
     let call = All::new((&requests, tokens.times(10)));
     let grant = call.request(2).wait().unwrap();
-    grant.settle(&call, 5);
+    grant.settle(call, 5);
     assert_eq!((requests.available(), tokens.available()), (95, 950));
     grant.settle(tokens.times(10), 7);
     assert_eq!((requests.available(), tokens.available()), (95, 993));
