@@ -92,7 +92,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Ok(limiter) => limiter,
         Err(error) => return assert!(error.to_string().contains(error.setting())),
     };
-    let (mut envelope, mut now) = (Envelope::default(), origin);
+    let (mut envelope, mut now, mut was_paused) = (Envelope::default(), origin, false);
     for _ in 0..MOST_CALLS {
         if dice.is_spent() {
             break;
@@ -100,6 +100,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         now = next_reading(&mut dice, now);
         *reading.lock().unwrap() = now;
         let (policy, call) = (limiter.policy(), call(&mut dice, period));
+        was_paused |= matches!(call, Call::Pause(_));
+        // These wait out a pause, which on this clock would be for ever.
+        let call = match call {
+            Call::Acquire(permits) if was_paused => Call::Reserve(permits),
+            Call::AcquireWithin(permits, wait) if was_paused => Call::ReserveWithin(permits, wait),
+            other => other,
+        };
         let answer = call.put_to(&limiter, &ManualClock::new());
         envelope.note(policy, now.saturating_sub(origin), call, answer);
     }
