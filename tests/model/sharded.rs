@@ -76,13 +76,17 @@ impl ShardedCheck {
     fn change(&mut self, dice: &mut Dice, available: i64) {
         let (other, rate) = (dice.up_to(self.capacity.saturating_mul(4)).max(1), dice.rate());
         let capacity = dice.pick(&[self.capacity, other]);
+        // A change rounds by what the two rates earn in a nanosecond, and the wait is rounded too.
+        let (old, new) = (self.sharded.rate().as_per_second(), rate.as_per_second());
+        let next_in = self.sharded.wait_time(available.max(0) as u64 + 1).as_secs_f64();
+        let is_next_within_rounding = next_in * old <= (2.0 * old + new) * 1e-9;
         if self.sharded.reconfigure(Bucket::new(rate, capacity)).is_ok() {
             let kept =
                 (i128::from(available) + i128::from(capacity) - i128::from(self.capacity)).max(0);
             // At the highest rates, the tick that a change may round by is a permit.
             let gained = i128::from(self.sharded.available()) - kept;
             assert!(
-                gained == 0 || gained == 1 && rate.as_per_second() > 1e3,
+                gained == 0 || gained == 1 && (new > 1e3 || is_next_within_rounding),
                 "{capacity} for {self:?}"
             );
             (self.capacity, self.envelope) = (capacity, Envelope::default());
