@@ -7,11 +7,15 @@ pub fn docs(file: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "docs", file].iter().collect()
 }
 
+pub fn row(name: &str, cells: impl IntoIterator<Item = String>) -> Vec<String> {
+    [name.to_owned()].into_iter().chain(cells).collect()
+}
+
 /// Prints a table, and puts it between the page's `<!-- name -->` and `<!-- /name -->`.
 pub fn publish(name: &str, header: &[String], rows: &[Vec<String>]) {
     let line = |cells: &[String]| format!("| {} |\n", cells.join(" | "));
     let rule = format!("|---|{}\n", "--:|".repeat(header.len() - 1));
-    let table = line(header) + &rule + &rows.iter().map(|row| line(row)).collect::<String>();
+    let table = line(header) + &rule + &rows.iter().map(|it| line(it)).collect::<String>();
     println!("{table}");
 
     let path = docs("performance.md");

@@ -9,7 +9,7 @@ mod contenders;
 use std::collections::BTreeSet;
 
 use common::race::{Round, median};
-use common::report::{docs, publish};
+use common::report::{docs, publish, row};
 use contenders::{BASELINE, Contender, Limit};
 
 const ROUNDS: usize = 9;
@@ -71,10 +71,6 @@ impl Column {
 
 fn threads_title(threads: usize) -> String {
     format!("{threads} thread{}", if threads == 1 { "" } else { "s" })
-}
-
-fn row(name: &str, cells: impl IntoIterator<Item = String>) -> Vec<String> {
-    [name.to_owned()].into_iter().chain(cells).collect()
 }
 
 /// Publishes the table for `load`, and returns its columns.

@@ -143,7 +143,7 @@ impl Change<'_> {
             true => (Fixed::new(old.resume, 0), Fixed::new(new.resume, 0)),
             false => (old.exact_instant(self.reading), new.exact_instant(self.reading)),
         };
-        if !self.algorithm.has_steps() || old.step == 0 {
+        if !self.algorithm.has_steps() {
             return (old_now, new_now);
         }
         // Both by one count of steps, as the two could disagree at a step's very edge.

@@ -166,17 +166,13 @@ impl Params {
         // At most one step short.
         let steps = Fixed::new(0, self.step_reciprocal).repeated(span).whole();
         let rest = span - steps * self.step;
-        match self.step {
-            0 => 0,
-            step => rest.checked_sub(step).unwrap_or(rest),
-        }
+        rest.checked_sub(self.step).unwrap_or(rest)
     }
 
     /// `span`, rounded up to whole steps.
     #[inline]
     pub(super) fn whole_steps(&self, span: Ticks) -> Ticks {
         match span.checked_sub(1) {
-            _ if self.step == 0 => Ticks::MAX,
             None => 0,
             Some(less) if less < self.step => self.step,
             Some(less) => (less - self.past_last_step(less)).saturating_add(self.step),

@@ -120,6 +120,16 @@ impl<'a> Rules<'a> {
         Booking { state, due: self.due(start, end, refilled) }
     }
 
+    /// Whether [`due_at`](Self::due_at) is now, which for steps is quicker to tell than when it is.
+    #[inline(always)]
+    pub(crate) fn is_due(&self, state: State, permits: u64) -> bool {
+        if self.algorithm.has_steps() && permits == 1 {
+            let end = state.ticket.max(self.params.earliest) + self.params.cost(1);
+            return end <= self.refilled() && !self.is_paused();
+        }
+        self.due_at(state, permits) <= self.now
+    }
+
     /// The `due` of [`book`](Self::book), which a warm-up's curve has no part in.
     #[inline(always)]
     pub(crate) fn due_at(&self, state: State, permits: u64) -> Ticks {

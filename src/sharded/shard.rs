@@ -1,6 +1,6 @@
 //! A few permits that were paid for ahead, and can be spent without a clock.
 
-use crate::state::{Start, until_won};
+use crate::state::until_won;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, fence};
 
@@ -48,7 +48,7 @@ impl Shard {
     }
 
     fn update<T>(&self, decide: impl Fn(u64) -> (u64, T) + Copy) -> T {
-        until_won(Start::Fresh, || self.attempt(decide))
+        until_won(|| self.attempt(decide))
     }
 
     /// Whether it took `permits`, or `None` if another thread is using this shard too.

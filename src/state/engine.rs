@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::atomic_params::{AtomicParams, Sequence};
-use super::cas::{Start, until_won};
+use super::cas::{Start, Turns};
 use super::log::WithRules;
 use super::settings::{Settings, UserSettings};
 use super::word::{Masked, Word, mask};
@@ -18,6 +18,7 @@ pub(crate) struct Engine {
     pub(super) params: AtomicParams,
     pub(crate) stopwatch: Stopwatch,
     pub(crate) algorithm: Algorithm,
+    turns: Turns,
     pub(super) last_change: Box<LastChange>,
     /// Takers never touch this.
     user: Box<Mutex<UserSettings>>,
@@ -67,6 +68,7 @@ impl Engine {
             params: AtomicParams::new(params),
             stopwatch,
             algorithm,
+            turns: Turns::default(),
             last_change: Box::new(LastChange {
                 previous: AtomicParams::new(params),
                 cause: Cause::Settings.to_words().map(AtomicU64::new),
@@ -141,7 +143,7 @@ impl Engine {
         word: &impl Word,
         decide: impl Decide<T>,
     ) -> Option<T> {
-        until_won(Start::Fresh, move || self.attempt(adapt, word, decide))
+        self.turns.until_won(Start::Fresh, move || self.attempt(adapt, word, decide))
     }
 
     /// One round of [`update`](Self::update): `None` if it lost a race.
@@ -202,10 +204,11 @@ impl Engine {
         permits: u64,
         otherwise: impl FnOnce() -> Result<(), Denied>,
     ) -> Result<(), Denied> {
-        // Not a `match`, which would become a jump table.
-        let (mut start, algorithm) = (Start::AfterLostRace, self.algorithm);
+        let algorithm = self.algorithm;
         let first = if permits == 0 {
             return Ok(());
+        } else if self.turns.is_asked_for() {
+            None
         } else if algorithm == Algorithm::Bucket {
             self.try_as(Algorithm::Bucket, state64, permits)
         } else if algorithm == Algorithm::Bursty {
@@ -213,21 +216,34 @@ impl Engine {
         } else if algorithm.has_steps() && permits == 1 {
             // One permit is never split, so a fixed window does just the same.
             self.try_as(Algorithm::SteppedBucket, state64, 1)
+        } else if algorithm == Algorithm::WarmingUp && permits == 1 {
+            return self.try_warming_up(state64, state128, otherwise);
         } else if algorithm == Algorithm::SlidingWindow {
             return otherwise();
         } else {
-            start = Start::Fresh;
-            None
+            return self.keep_trying(Start::Fresh, state64, state128, permits, otherwise);
         };
         match first {
-            Some(Attempt::Granted) => Ok(()),
-            Some(Attempt::Refused(denied)) => Err(denied),
-            Some(Attempt::Unsure) => otherwise(),
-            None => self.keep_trying(start, state64, state128, permits, otherwise),
+            Some(attempt) => attempt.or_else(otherwise),
+            None => self.keep_trying(Start::AfterLostRace, state64, state128, permits, otherwise),
         }
     }
 
-    /// After a lost race, and for the policies whose arithmetic is too long to copy into every caller.
+    /// Its arithmetic is too long to copy into every caller.
+    #[inline(never)]
+    fn try_warming_up(
+        &self,
+        state64: &impl Word,
+        state128: &impl Word,
+        otherwise: impl FnOnce() -> Result<(), Denied>,
+    ) -> Result<(), Denied> {
+        match self.try_as(Algorithm::WarmingUp, state128, 1) {
+            Some(attempt) => attempt.or_else(otherwise),
+            None => self.keep_trying(Start::AfterLostRace, state64, state128, 1, otherwise),
+        }
+    }
+
+    /// After a lost race, and for the tries that aren't worth a first attempt of their own.
     #[inline(never)]
     fn keep_trying(
         &self,
@@ -237,19 +253,17 @@ impl Engine {
         permits: u64,
         otherwise: impl FnOnce() -> Result<(), Denied>,
     ) -> Result<(), Denied> {
-        let attempt = until_won(
+        let attempt = self.turns.until_won(
             start,
             #[inline(always)]
             || match self.algorithm {
                 Algorithm::WarmingUp => self.try_as(Algorithm::WarmingUp, state128, permits),
+                // Its state is in a log.
+                Algorithm::SlidingWindow => Some(Attempt::Unsure),
                 algorithm => self.try_as(algorithm, state64, permits),
             },
         );
-        match attempt {
-            Attempt::Granted => Ok(()),
-            Attempt::Refused(denied) => Err(denied),
-            Attempt::Unsure => otherwise(),
-        }
+        attempt.or_else(otherwise)
     }
 
     /// [`attempt`](Self::attempt) for a try, cut down to what is small enough to inline.
@@ -271,8 +285,7 @@ impl Engine {
             && reading <= self.stopwatch.safe_reading
         {
             let rules = Rules { algorithm, params, now: params.instant_in_range(reading) };
-            let due = rules.due_at(old, permits);
-            if due <= rules.now {
+            if rules.is_due(old, permits) {
                 let mut params = *params;
                 if algorithm == Algorithm::WarmingUp {
                     // Only now, so that a refusal needn't load the curve.
@@ -285,6 +298,7 @@ impl Engine {
                 return (params.is_unlimited() || word.replace(stored, new))
                     .then_some(Attempt::Granted);
             } else if !params.needs_ordered_clock() {
+                let due = rules.due_at(old, permits);
                 return Some(Attempt::Refused(rules.refusal(permits, due, Duration::ZERO)));
             }
         }
@@ -297,6 +311,17 @@ enum Attempt {
     Refused(Denied),
     /// The settings are changing, the word is sealed, or the clock has to be read more carefully.
     Unsure,
+}
+
+impl Attempt {
+    #[inline(always)]
+    fn or_else(self, if_unsure: impl FnOnce() -> Result<(), Denied>) -> Result<(), Denied> {
+        match self {
+            Self::Granted => Ok(()),
+            Self::Refused(denied) => Err(denied),
+            Self::Unsure => if_unsure(),
+        }
+    }
 }
 
 impl WithRules for &Engine {

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::cas::{Start, until_won};
+use super::cas::{Start, Turns};
 use super::log_slot::{GENERATIONS, MOST_PERMITS, Open, SEALED, Slot};
 use crate::algorithm::{Entry, LogBooking, LogView, MOST_ENTRIES, Rules};
 use crate::error::Denied;
@@ -33,6 +33,7 @@ pub(crate) struct Log {
     floor: AtomicU64,
     /// A further floor while the entries are being replaced, or zero.
     closed_until: AtomicU64,
+    pub(super) turns: Turns,
 }
 
 /// What tells one state of a log from another.
@@ -66,6 +67,7 @@ impl Log {
             ring,
             floor: AtomicU64::new(0),
             closed_until: AtomicU64::new(0),
+            turns: Turns::default(),
         }
     }
 
@@ -123,7 +125,7 @@ impl Log {
         source: impl WithRules,
         decide: impl Fn(&LogView<'_>) -> (Option<LogBooking>, T) + Copy,
     ) -> UnlessSealed<T> {
-        until_won(start, || {
+        self.turns.until_won(start, || {
             loop {
                 let Some(open) = self.settled() else { return Some(None) };
                 let step = self.view(open, source, |view| match decide(view) {
@@ -257,7 +259,7 @@ impl Log {
         permits: u64,
         choose: impl Fn(&LogView<'_>) -> Option<Entry> + Copy,
     ) -> UnlessSealed<u64> {
-        until_won(Start::Fresh, || {
+        self.turns.until_won(Start::Fresh, || {
             let Some(open) = self.settled() else { return Some(None) };
             let plan = |view: &LogView<'_>| {
                 let (chosen, dropped) = (choose(view)?, self.floor.load(Acquire));

@@ -1,6 +1,7 @@
 //! The arithmetic on atomic words: the CAS loop, settings that change live, and each verb once.
 
 mod atomic_params;
+mod backoff;
 mod cas;
 mod engine;
 mod log;
@@ -11,7 +12,7 @@ mod snapshot;
 mod verbs;
 mod word;
 
-pub(crate) use self::cas::{Start, until_won};
+pub(crate) use self::cas::until_won;
 pub(crate) use self::engine::{Decide, Engine};
 pub(crate) use self::log::{Log, UnlessSealed, WithRules};
 pub(crate) use self::sliding::Sliding;

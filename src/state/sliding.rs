@@ -25,6 +25,9 @@ impl<S: WithRules> Sliding<'_, S> {
 
     #[inline(always)]
     pub(crate) fn try_acquire(self, permits: u64) -> UnlessSealed<Result<(), Denied>> {
+        if self.log.turns.is_asked_for() {
+            return self.try_again(Start::AfterLostRace, permits);
+        }
         match self.log.try_add(self.source, permits) {
             Ok(()) => Some(Ok(())),
             Err(start) => self.try_again(start, permits),
@@ -35,7 +38,7 @@ impl<S: WithRules> Sliding<'_, S> {
     fn try_again(self, start: Start, permits: u64) -> UnlessSealed<Result<(), Denied>> {
         if start == Start::AfterLostRace {
             let retried =
-                super::cas::until_won(start, || match self.log.try_add(self.source, permits) {
+                self.log.turns.until_won(start, || match self.log.try_add(self.source, permits) {
                     Err(Start::AfterLostRace) => None,
                     outcome => Some(outcome.is_ok()),
                 });

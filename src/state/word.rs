@@ -9,7 +9,7 @@
 //! bits 0-47    a hash of the version: a thread that stalls through two changes loses its CAS
 //! ```
 
-use super::cas::{Start, until_won};
+use super::cas::until_won;
 use crate::algorithm::State;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, AtomicU128};
@@ -64,9 +64,7 @@ pub(crate) trait Word {
 
     /// Seals it, and returns what it held.
     fn seal(&self) -> Masked {
-        until_won(Start::Fresh, || {
-            Some(self.load()).filter(|&old| self.replace(old, Masked::SEALED))
-        })
+        until_won(|| Some(self.load()).filter(|&old| self.replace(old, Masked::SEALED)))
     }
 }
 
