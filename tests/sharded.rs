@@ -8,7 +8,7 @@ use std::thread;
 
 use common::threads::{THREADS, race};
 use common::*;
-use nextfree::{Bucket, Clock, ManualClock, Rate, Sharded};
+use nextfree::{All, Bucket, Clock, Denied, ManualClock, Rate, Sharded};
 
 const RATE: u64 = 1_000_000;
 const CAPACITY: u64 = 64_000;
@@ -190,11 +190,44 @@ fn a_refund_that_overflows_a_shard_is_counted_once() {
 #[test]
 fn the_smallest_bucket_that_is_split_holds_512() {
     let (limit, _) = sharded(bucket(100, 512));
-    assert_eq!(limit.try_acquire(512).unwrap_err().retry_after(), None);
     assert_eq!(
         format!("{limit:?}"),
         "Sharded { rate: Rate(100/s), capacity: 512, available: 512 }"
     );
+    assert_eq!(limit.try_acquire(513).unwrap_err().retry_after(), None);
+    assert_eq!((limit.try_acquire(512), limit.available()), (Ok(()), 0));
+}
+
+#[test]
+fn a_caller_who_follows_retry_after_gets_the_whole_capacity() {
+    let calls: [fn(&Sharded) -> Result<(), Denied>; 3] = [
+        |it| it.try_acquire(CAPACITY),
+        |it| All::new([it]).try_acquire(CAPACITY),
+        |it| it.reserve_within(CAPACITY, nanos(1)).map(drop),
+    ];
+    for (call, idle) in calls.into_iter().flat_map(|it| [0, 1, 30, 900].map(|idle| (it, idle))) {
+        let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(0));
+        clock.advance(millis(idle));
+        for _ in 0..2 {
+            let Err(denied) = call(&limit) else { panic!("early, after {idle} ms") };
+            clock.advance(denied.retry_after().unwrap());
+            if limit.available() == CAPACITY as i64 {
+                break;
+            }
+        }
+        assert_eq!((call(&limit), limit.available()), (Ok(()), 0));
+        assert!(clock.now() <= millis(idle.max(64) + 2), "{:?}", clock.now());
+    }
+}
+
+#[test]
+fn threads_that_race_for_nearly_the_whole_capacity_make_and_lose_nothing() {
+    for _ in 0..200 {
+        let (limit, _) = sharded(bucket(RATE, CAPACITY));
+        let take = |permits| if limit.try_acquire(permits).is_ok() { permits } else { 0 };
+        let granted: u64 = race(|| take(CAPACITY - 9) + take(5)).iter().sum();
+        assert_eq!(granted as i64 + limit.available(), CAPACITY as i64);
+    }
 }
 
 #[test]

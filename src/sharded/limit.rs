@@ -37,10 +37,9 @@ impl Limit for Sharded {
             return Ok(());
         }
         match self.central.check(permits) {
-            Err(denied) if denied.retry_after().is_some() => {
-                self.central.check(self.beyond_shards(permits))
-            }
-            answer => answer,
+            Ok(()) => Ok(()),
+            Err(denied) if denied.retry_after().is_none() => self.check_large(permits),
+            Err(_) => self.central.check(self.beyond_shards(permits)),
         }
     }
 
@@ -57,7 +56,11 @@ impl Limit for Sharded {
         if self.in_shards() > 0 {
             self.gather();
         }
-        self.central.take(order)
+        self.central.take(order).map_err(|denied| match denied.retry_after() {
+            // A later try may still get it, with the shards' help.
+            None => self.check_large(order.permits).err().unwrap_or(Denied::after_nanos(1)),
+            Some(_) => denied,
+        })
     }
 
     fn give_back(&self, receipt: Receipt, unused: u64) {
@@ -80,7 +83,7 @@ impl Limit for Sharded {
     }
 
     fn status(&self) -> Status {
-        let (central, set_aside) = (self.central.status(), self.batch() * self.shards.len() as u64);
+        let (central, set_aside) = (self.central.status(), self.set_aside());
         let in_shards = self.in_shards();
         let available = central.available().saturating_add_unsigned(in_shards);
         let full_in = match set_aside.saturating_sub(in_shards) {

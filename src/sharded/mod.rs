@@ -1,5 +1,6 @@
 //! A bucket that many cores can take from without sharing a cache line.
 
+mod large;
 mod limit;
 mod overload;
 mod settings;
@@ -33,7 +34,7 @@ crate::sync::thread_local! {
 /// any thread can reach any shard. The price is at most 1/16 of the capacity:
 ///
 /// - After idling, a burst gets between 15/16 of the capacity and all of it.
-/// - One try can be for up to 15/16 of the capacity. A larger one may never be granted.
+/// - A try for more than that can be refused twice before the permits are all there.
 /// - A nearly empty bucket can refuse a call while another thread is moving the last permits.
 /// - From 3.2 million a second, a thread that was refused is refused for 10 µs, and then draws
 ///   what was earned meanwhile.
@@ -176,6 +177,11 @@ impl Sharded {
         self.batch.load(Relaxed)
     }
 
+    /// The part of the capacity that is in the shards.
+    fn set_aside(&self) -> u64 {
+        self.batch() * self.shards.len() as u64
+    }
+
     fn in_shards(&self) -> u64 {
         self.shards.iter().map(|shard| shard.permits()).sum()
     }
@@ -183,6 +189,7 @@ impl Sharded {
     #[inline]
     fn try_elsewhere(&self, permits: u64) -> Result<(), Denied> {
         match self.central.try_acquire(permits) {
+            Err(denied) if permits > 1 && denied.retry_after().is_none() => self.try_large(permits),
             Err(denied) if self.in_shards() == 0 => Err(denied),
             answer => self.after_central(permits, answer),
         }
@@ -192,7 +199,7 @@ impl Sharded {
     fn after_central(&self, permits: u64, answer: Result<(), Denied>) -> Result<(), Denied> {
         match (self.own_shard().filter(|_| permits > 0), answer) {
             (Some(shard), Ok(())) if self.batch() > 0 => self.refill(shard),
-            (Some(shard), Err(denied)) => return self.try_gathering(shard, permits, denied),
+            (Some(shard), Err(_)) => return self.try_gathering(shard, permits),
             _ => {}
         }
         answer
@@ -203,12 +210,9 @@ impl Sharded {
         self.central.try_acquire(permits).inspect(|()| self.refill(shard))
     }
 
-    /// After the central bucket has `denied` the permits, makes them up from the shards.
+    /// After the central bucket has refused the permits, makes them up from the shards.
     #[inline(never)]
-    fn try_gathering(&self, shard: &Shard, permits: u64, denied: Denied) -> Result<(), Denied> {
-        if denied.retry_after().is_none() {
-            return Err(denied);
-        }
+    fn try_gathering(&self, shard: &Shard, permits: u64) -> Result<(), Denied> {
         loop {
             let wait = self.wait_behind(0, permits);
             if !wait.is_zero() {

@@ -123,7 +123,7 @@ impl Sharded {
                 shard.remove(u64::MAX, batch);
                 shard.put_back(batch, || batch);
             }),
-            gain @ 0.. => self.add_to_shards(gain as u64, batch),
+            gain @ 0.. => self.add_to_shards(gain as u64, || batch),
             loss => self.remove_permits(loss.unsigned_abs() as u64, batch),
         }
         self.move_excess_to_central(batch);
@@ -133,11 +133,10 @@ impl Sharded {
         Ok(())
     }
 
-    fn add_to_shards(&self, permits: u64, batch: u64) {
+    pub(super) fn add_to_shards(&self, permits: u64, batch: impl Fn() -> u64 + Copy) {
         // A debt is paid off first.
         let for_debt = permits.min(self.central.available().min(0).unsigned_abs());
-        let rest =
-            self.shards.iter().fold(permits - for_debt, |rest, it| it.put_back(rest, || batch));
+        let rest = self.shards.iter().fold(permits - for_debt, |rest, it| it.put_back(rest, batch));
         self.central.refund(for_debt + rest);
     }
 

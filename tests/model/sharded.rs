@@ -34,8 +34,18 @@ impl ShardedCheck {
     pub fn play(&mut self, dice: &mut Dice) {
         let available = self.sharded.available();
         let (any, all) = (dice.up_to(self.capacity), available.max(0) as u64);
-        let permits =
-            dice.pick(&[1, 1, 7, any, any, all, all + 1, reliable(self.capacity), u64::MAX]);
+        let permits = dice.pick(&[
+            1,
+            1,
+            7,
+            any,
+            any,
+            all,
+            all + 1,
+            reliable(self.capacity),
+            self.capacity,
+            u64::MAX,
+        ]);
         match dice.below(12) {
             0..7 => self.take(permits, available),
             7 => {
@@ -58,6 +68,7 @@ impl ShardedCheck {
             self.least.take(permits);
             return self.note(Call::Try(permits), Answer::Wait(Duration::ZERO));
         };
+        assert_eq!(denied.retry_after().is_none(), permits > self.capacity, "{self:?}");
         if permits > reliable(self.capacity) {
             return;
         }
