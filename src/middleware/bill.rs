@@ -48,12 +48,17 @@ pub(super) enum State {
 }
 
 impl Item {
-    fn new(config: &LayerConfig, index: usize, request: &Parts) -> Result<Self, Cause> {
+    fn new(
+        config: &LayerConfig,
+        index: usize,
+        request: &Parts,
+        client: Option<ClientKey>,
+    ) -> Result<Self, Cause> {
         let rule = &config.rules[index];
         let item = Self {
             rule: index,
             client: match &rule.scope {
-                Scope::EachClient(_, key) => key.of(request)?,
+                Scope::EachClient(_, key) => client.map_or_else(|| key.of(request), Ok)?,
                 Scope::Everyone(_) => ClientKey::ANONYMOUS,
             },
             cost: rule.cost.as_ref().or(config.weight.as_ref()).map_or(1, |cost| cost(request)),
@@ -102,12 +107,16 @@ impl Item {
 }
 
 impl Bill {
-    /// Charges nothing yet.
-    pub(super) fn new(config: &LayerConfig, request: &Parts) -> Result<Self, Cause> {
+    /// Charges nothing yet. `client` is the key of a layer's only rule, if that is known already.
+    pub(super) fn new(
+        config: &LayerConfig,
+        request: &Parts,
+        client: Option<ClientKey>,
+    ) -> Result<Self, Cause> {
         let mut bill = Self::default();
         let applies = |rule: &Rule| rule.when.as_ref().is_none_or(|when| when(request));
         for (index, rule) in config.rules.iter().enumerate().filter(|(_, rule)| applies(rule)) {
-            match Item::new(config, index, request) {
+            match Item::new(config, index, request, client) {
                 Ok(item) => bill.items.push(item),
                 Err(cause) => {
                     config.report(rule, ClientKey::ANONYMOUS, Outcome::Failed(&cause), request);

@@ -14,7 +14,7 @@ use super::bill::Bill;
 use super::limits::Table;
 use super::response::{Respond, failure, refusal};
 use super::rule::Scope;
-use super::{EmptyBody, LayerConfig, Outcome, Rule};
+use super::{ClientKey, EmptyBody, LayerConfig, Outcome, Rule};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 #[derive(Clone)]
@@ -27,10 +27,10 @@ pub struct RateLimit<S, R = EmptyBody> {
 impl LayerConfig {
     /// The hot path: grants a request under one local rule whose answer needs no bill.
     ///
-    /// If this returns false, nothing was charged.
+    /// Otherwise nothing was charged. The error has the client, if the rule has named one.
     #[inline]
-    fn grants_at_once(&self, request: &Parts) -> bool {
-        let [rule] = &self.rules[..] else { return false };
+    fn grant_at_once(&self, request: &Parts) -> Result<(), Option<ClientKey>> {
+        let [rule] = &self.rules[..] else { return Err(None) };
         let Rule {
             scope: Scope::EachClient(tier, key),
             when: None,
@@ -41,17 +41,15 @@ impl LayerConfig {
             ..
         } = rule
         else {
-            return false;
+            return Err(None);
         };
         let (Table::Local(table), None, false) = (&tier.0, &self.weight, self.styles.any()) else {
-            return false;
+            return Err(None);
         };
-        let Ok(client) = key.of(request) else { return false };
-        let is_granted = table.key(&client).try_acquire(1).is_ok();
-        if is_granted {
-            self.report(rule, client, Outcome::Granted, request);
-        }
-        is_granted
+        let client = key.of(request).map_err(|_| None)?;
+        table.key(&client).try_acquire(1).map_err(|_| Some(client))?;
+        self.report(rule, client, Outcome::Granted, request);
+        Ok(())
     }
 }
 
@@ -72,24 +70,29 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
         let config = &*self.config;
-        if config.exempt.as_ref().is_some_and(|exempt| exempt(&head))
-            || config.grants_at_once(&head)
+        if !config.exempt.as_ref().is_some_and(|exempt| exempt(&head))
+            && let Err(client) = config.grant_at_once(&head)
         {
-            let future = self.inner.call(Request::from_parts(head, body));
-            return ResponseFuture { stage: Stage::Passed { future, bill: None } };
+            return ResponseFuture { stage: self.charge(client, head, body) };
         }
-        ResponseFuture { stage: self.charge(head, body) }
+        let future = self.inner.call(Request::from_parts(head, body));
+        ResponseFuture { stage: Stage::Passed { future, bill: None } }
     }
 }
 
 impl<S: Clone, R> RateLimit<S, R> {
     #[inline(never)]
-    fn charge<In, Out>(&mut self, head: Parts, body: In) -> Stage<S, R, In>
+    fn charge<In, Out>(
+        &mut self,
+        client: Option<ClientKey>,
+        head: Parts,
+        body: In,
+    ) -> Stage<S, R, In>
     where
         S: Service<Request<In>, Response = Response<Out>>,
         R: Respond<Out>,
     {
-        let mut bill = match Bill::new(&self.config, &head) {
+        let mut bill = match Bill::new(&self.config, &head, client) {
             Ok(bill) => bill,
             Err(cause) => return Stage::answered(failure(&self.respond, &head, &cause)),
         };

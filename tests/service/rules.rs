@@ -216,3 +216,16 @@ fn ietf_headers_give_the_policy_and_the_state_and_keep_a_name_text() {
         ["15", ""]
     );
 }
+
+#[test]
+fn the_key_function_runs_once_for_each_request() {
+    let calls = Arc::new(Mutex::new(0));
+    let counted = Arc::clone(&calls);
+    let key = KeyBy::custom(move |_| {
+        *counted.lock().unwrap() += 1;
+        Some(ClientKey::named("ada"))
+    });
+    let layer = RateLimitLayer::new(table(bucket(1, 1)).0, key);
+    assert_eq!([(); 2].map(|()| call(&layer, "/", &[]).status().as_u16()), [200, 429]);
+    assert_eq!(*calls.lock().unwrap(), 2);
+}
