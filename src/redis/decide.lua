@@ -326,7 +326,7 @@ local function prepare(call)
     return false
   end
   verbs.catch_up(state, call)
-  if call.owed > 0 and call.verb ~= RESET then
+  if call.owed > 0 then
     -- What a replica granted alone. As much as is there comes off the balance, and the rest is booked.
     local at_hand = max(0, min(call.owed, verbs.balance(state, call)))
     verbs.cap(state, call, verbs.balance(state, call) - at_hand)

@@ -112,6 +112,7 @@ impl RemoteKey {
     }
 
     fn answer_alone(&self, request: Request) -> Reply {
+        self.keep_unsent(request);
         let Some((local, part)) =
             self.local().filter(|_| !matches!(request, Request::Attend { .. }))
         else {
@@ -152,9 +153,6 @@ impl RemoteKey {
             Request::Pause(duration) => local.pause_for(duration),
             Request::Resume => local.resume(),
             Request::Reset | Request::Attend { .. } => local.reset(),
-        }
-        if !matches!(request, Request::Take { .. } | Request::Look(_) | Request::Refund(..)) {
-            self.lease.forget_permits_and_refusal();
         }
         self.owe(taken);
         let (status, next) = (local.status(), local.wait_time(1));
@@ -200,10 +198,15 @@ impl RemoteKey {
             let mut known = self.lease.knowledge();
             known.owed = known.owed.saturating_add(permits);
             drop(known);
-            let mut owing = lock(&self.limit.owing);
-            if owing.len() < MOST_OWING_KEYS {
-                owing.insert(self.key, (Arc::clone(&self.lease), self.own));
-            }
+            self.note_owing();
+        }
+    }
+
+    /// Has this key visit the server when that is back, even if no caller comes for it.
+    pub(super) fn note_owing(&self) {
+        let mut owing = lock(&self.limit.owing);
+        if owing.len() < MOST_OWING_KEYS {
+            owing.insert(self.key, (Arc::clone(&self.lease), self.own));
         }
     }
 
@@ -218,7 +221,7 @@ impl RemoteKey {
 }
 
 impl RemoteLimit {
-    /// Charges the keys whose server is back, even if no caller comes for them.
+    /// Brings the server up to date with the keys whose node is back.
     pub(super) fn pay_what_is_owed(self: &Arc<Self>) {
         let remote = |key, lease: &Arc<_>, own| RemoteKey {
             limit: Arc::clone(self),
@@ -239,10 +242,11 @@ impl RemoteLimit {
                 .filter(|it| !it.is_degraded());
             key.map(|key| payable.push(key)).is_none()
         });
-        for key in
-            payable.into_iter().filter(|key| key.lease.knowledge().owed > 0 && !key.is_unlimited())
-        {
-            drop(Job::submit([(key, Request::Look(1))]));
+        for key in payable.into_iter().filter(|key| !key.is_unlimited()) {
+            key.send_unsent();
+            if key.lease.knowledge().owed > 0 {
+                drop(Job::submit([(key, Request::Look(1))]));
+            }
         }
     }
 }

@@ -80,6 +80,13 @@ impl Job {
     pub(super) fn submit(
         calls: impl IntoIterator<Item = (RemoteKey, Request)>,
     ) -> oneshot::Receiver<Answer> {
+        Self::queue(calls.into_iter().inspect(|(key, _)| key.send_unsent()))
+    }
+
+    /// [`submit`](Self::submit), with nothing sent first.
+    pub(super) fn queue(
+        calls: impl IntoIterator<Item = (RemoteKey, Request)>,
+    ) -> oneshot::Receiver<Answer> {
         let call = |(key, request): (RemoteKey, _)| Call {
             redis_key: key.redis_key(request),
             key,

@@ -148,6 +148,7 @@ impl Key {
 
     /// Makes it full again, or cold, and ends a pause.
     pub async fn reset(&self) {
+        self.0.lease.knowledge().owed = 0;
         self.0.send(Request::Reset).await;
     }
 
@@ -204,6 +205,11 @@ impl Key {
     }
 
     pub(crate) fn give_back(&self, permits: u64, due: Duration) {
+        if let Some((_, shown)) = &mut self.0.lease.knowledge().shown {
+            // The response's headers are written before the server has answered.
+            let available = shown.available.saturating_add_unsigned(permits);
+            shown.available = available.min(self.burst().try_into().unwrap_or(i64::MAX));
+        }
         self.0.give_back(permits, due);
     }
 

@@ -27,7 +27,7 @@ pub(super) struct RemoteLimit {
     hasher: RandomState,
     pub(super) replicas: Replicas,
     pub(super) fallback: Keyed<Option<Digest>>,
-    /// The keys that have granted permits alone, with the policy that they did it under.
+    /// The keys that have done something alone, with the policy that they did it under.
     pub(super) owing: Mutex<Owing>,
 }
 
@@ -238,7 +238,9 @@ impl RemoteKey {
             }
             _ => (1, 0),
         };
-        Sent { terms, tag, at, batch, extra, owed: self.collect_owed() }
+        // What is owed by now was granted after the reset was called, so it must outlast that.
+        let owed = if request == Request::Reset { 0 } else { self.collect_owed() };
+        Sent { terms, tag, at, batch, extra, owed }
     }
 
     /// Learns from the server's `reply`, and returns the caller's part of it.

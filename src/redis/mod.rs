@@ -29,6 +29,7 @@ mod replicas;
 mod router;
 #[cfg(test)]
 mod tests;
+mod unsent;
 mod wire;
 
 use std::fmt;
@@ -201,14 +202,17 @@ impl Store {
         RemoteLimit::new(self, name, policy.into()).map(Keyed::new)
     }
 
-    /// Whether calls go to the fallback, for all keys or for one node's. It recovers by itself.
+    /// Whether calls go to the fallback, for all keys, for one node's, or for those that the user
+    /// may not use. It recovers by itself.
     pub fn is_degraded(&self) -> bool {
         self.outage().is_some()
     }
 
     /// Why it is degraded, in words that hold no password.
     pub fn outage(&self) -> Option<String> {
-        self.router.failures().first().map(dial::Failure::describe)
+        let forbids_keys = || self.router.all_nodes().iter().any(|node| node.forbids_keys());
+        let failure = self.router.failures().first().map(dial::Failure::describe);
+        failure.or_else(|| forbids_keys().then(|| "the user may not use a limit's keys".into()))
     }
 
     /// Whether a server has evicted keys in the last minute, for want of memory. A limit whose key

@@ -24,6 +24,8 @@ const PING_EVERY: Duration = Duration::from_millis(500);
 const ASK_SENTINELS_EVERY: Duration = Duration::from_secs(1);
 /// How long after the last eviction the server still counts as evicting.
 const EVICTING_FOR: Duration = Duration::from_secs(60);
+/// A limit whose keys are forbidden finds that out again well within this.
+const FORBIDDING_FOR: Duration = Duration::from_secs(3);
 /// A script holds up the server's other clients, for under a millisecond with this many calls.
 const JOBS_PER_SCRIPT: usize = 64;
 const JOBS_PER_ROUND: usize = 256;
@@ -50,6 +52,7 @@ struct NodeState {
     is_retired: bool,
     evicted_keys: Option<u64>,
     evicted_at: Option<Instant>,
+    forbidden_at: Option<Instant>,
 }
 
 impl Node {
@@ -77,6 +80,10 @@ impl Node {
 
     pub(super) fn is_evicting(&self) -> bool {
         lock(&self.state).evicted_at.is_some_and(|at| at.elapsed() < EVICTING_FOR)
+    }
+
+    pub(super) fn forbids_keys(&self) -> bool {
+        lock(&self.state).forbidden_at.is_some_and(|at| at.elapsed() < FORBIDDING_FOR)
     }
 
     /// Stops a node that has no slots, unless it has work. Returns whether it did.
@@ -338,6 +345,7 @@ impl Node {
             }
             (Some("TRYAGAIN"), _) => jobs.into_iter().for_each(Job::shed),
             (Some("NOPERM"), _) if error.to_string().contains("key") => {
+                lock(&self.state).forbidden_at = Some(Instant::now());
                 jobs.into_iter().for_each(|job| job.complete(&mut std::iter::repeat(None)));
             }
             _ => {

@@ -58,8 +58,12 @@ async fn a_key_and_a_cap_are_charged_together_wherever_each_is_kept() {
 #[ignore = "starts a redis-server"]
 fn gateways_share_their_limits_and_outlive_the_server() {
     let mut server = Server::start();
-    let [a, b] = [(); 2]
-        .map(|()| Gateway::start(&["--rate", "1/day", "--burst", "6", "--redis", &server.url()]));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let limit = r#"{ kind = "bucket", rate = "1/day", capacity = 6 }"#;
+    let tier = format!(r#"{{ keys = ["during", "after"], limit = {limit} }}"#);
+    std::fs::write(&file, format!("default = {limit}\ntiers.known = {tier}")).unwrap();
+    let options = ["--config", file.path().to_str().unwrap(), "--redis", &server.url()];
+    let [a, b] = [(); 2].map(|()| Gateway::start(&options));
     let first = get(a.address, "/", &[("x-api-key", "k")]);
     let told = ["limit", "remaining", "reset"]
         .map(|it| first.header(&format!("x-ratelimit-{it}")).unwrap());
@@ -69,9 +73,12 @@ fn gateways_share_their_limits_and_outlive_the_server() {
     server.kill();
     assert_eq!(passed(a.address, 9, &[]), 0);
     a.wait_for_metric("gateway_redis_degraded 1");
+    // A replica refuses for its first seconds if it has no share yet.
+    let during = [a.address, b.address].map(|it| passed(it, 9, &[("x-api-key", "during")]));
+    assert!((3..=6).contains(&(during[0] + during[1])), "{during:?}");
     server.restart();
     a.wait_for_metric("gateway_redis_degraded 0");
-    assert_eq!(get(a.address, "/health", &[]).status, 200);
+    assert_eq!(passed(a.address, 9, &[("x-api-key", "after")]), 6);
 }
 
 #[tokio::test]
@@ -144,4 +151,16 @@ async fn two_rules_on_one_shared_key_are_refunded_only_what_they_were_charged() 
     );
     // Refunds are queued before this, so it sees them all.
     assert_eq!(key.available().await, 5);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn headers_leave_out_a_request_that_was_refunded() {
+    let server = Server::start();
+    let failures = connect(&server).await.keyed("failures", daily(5)).unwrap();
+    let rule = Rule::new("failures", failures, KeyBy::nothing()).count_if(|it| it.status != 200);
+    let service =
+        RateLimitLayer::with_rules([rule]).with_headers().layer(tower::service_fn(accept));
+    let response = service.oneshot(Request::new(())).await.unwrap();
+    assert_eq!(response.headers()["x-ratelimit-remaining"], "5");
 }

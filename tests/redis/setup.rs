@@ -59,10 +59,8 @@ async fn a_user_with_only_the_listed_commands_and_its_own_keys_works() {
     let [allowed, forbidden] =
         ["api", "other"].map(|name| store.keyed(name, daily(10)).unwrap().key("ada"));
     assert_eq!([granted(&allowed, 7).await, granted(&forbidden, 99).await], [7, 5]);
-    assert_eq!(
-        [allowed.is_degraded(), store.is_degraded(), forbidden.is_degraded()],
-        [false, false, true]
-    );
+    assert_eq!([allowed.is_degraded(), forbidden.is_degraded()], [false, true]);
+    assert_eq!(store.outage().unwrap(), "the user may not use a limit's keys");
     assert_eq!(
         connect(&server).await.keyed("api", daily(10)).unwrap().key("ada").available().await,
         3
