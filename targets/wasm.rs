@@ -6,9 +6,16 @@ use futures_util::future::join3;
 use nextfree::{Bucket, Keyed, Limiter, Policy, Rate, Sharded, WarmingUp, Window};
 use wasm_bindgen::prelude::wasm_bindgen;
 
+#[wasm_bindgen]
+extern "C" {
+    #[wasm_bindgen(js_namespace = console)]
+    fn error(message: &str);
+}
+
 /// Returns the milliseconds that the last of three waiters took, at 20 a second.
 #[wasm_bindgen]
 pub async fn run() -> u32 {
+    std::panic::set_hook(Box::new(|panic| error(&panic.to_string())));
     let (rate, year) = (Rate::per_day(600), std::time::Duration::from_secs(365 * 86_400));
     let policies: [(Policy, usize); 4] = [
         (Bucket::new(rate, 600).into(), 600),
@@ -31,6 +38,6 @@ pub async fn run() -> u32 {
     let limiter = Limiter::new(Bucket::new(Rate::per_second(20), 1).starting_with(0)).unwrap();
     let wait = || limiter.acquire_async(1);
     let (first, second, third) = join3(wait(), wait(), wait()).await;
-    assert!(first <= second && second <= third && third.as_millis() >= 140);
+    assert!(first <= second && second <= third && third.as_millis() >= 140, "{third:?}");
     third.as_millis() as u32
 }
