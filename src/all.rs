@@ -73,6 +73,8 @@ impl<M: Members> All<M> {
 
     /// [`acquire`](Self::acquire) without blocking the thread.
     ///
+    /// Needs the feature `async`.
+    ///
     /// It is as free to drop as [`Limiter::acquire_async`](crate::Limiter::acquire_async).
     #[cfg(feature = "async")]
     pub async fn acquire_async(&self, permits: u64) -> Duration {

@@ -1,4 +1,7 @@
-#![cfg_attr(not(nextfree_loom), doc = include_str!("../README.md"))]
+#![doc = include_str!("../docs/rustdoc/links.md")]
+#![doc = include_str!("../docs/rustdoc/chart.md")]
+#![doc = include_str!("../README.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 #![warn(unreachable_pub)]
 // The core has no gates for the layers, so without them parts of it go unused.
@@ -7,17 +10,6 @@
 // Lets the unit tests share the integration tests' helpers.
 #[cfg(all(test, feature = "redis"))]
 extern crate self as nextfree;
-
-/// Runs the manual's examples.
-#[cfg(all(doctest, feature = "redis", feature = "serde", feature = "tower"))]
-#[doc = include_str!("../docs/pacing.md")]
-#[doc = include_str!("../docs/windows.md")]
-#[doc = include_str!("../docs/verbs.md")]
-#[doc = include_str!("../docs/keys.md")]
-#[doc = include_str!("../docs/middleware.md")]
-#[doc = include_str!("../docs/configuration.md")]
-#[doc = include_str!("../docs/redis.md")]
-mod manual {}
 
 // Each module uses only those above it, which `tests/layout.rs` checks.
 
@@ -63,6 +55,10 @@ pub mod redis;
 
 #[cfg(feature = "tower")]
 pub mod middleware;
+
+// Its examples are run only when all the features that they need are on.
+#[cfg(all(doc, any(not(doctest), all(feature = "redis", feature = "serde", feature = "tower"))))]
+pub mod manual;
 
 pub use all::{All, Members};
 pub use error::{ConfigError, Denied};

@@ -139,6 +139,8 @@ impl Limiter {
 
     /// Waits for `permits` without blocking the thread, and returns how long that took.
     ///
+    /// Needs the feature `async`.
+    ///
     /// Waiters are served in the order of their first poll, whatever their sizes, on any executor.
     /// Changes of settings, refunds and pauses reach those who are already waiting.
     ///

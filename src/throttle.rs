@@ -11,6 +11,8 @@ use crate::limit::Member;
 use crate::wait::{Polled, Want};
 
 /// Adds [`throttle`](Self::throttle) to every `Stream`.
+///
+/// Needs the feature `async`.
 pub trait ThrottleExt: Stream + Sized {
     /// Charges `limit` one permit for each item, or more with `times`.
     ///
@@ -36,6 +38,8 @@ impl<S: Stream> ThrottleExt for S {}
 
 pin_project! {
     /// A stream whose items each wait for a limit. [`ThrottleExt::throttle`] makes one.
+    ///
+    /// Needs the feature `async`.
     #[must_use = "a stream does nothing until it is polled"]
     pub struct Throttle<S, L>
     where

@@ -1,5 +1,15 @@
 //! Horizontal bars as SVG: one row per library, one panel per number of threads.
 
+use std::fs;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::common::report::docs;
+
+/// What would end a URL in Markdown, or mean something in it.
+const ESCAPED: &AsciiSet =
+    &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'%').add(b'&').add(b'<').add(b'>');
+
 const LABELS: f64 = 190.0;
 const PANEL: f64 = 320.0;
 const LONGEST_BAR: f64 = 225.0;
@@ -12,7 +22,15 @@ pub struct Panel {
     pub bars: Vec<(f64, f64)>,
 }
 
-pub fn draw(title: &str, names: &[&str], panels: &[Panel]) -> String {
+/// Writes the file, and a copy as a URL for rustdoc, which can't serve files.
+pub fn publish(title: &str, names: &[&str], panels: &[Panel]) {
+    let svg = draw(title, names, panels);
+    let url = format!("data:image/svg+xml,{}", utf8_percent_encode(&svg, ESCAPED));
+    fs::write(docs("rustdoc/chart.md"), format!("[performance.svg]: <{url}>\n")).unwrap();
+    fs::write(docs("performance.svg"), svg).unwrap();
+}
+
+fn draw(title: &str, names: &[&str], panels: &[Panel]) -> String {
     let text = |x: f64, y: f64, style: &str, text: &str| {
         format!(r#"<text x="{x:.0}" y="{y}"{style}>{text}</text>"#)
     };

@@ -9,7 +9,7 @@ mod contenders;
 use std::collections::BTreeSet;
 
 use common::race::{Round, median};
-use common::report::{docs, publish, row};
+use common::report::{publish, row};
 use contenders::{BASELINE, Contender, Limit};
 
 const ROUNDS: usize = 9;
@@ -92,8 +92,7 @@ fn throughput(contenders: &[Box<dyn Contender>], load: Load, threads: &[usize]) 
             bars: (0..names.len()).map(|row| columns[index].speed(row, baseline)).collect(),
         };
         let title = "Millions of grants per second on one limiter, and the ratio to governor";
-        std::fs::write(docs("performance.svg"), chart::draw(title, &names, &[0, 1].map(panel)))
-            .unwrap();
+        chart::publish(title, &names, &[0, 1].map(panel));
     }
     columns
 }

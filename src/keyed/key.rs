@@ -16,6 +16,8 @@ use crate::wait::{self, Request};
 
 /// The limit of one key in a [`Keyed`] table, with the verbs of a [`Limiter`](crate::Limiter).
 ///
+/// Needs the feature `keyed`.
+///
 /// It only borrows the table, so it costs one hash to make and nothing to copy.
 pub struct Key<'a, K, Q: ?Sized = K> {
     handle: Handle<&'a Shared>,
@@ -23,6 +25,8 @@ pub struct Key<'a, K, Q: ?Sized = K> {
 }
 
 /// A [`Key`] that keeps its table alive. [`Keyed::owned_key`] makes one.
+///
+/// Needs the feature `keyed`.
 pub struct OwnedKey<K> {
     handle: Handle<Owner<K>>,
 }
@@ -115,6 +119,8 @@ macro_rules! verbs {
         }
 
         /// [`Limiter::acquire_async`](crate::Limiter::acquire_async). Each key has its own queue.
+        ///
+        /// Needs the feature `async`.
         #[cfg(feature = "async")]
         #[doc(alias = "until_key_ready")]
         pub async fn acquire_async($($by)? self, permits: u64) -> Duration {

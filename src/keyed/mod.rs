@@ -36,6 +36,8 @@ const DEFAULT_MAX_KEYS: usize = 1_000_000;
 
 /// One limit for each key.
 ///
+/// Needs the feature `keyed`.
+///
 /// A key that isn't in the table has been idle for ever: it is full, or cold, whatever the policy's
 /// starting state. So keys that have refilled are forgotten as room is needed, and there is no
 /// thread and no upkeep call. A known key's decision takes no lock and allocates nothing.

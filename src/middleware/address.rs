@@ -13,6 +13,8 @@ use crate::error::ConfigError;
 
 /// How to find the address of a request's client.
 ///
+/// Needs the feature `tower`.
+///
 /// It is the peer's, unless that is a trusted proxy. An IPv6 client is its /64 prefix, because one
 /// host can use any address in it. IPv4 clients keep their own addresses, also on a dual-stack
 /// socket or through NAT64.

@@ -12,6 +12,8 @@ use crate::digest::digest;
 use crate::error::ConfigError;
 
 /// A client, in 17 bytes however long its name. A name never equals an address.
+///
+/// Needs the feature `tower`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ClientKey([u8; 17]);
 
@@ -72,6 +74,8 @@ impl fmt::Display for ClientKey {
 }
 
 /// How to find a request's [`ClientKey`].
+///
+/// Needs the feature `tower`.
 ///
 /// Requests for which it finds none share [`ClientKey::ANONYMOUS`]: they are never let through
 /// unlimited.

@@ -10,6 +10,8 @@ use crate::error::Denied;
 pub(super) type Hook = Arc<dyn Fn(&Decision<'_>) + Send + Sync>;
 
 /// What one rule made of one request.
+///
+/// Needs the feature `tower`.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Decision<'a> {
@@ -24,6 +26,8 @@ pub struct Decision<'a> {
 }
 
 /// What became of a request under one rule.
+///
+/// Needs the feature `tower`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outcome<'a> {

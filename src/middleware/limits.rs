@@ -12,6 +12,8 @@ use crate::redis;
 
 /// The limit of each client in one tier. Clones share it.
 ///
+/// Needs the feature `tower`.
+///
 /// It is made from a `Keyed<ClientKey>`, an `Arc` of one, or a `redis::Keyed`.
 #[derive(Clone, Debug)]
 pub struct Tier(pub(super) Table);
@@ -24,6 +26,8 @@ pub(super) enum Table {
 }
 
 /// A limit on all clients together. Clones share it.
+///
+/// Needs the feature `tower`.
 ///
 /// It is made from a `Limiter`, an `Arc` of one, or a `redis::Limiter`.
 #[derive(Clone, Debug)]

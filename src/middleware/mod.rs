@@ -1,4 +1,4 @@
-//! HTTP rate limiting for axum, hyper, tonic and anything else built on tower.
+//! HTTP rate limiting for axum, hyper, tonic and anything else built on tower. Needs the feature `tower`.
 //!
 //! ```
 //! use axum::{Router, extract::ConnectInfo, routing::get};
@@ -49,6 +49,8 @@ pub use self::service::{RateLimit, ResponseFuture};
 type FromRequest<T> = Arc<dyn Fn(&Parts) -> T + Send + Sync>;
 
 /// Limits each client's requests, and answers the excess with 429 and `Retry-After`.
+///
+/// Needs the feature `tower`.
 ///
 /// A request is charged to all the [`Rule`]s that apply to it, or to none.
 /// All clones of the layer, and all services made from it, share one state.

@@ -18,6 +18,8 @@ type SharedLimit = Arc<dyn Member + Send>;
 
 /// Holds each request back until its permits are there.
 ///
+/// Needs the feature `tower`.
+///
 /// All clones of the layer and of its services share one limit, and wait in the order of arrival.
 /// A request waits in its own future, so a clone that is idle takes nothing and holds up nobody.
 ///
@@ -41,12 +43,16 @@ pub struct PaceLayer<C = OnePermit> {
 
 /// What says how many permits a request costs: [`OnePermit`], or the closure that was given to
 /// [`PaceLayer::cost`]. It is here to be named in bounds.
+///
+/// Needs the feature `tower`.
 pub trait Cost<R> {
     /// The cost of `request`.
     fn of(&self, request: &R) -> u64;
 }
 
 /// The default cost.
+///
+/// Needs the feature `tower`.
 #[derive(Clone, Copy, Debug)]
 pub struct OnePermit;
 
@@ -93,6 +99,8 @@ impl<S, C: Clone> tower_layer::Layer<S> for PaceLayer<C> {
 }
 
 /// A service behind a [`PaceLayer`].
+///
+/// Needs the feature `tower`.
 #[derive(Clone)]
 pub struct Pace<S, C = OnePermit> {
     inner: S,
@@ -132,6 +140,8 @@ struct Waiting<S, R> {
 
 pin_project! {
     /// The response of a [`Pace`] service.
+    ///
+    /// Needs the feature `tower`.
     pub struct PaceFuture<S: Service<R>, R> {
         waiting: Option<Box<Waiting<S, R>>>,
         #[pin]

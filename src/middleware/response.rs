@@ -13,12 +13,16 @@ const INTERNAL: u16 = 13;
 
 /// What makes the response to a refused request: [`EmptyBody`], or the closure that was given to
 /// [`on_refusal`](super::RateLimitLayer::on_refusal). It is here to be named in bounds.
+///
+/// Needs the feature `tower`.
 pub trait Respond<B>: Clone {
     /// The response to `request`.
     fn respond(&self, request: &Parts, denied: Denied) -> Response<B>;
 }
 
 /// The default response: 429 with an empty body, or `RESOURCE_EXHAUSTED` for a gRPC call.
+///
+/// Needs the feature `tower`.
 #[derive(Clone, Copy, Debug)]
 pub struct EmptyBody;
 

@@ -10,6 +10,8 @@ use crate::policy::Policy;
 
 /// One of the limits of a [`RateLimitLayer`](super::RateLimitLayer).
 ///
+/// Needs the feature `tower`.
+///
 /// ```
 /// use nextfree::middleware::{KeyBy, RateLimitLayer, Rule};
 /// use nextfree::{Keyed, Rate, Window};

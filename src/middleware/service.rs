@@ -17,6 +17,8 @@ use super::rule::Scope;
 use super::{ClientKey, EmptyBody, LayerConfig, Outcome, Rule};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
+///
+/// Needs the feature `tower`.
 #[derive(Clone)]
 pub struct RateLimit<S, R = EmptyBody> {
     pub(super) inner: S,
@@ -131,6 +133,8 @@ impl<S: fmt::Debug, R> fmt::Debug for RateLimit<S, R> {
 
 pin_project! {
     /// The response of a [`RateLimit`] service.
+    ///
+    /// Needs the feature `tower`.
     pub struct ResponseFuture<S, R, In>
     where
         S: Service<Request<In>>,

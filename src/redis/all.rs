@@ -10,6 +10,8 @@ use super::wire::Request;
 use crate::error::Denied;
 
 /// A shared limit with its cost for each permit. [`Key::times`] makes one, and a key converts.
+///
+/// Needs the feature `redis`.
 #[derive(Clone, Debug)]
 pub struct Member(pub(super) Key, pub(super) u64);
 
@@ -26,6 +28,8 @@ impl From<Key> for Member {
 }
 
 /// Several shared limits that a call must pass together: it is charged to all of them or to none.
+///
+/// Needs the feature `redis`.
 ///
 /// That takes one round trip on a single server, and in a cluster if the store's prefix has a hash
 /// tag. Otherwise they are charged in turn, and given back if one refuses or the call is dropped.

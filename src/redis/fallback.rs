@@ -23,6 +23,8 @@ const SLOWEST_PER_SECOND: f64 = 3.2e-8;
 
 /// What a replica does while it can't reach the server.
 ///
+/// Needs the feature `redis`.
+///
 /// It still spends the permits that it has leased.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]

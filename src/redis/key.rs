@@ -14,6 +14,8 @@ use crate::policy::{Policy, check_change};
 
 /// One state that replicas share, with the verbs of a local [`Limiter`](crate::Limiter).
 ///
+/// Needs the feature `redis`.
+///
 /// That is one key of a [`Keyed`](super::Keyed) table, or all of a [`Limiter`](super::Limiter).
 ///
 /// A call makes at most one round trip. If it is dropped midway, what it took is given back.

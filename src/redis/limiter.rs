@@ -16,6 +16,8 @@ use crate::policy::{Policy, Rate};
 const MOST_LEASES: usize = 100_000;
 
 /// One limit that replicas share: a [`Key`], which has the verbs, with settings of its own.
+///
+/// Needs the feature `redis`.
 #[derive(Clone)]
 pub struct Limiter(pub(super) Key);
 
@@ -72,6 +74,8 @@ impl fmt::Debug for Limiter {
 }
 
 /// One shared limit for each key. Clones share their leases.
+///
+/// Needs the feature `redis`.
 #[derive(Clone)]
 pub struct Keyed {
     limit: Arc<RemoteLimit>,

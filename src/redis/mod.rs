@@ -1,4 +1,4 @@
-//! One limit for all replicas, on Redis or Valkey.
+//! One limit for all replicas, on Redis or Valkey. Needs the feature `redis`.
 //!
 //! ```no_run
 //! use nextfree::{Bucket, Rate, redis::Store};
@@ -51,6 +51,8 @@ use crate::sync::Ordering::Relaxed;
 const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
 
 /// The settings of a [`Store`].
+///
+/// Needs the feature `redis`.
 #[derive(Clone)]
 #[must_use]
 pub struct Connector {
@@ -98,6 +100,8 @@ impl Connector {
     }
 
     /// Trusts the certificate authority in `pem` for `rediss://`, in place of the system's.
+    ///
+    /// Needs the feature `redis-tls`.
     #[cfg(feature = "redis-tls")]
     pub fn root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.certificates.authority = Some(pem.into());
@@ -105,6 +109,8 @@ impl Connector {
     }
 
     /// Presents this certificate to the server. Both it and its `key` are in PEM.
+    ///
+    /// Needs the feature `redis-tls`.
     #[cfg(feature = "redis-tls")]
     pub fn client_certificate(
         mut self,
@@ -167,6 +173,8 @@ impl fmt::Debug for Connector {
 }
 
 /// A connection to the server that keeps the limits. Clones share it.
+///
+/// Needs the feature `redis`.
 #[derive(Clone)]
 pub struct Store {
     router: Arc<Router>,

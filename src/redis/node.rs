@@ -1,7 +1,7 @@
 //! One server: its queue of jobs, its connection, and its recovery.
 //!
 //! Jobs that are waiting go out together in a *round*. The deadline is for the round's answer, so
-//! time in the queue is never taken for the server's silence. A request that may have run is not sent again.
+//! time in the queue is never taken for the server's silence. A take that may have run is not sent again.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock, Weak};

@@ -117,6 +117,8 @@ impl Sharded {
     }
 
     /// [`Limiter::acquire_async`].
+    ///
+    /// Needs the feature `async`.
     #[cfg(feature = "async")]
     pub async fn acquire_async(&self, permits: u64) -> Duration {
         wait::acquire_async(self, permits).await

@@ -13,8 +13,10 @@ const VERSION: u32 = 1;
 
 /// What a [`Limiter`](crate::Limiter) had used at one instant, to carry across a restart.
 ///
-/// With the feature `serde` it can be written to any format. The manual's page on windows describes
-/// the fields, which later releases will read.
+/// With the feature `serde` it can be written to any format. [The manual] describes the fields,
+/// which later releases will read.
+///
+/// [The manual]: crate::manual::windows#across-a-restart
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(deny_unknown_fields))]

@@ -70,6 +70,8 @@ impl Clock {
     }
 
     /// tokio's clock, which follows `tokio::time::pause` and `advance` on the runtime's threads.
+    ///
+    /// Needs the feature `tokio`.
     #[cfg(feature = "tokio")]
     pub fn tokio() -> Self {
         Self::of(Source::Tokio(tokio::time::Instant::now()))
@@ -99,6 +101,8 @@ impl Clock {
     }
 
     /// Has async waits use `sleep`, such as a simulator's or your executor's own.
+    ///
+    /// Needs the feature `async`.
     ///
     /// Its futures may be polled from within the call that wakes them.
     ///

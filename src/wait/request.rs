@@ -99,6 +99,8 @@ impl<M: Member> IntoFuture for Request<M> {
 }
 
 /// A [`Request`] that is being awaited. It arrives at its first poll, and dropping it leaves the queue.
+///
+/// Needs the feature `async`.
 #[cfg(feature = "async")]
 #[must_use = "a future does nothing until it is polled"]
 pub struct RequestFuture<M: Member> {

@@ -78,7 +78,7 @@ async fn a_deadline_that_a_pause_spoils_refuses_at_the_deadline_and_takes_nothin
     let (a, b) = (on_tokio_clock(bucket(1, 9)), on_tokio_clock(bucket(1, 1).starting_with(0)));
     let (both, start) = (All::new((&a, &b)), Instant::now());
     let pause = async { b.pause_for(secs(60)) };
-    let (outcome, ()) = tokio::join!(biased; both.request(1).within(secs(5)).into_future(), pause);
+    let (outcome, ()) = futures::join!(both.request(1).within(secs(5)).into_future(), pause);
     assert_eq!((outcome.unwrap_err().member(), start.elapsed()), (Some(1), secs(5)));
     assert_eq!((a.available(), a.waiting(), b.waiting()), (9, 0, 0));
 }
