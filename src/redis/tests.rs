@@ -294,13 +294,3 @@ fn a_window_takes_back_only_the_permits_that_a_refund_names() {
         assert_eq!([refund(old), refund(new)], [0, 3], "{policy:?}");
     }
 }
-
-#[test]
-#[ignore = "starts a redis-server"]
-fn a_reset_forgives_what_was_granted_alone_too() {
-    let (mut script, policy) = (Script::start(), Bucket::new(Rate::per_hour(5), 5).into());
-    let (mut call, mut packed) = (script.script.key("state"), Vec::new());
-    Request::Reset.pack(&Terms::new(policy), 5, false, &mut packed);
-    call.arg(packed).arg(EPOCH.as_secs()).arg(0).invoke::<()>(&mut script.connection).unwrap();
-    assert_eq!(script.run(policy, EPOCH, Request::Look(1)).available, 5);
-}

@@ -251,11 +251,14 @@ async fn pauses_caps_and_resets_of_an_outage_reach_the_server() {
         keyed.key("reset").cap_available(0).await;
         keyed.key("reset").reset().await;
         let used_since = granted(&keyed.key("reset"), 2).await;
+        granted(&keyed.key("reset later"), 4).await;
         keyed.key("resumed later").pause_for(Duration::MAX).await;
 
         server.restart();
         recovery(&store).await;
         keyed.key("resumed later").resume().await;
+        keyed.key("reset later").reset().await;
+        assert_eq!(keyed.key("reset later").available().await, 10);
         let other = connect(&server).await.keyed("api", daily(10)).unwrap();
         let charged = if fallback == Fallback::Allow { 0 } else { used_since as i64 };
         for (key, left) in [("paused", 0), ("capped", 3), ("reset", 10 - charged)] {
