@@ -2,10 +2,10 @@
 //!
 //! The atomics are portable-atomic's, which exist on targets where the standard library's don't.
 
-/// For a flag that changes only who goes first, which loom needn't explore.
-pub(crate) use portable_atomic::AtomicBool as HintFlag;
 /// For a `static` that orders nothing. loom's atomics can't be made at compile time.
 pub(crate) use portable_atomic::AtomicU64 as StaticU64;
+/// For a word that changes only who goes first, which loom needn't explore.
+pub(crate) use portable_atomic::AtomicUsize as Hint;
 pub(crate) use std::sync::atomic::Ordering;
 #[cfg(not(nextfree_loom))]
 pub(crate) use {

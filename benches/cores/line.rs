@@ -2,8 +2,8 @@
 //!
 //! A call loads the word, computes, and swaps. The line is held by one core, or shared by those who
 //! have loaded it since the last swap. A core that lacks it queues for a transfer, and there is one
-//! transfer at a time. A request to stand back takes one transfer's time, on a line of its own.
-//! Times are nanoseconds.
+//! transfer at a time. Writing the flag that asks for a turn, or reading it after a change, takes one
+//! more, which doesn't queue. Times are nanoseconds.
 
 #[path = "../../src/state/backoff.rs"]
 mod backoff;
@@ -11,13 +11,15 @@ mod backoff;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use backoff::{ASK_AFTER, FIRST_WAIT, TRIES, next_wait};
+use backoff::{ASK_AFTER, TRIES, next_wait};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
     pub cores: usize,
     /// From the load to the swap, which includes the clock read.
     pub compute: f64,
+    /// How many times as long the first core takes for that.
+    pub slowness: f64,
     /// From the swap to the next call, on average.
     pub between_calls: f64,
     pub transfer: f64,
@@ -44,7 +46,9 @@ enum Access {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
-    Calls,
+    /// It begins a call, or has waited.
+    Starts,
+    ReadsFlag,
     Wants(Access),
     /// Halfway through a transfer, the other cores give the line up.
     Takes(Access),
@@ -57,8 +61,10 @@ struct Core {
     /// The number of swaps that had succeeded when it loaded.
     loaded: u64,
     /// Its last wait in microseconds, or zero, and the tries that it has lost since.
-    wait: u64,
+    wait: usize,
     lost: u32,
+    /// The number of the flag's changes when it last read that.
+    flag_read: u64,
     called_at: f64,
     grants: u64,
 }
@@ -72,8 +78,9 @@ struct Machine {
     /// The first is being served.
     transfers: VecDeque<(usize, Access)>,
     swaps: u64,
-    /// From when callers see that a turn is asked for.
-    asked_from: Option<f64>,
+    /// The last wait of the core that is asking for a turn, or zero.
+    flag: usize,
+    flag_changes: u64,
     time_in_calls: f64,
     slowest: f64,
     random: fastrand::Rng,
@@ -88,12 +95,13 @@ pub fn simulate(setup: Setup) -> Outcome {
         owner: None,
         transfers: VecDeque::new(),
         swaps: 0,
-        asked_from: None,
+        flag: 0,
+        flag_changes: 0,
         time_in_calls: 0.0,
         slowest: 0.0,
         random: fastrand::Rng::with_seed(1),
     };
-    (0..setup.cores).for_each(|core| machine.call_later(core));
+    (0..setup.cores).for_each(|core| machine.call_later(core, 0.0));
     while machine.now < setup.duration {
         machine.step();
     }
@@ -119,20 +127,20 @@ impl Machine {
         self.at(self.now + span, core, event);
     }
 
-    fn call_later(&mut self, core: usize) {
-        let time = self.now - self.setup.between_calls * (1.0 - self.random.f64()).ln();
+    fn call_later(&mut self, core: usize, delay: f64) {
+        let time = self.now + delay - self.setup.between_calls * (1.0 - self.random.f64()).ln();
         (self.cores[core].called_at, self.cores[core].wait) = (time, 0);
-        self.at(time, core, Event::Calls);
+        self.at(time, core, Event::Starts);
     }
 
     fn step(&mut self) {
         let Reverse((at, core, event)) = self.events.pop().unwrap();
         self.now = f64::from_bits(at);
         match event {
-            Event::Calls if self.asked_from.is_some_and(|it| it <= self.now) => {
-                self.stand_back(core)
+            Event::Starts if self.cores[core].flag_read != self.flag_changes => {
+                self.at(self.now + self.setup.transfer, core, Event::ReadsFlag);
             }
-            Event::Calls => self.at(self.now, core, Event::Wants(Access::Load)),
+            Event::Starts | Event::ReadsFlag => self.read_flag(core),
             Event::Wants(Access::Load) if self.cores[core].has_line => self.load(core),
             Event::Wants(Access::Swap) if self.owner == Some(core) => self.swap(core),
             Event::Wants(access) => {
@@ -168,10 +176,26 @@ impl Machine {
 
     fn load(&mut self, core: usize) {
         self.cores[core].loaded = self.swaps;
-        self.after(self.setup.compute, core, Event::Wants(Access::Swap));
+        let slowness = if core == 0 { self.setup.slowness } else { 1.0 };
+        self.after(self.setup.compute * slowness, core, Event::Wants(Access::Swap));
     }
 
-    /// From here on it follows `Turns::retry` in `src/state/cas.rs`.
+    /// Returns how long that takes.
+    fn set_flag(&mut self, core: usize, to: usize) -> f64 {
+        self.flag_changes += u64::from(std::mem::replace(&mut self.flag, to) != to);
+        let read = std::mem::replace(&mut self.cores[core].flag_read, self.flag_changes);
+        if read == self.flag_changes { 0.0 } else { self.setup.transfer }
+    }
+
+    /// From here on it follows `retry` in `src/state/cas.rs`.
+    fn read_flag(&mut self, core: usize) {
+        self.cores[core].flag_read = self.flag_changes;
+        match self.flag > self.cores[core].wait {
+            true => self.stand_back(core),
+            false => self.at(self.now, core, Event::Wants(Access::Load)),
+        }
+    }
+
     fn swap(&mut self, core: usize) {
         self.owner = Some(core);
         let this = &mut self.cores[core];
@@ -179,23 +203,23 @@ impl Machine {
             (self.swaps, this.grants) = (self.swaps + 1, this.grants + 1);
             self.time_in_calls += self.now - this.called_at;
             self.slowest = self.slowest.max(self.now - this.called_at);
-            self.asked_from.take_if(|_| this.wait > 0);
-            return self.call_later(core);
+            let is_answered = this.wait > 0 && this.wait >= self.flag;
+            let delay = if is_answered { self.set_flag(core, 0) } else { 0.0 };
+            return self.call_later(core, delay);
         }
         this.lost += 1;
         if this.wait == 0 || this.lost == TRIES {
             return self.stand_back(core);
-        } else if this.lost >= ASK_AFTER {
-            self.asked_from.get_or_insert(self.now + self.setup.transfer);
         }
-        self.at(self.now, core, Event::Wants(Access::Load));
+        let (wait, asks) = (this.wait, this.lost >= ASK_AFTER && this.wait > self.flag);
+        let delay = if asks { self.set_flag(core, wait) } else { 0.0 };
+        self.at(self.now + delay, core, Event::Wants(Access::Load));
     }
 
     fn stand_back(&mut self, core: usize) {
         let this = &mut self.cores[core];
-        self.asked_from.take_if(|_| this.wait == 0);
-        let wait = if this.wait == 0 { FIRST_WAIT } else { next_wait(this.wait) };
+        let wait = next_wait(this.wait);
         (this.wait, this.lost) = (wait, 0);
-        self.at(self.now + 1e3 * wait as f64, core, Event::Wants(Access::Load));
+        self.at(self.now + 1e3 * wait as f64, core, Event::Starts);
     }
 }

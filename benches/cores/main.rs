@@ -59,7 +59,14 @@ fn main() {
     let mut fit = Vec::new();
     let [bucket, warming] = policies.map(|(name, policy)| {
         let compute = 1e3 / measure(policy, 1) - LOOP;
-        let setup = Setup { cores: 2, compute, between_calls: LOOP, transfer, duration: DURATION };
+        let setup = Setup {
+            cores: 2,
+            compute,
+            slowness: 1.0,
+            between_calls: LOOP,
+            transfer,
+            duration: DURATION,
+        };
         let figures = [compute, transfer, measure(policy, 2), simulate(setup).grants];
         fit.push(row(name, figures.map(|it| format!("{it:.1}"))));
         setup
@@ -68,15 +75,16 @@ fn main() {
     publish("fit", &row("millions of grants a second", titles.map(String::from)), &fit);
 
     let far = Setup { transfer: FAR, ..bucket };
+    let uneven = Setup { slowness: 2.0, ..bucket };
     let back_to_back = |cores: usize| {
         let cell = |setup| {
             let outcome = simulate(Setup { cores, ..setup });
             let (share, slowest) = (100.0 * outcome.least_share, outcome.slowest / 1e3);
             format!("{:.1} ({share:.0}%, {slowest:.0} µs)", outcome.grants)
         };
-        row(&cores.to_string(), [bucket, far, warming].map(cell))
+        row(&cores.to_string(), [bucket, far, uneven, warming].map(cell))
     };
-    let titles = ["Bucket", "Bucket, far", "WarmingUp"].map(String::from);
+    let titles = ["Bucket", "Bucket, far", "Bucket, one slow core", "WarmingUp"].map(String::from);
     publish(
         "cores",
         &row("simulated cores", titles),

@@ -85,6 +85,11 @@ impl<W: Word> Word for Slot<'_, W> {
     fn replace(&self, old: Masked, new: Masked) -> bool {
         self.word.replace(old.salted(self.tag), new.salted(self.tag))
     }
+
+    #[inline(always)]
+    fn address(&self) -> usize {
+        self.word.address()
+    }
 }
 
 /// The tag of `key` under the policy with this `fingerprint`, which is zero for the table's own.

@@ -1,7 +1,7 @@
 //! The CAS loop.
 
-use super::backoff::{ASK_AFTER, FIRST_WAIT, TRIES, next_wait};
-use crate::sync::{HintFlag, Ordering::Relaxed, StaticU64};
+use super::backoff::{ASK_AFTER, TRIES, next_wait};
+use crate::sync::{Hint, Ordering::Relaxed, StaticU64};
 use crate::time::Instant;
 
 /// Whether a call is new, or has just lost a race on the hot path.
@@ -11,66 +11,82 @@ pub(crate) enum Start {
     AfterLostRace,
 }
 
-/// Makes the threads that race for a word take turns.
+/// Makes the threads that race for a word take turns. The words of a table share one.
+///
+/// It has the address of a word for which a thread keeps losing, and the length of that thread's
+/// last wait; or else zero. Others stand back only until they have waited as long, so a thread that
+/// stalls there holds up nobody for longer.
 #[derive(Debug, Default)]
-pub(crate) struct Turns {
-    /// A thread keeps losing. The next caller stands back once, so nobody waits for that thread.
-    is_asked_for: HintFlag,
-}
+pub(crate) struct Turns(Hint);
 
 impl Turns {
-    /// Whether a new call should act as if it had lost a race.
+    /// More than any wait.
+    const WAITS: usize = 512;
+
     #[inline(always)]
-    pub(crate) fn is_asked_for(&self) -> bool {
-        self.is_asked_for.load(Relaxed)
+    pub(crate) fn is_any_asked_for(&self) -> bool {
+        self.0.load(Relaxed) != 0
     }
 
-    /// Repeats `attempt` until it has an answer. It returns `None` when its CAS fails, and must have
-    /// no side effects then.
+    /// Repeats `attempt` on the word at `address` until it has an answer. It returns `None` when its
+    /// CAS fails, and must have no side effects then.
     #[inline(always)]
-    pub(crate) fn until_won<T>(&self, start: Start, attempt: impl Fn() -> Option<T> + Copy) -> T {
+    pub(crate) fn until_won<T>(
+        &self,
+        address: usize,
+        start: Start,
+        attempt: impl Fn() -> Option<T> + Copy,
+    ) -> T {
         if start == Start::Fresh
-            && !self.is_asked_for()
+            && self.asked_after(address) == 0
             && let Some(answer) = attempt()
         {
             return answer;
         }
-        self.retry(attempt)
+        self.retry(address, next_wait, attempt)
     }
 
     #[cold]
     #[inline(never)]
-    fn retry<T>(&self, attempt: impl Fn() -> Option<T>) -> T {
-        let mut wait = FIRST_WAIT;
-        self.set_asked_for(false);
+    fn retry<T>(
+        &self,
+        address: usize,
+        next_wait: fn(usize) -> usize,
+        attempt: impl Fn() -> Option<T>,
+    ) -> T {
+        let mut wait = 0;
         loop {
-            spin(wait * pauses_per_micro());
+            wait = next_wait(wait);
+            spin(wait as u64 * pauses_per_micro());
+            if self.asked_after(address) > wait {
+                continue;
+            }
             for lost in 0..TRIES {
-                if lost >= ASK_AFTER {
-                    self.set_asked_for(true);
+                if lost >= ASK_AFTER && self.asked_after(address) < wait {
+                    self.0.store(address.wrapping_mul(Self::WAITS) + wait, Relaxed);
                 }
                 if let Some(answer) = attempt() {
-                    self.set_asked_for(false);
+                    if (1..=wait).contains(&self.asked_after(address)) {
+                        self.0.store(0, Relaxed);
+                    }
                     return answer;
                 }
             }
-            wait = next_wait(wait);
         }
     }
 
-    /// Writes only a change, as every caller reads it.
-    #[inline]
-    fn set_asked_for(&self, to: bool) {
-        if self.is_asked_for() != to {
-            self.is_asked_for.store(to, Relaxed);
-        }
+    /// The last wait of the thread that is asking for a turn at `address`, or zero.
+    #[inline(always)]
+    fn asked_after(&self, address: usize) -> usize {
+        let wait = self.0.load(Relaxed).wrapping_sub(address.wrapping_mul(Self::WAITS));
+        if wait < Self::WAITS { wait } else { 0 }
     }
 }
 
-/// [`Turns::until_won`], for a word that threads don't race for over and over.
+/// [`Turns::until_won`] for a caller that others won't stand back for, so its wait doesn't grow.
 #[inline(always)]
 pub(crate) fn until_won<T>(attempt: impl Fn() -> Option<T> + Copy) -> T {
-    Turns::default().until_won(Start::Fresh, attempt)
+    attempt().unwrap_or_else(|| Turns::default().retry(0, |_| next_wait(0), attempt))
 }
 
 fn spin(pauses: u64) {
@@ -98,29 +114,32 @@ fn pauses_per_micro() -> u64 {
 
 #[cfg(all(test, not(nextfree_loom)))]
 mod tests {
-    use std::cell::{Cell, RefCell};
+    use std::cell::RefCell;
 
     use super::*;
 
-    #[test]
-    fn a_thread_that_keeps_losing_asks_for_a_turn_until_it_has_won() {
-        let (turns, seen) = (Turns::default(), RefCell::new(Vec::new()));
-        turns.until_won(Start::Fresh, || {
-            seen.borrow_mut().push(turns.is_asked_for());
-            (seen.borrow().len() == 5).then_some(())
+    /// What is asked for at the address 8 in each attempt of a call that wins the `last`.
+    fn seen(turns: &Turns, address: usize, last: usize) -> Vec<usize> {
+        let seen = RefCell::new(Vec::new());
+        turns.until_won(address, Start::Fresh, || {
+            seen.borrow_mut().push(turns.asked_after(8));
+            (seen.borrow().len() == last).then_some(())
         });
-        assert_eq!(seen.into_inner(), [false, false, false, true, true]);
-        assert!(!turns.is_asked_for());
+        seen.into_inner()
     }
 
     #[test]
-    fn the_request_of_a_thread_that_has_stalled_holds_up_one_call() {
-        let (turns, attempts) = (Turns::default(), Cell::new(0));
-        turns.set_asked_for(true);
-        turns.until_won(Start::Fresh, || {
-            assert!(!turns.is_asked_for(), "it tried before it stood back");
-            Some(attempts.replace(attempts.get() + 1))
-        });
-        assert_eq!(attempts.get(), 1);
+    fn a_thread_that_keeps_losing_asks_for_a_turn_until_it_has_won() {
+        let turns = Turns::default();
+        assert_eq!(seen(&turns, 8, 11), [0, 0, 0, 1, 1, 1, 1, 1, 1, 4, 4]);
+        assert!(!turns.is_any_asked_for());
+    }
+
+    #[test]
+    fn the_request_of_a_thread_that_has_stalled_holds_up_one_call_on_its_own_word() {
+        let turns = Turns(Hint::new(8 * Turns::WAITS + 256));
+        assert_eq!((seen(&turns, 16, 2), turns.is_any_asked_for()), (vec![256, 256], true));
+        // Only a call that has waited as long takes it down.
+        assert_eq!((seen(&turns, 8, 1), turns.is_any_asked_for()), (vec![256], false));
     }
 }

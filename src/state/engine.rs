@@ -143,7 +143,8 @@ impl Engine {
         word: &impl Word,
         decide: impl Decide<T>,
     ) -> Option<T> {
-        self.turns.until_won(Start::Fresh, move || self.attempt(adapt, word, decide))
+        self.turns
+            .until_won(word.address(), Start::Fresh, move || self.attempt(adapt, word, decide))
     }
 
     /// One round of [`update`](Self::update): `None` if it lost a race.
@@ -207,8 +208,8 @@ impl Engine {
         let algorithm = self.algorithm;
         let first = if permits == 0 {
             return Ok(());
-        } else if self.turns.is_asked_for() {
-            None
+        } else if self.turns.is_any_asked_for() {
+            return self.keep_trying(Start::Fresh, state64, state128, permits, otherwise);
         } else if algorithm == Algorithm::Bucket {
             self.try_as(Algorithm::Bucket, state64, permits)
         } else if algorithm == Algorithm::Bursty {
@@ -253,7 +254,9 @@ impl Engine {
         permits: u64,
         otherwise: impl FnOnce() -> Result<(), Denied>,
     ) -> Result<(), Denied> {
+        let is_wide = self.algorithm == Algorithm::WarmingUp;
         let attempt = self.turns.until_won(
+            if is_wide { state128.address() } else { state64.address() },
             start,
             #[inline(always)]
             || match self.algorithm {

@@ -125,7 +125,7 @@ impl Log {
         source: impl WithRules,
         decide: impl Fn(&LogView<'_>) -> (Option<LogBooking>, T) + Copy,
     ) -> UnlessSealed<T> {
-        self.turns.until_won(start, || {
+        self.turns.until_won(0, start, || {
             loop {
                 let Some(open) = self.settled() else { return Some(None) };
                 let step = self.view(open, source, |view| match decide(view) {
@@ -259,7 +259,7 @@ impl Log {
         permits: u64,
         choose: impl Fn(&LogView<'_>) -> Option<Entry> + Copy,
     ) -> UnlessSealed<u64> {
-        self.turns.until_won(Start::Fresh, || {
+        self.turns.until_won(0, Start::Fresh, || {
             let Some(open) = self.settled() else { return Some(None) };
             let plan = |view: &LogView<'_>| {
                 let (chosen, dropped) = (choose(view)?, self.floor.load(Acquire));

@@ -25,7 +25,7 @@ impl<S: WithRules> Sliding<'_, S> {
 
     #[inline(always)]
     pub(crate) fn try_acquire(self, permits: u64) -> UnlessSealed<Result<(), Denied>> {
-        if self.log.turns.is_asked_for() {
+        if self.log.turns.is_any_asked_for() {
             return self.try_again(Start::AfterLostRace, permits);
         }
         match self.log.try_add(self.source, permits) {
@@ -37,11 +37,12 @@ impl<S: WithRules> Sliding<'_, S> {
     #[inline(never)]
     fn try_again(self, start: Start, permits: u64) -> UnlessSealed<Result<(), Denied>> {
         if start == Start::AfterLostRace {
-            let retried =
-                self.log.turns.until_won(start, || match self.log.try_add(self.source, permits) {
+            let retried = self.log.turns.until_won(0, start, || {
+                match self.log.try_add(self.source, permits) {
                     Err(Start::AfterLostRace) => None,
                     outcome => Some(outcome.is_ok()),
-                });
+                }
+            });
             if retried {
                 return Some(Ok(()));
             }

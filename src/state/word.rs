@@ -62,6 +62,12 @@ pub(crate) trait Word {
     /// Swaps `old` for `new`, unless the word has changed. May fail spuriously.
     fn replace(&self, old: Masked, new: Masked) -> bool;
 
+    /// Tells it from other words.
+    #[inline(always)]
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
     /// Seals it, and returns what it held.
     fn seal(&self) -> Masked {
         until_won(|| Some(self.load()).filter(|&old| self.replace(old, Masked::SEALED)))
