@@ -3,12 +3,14 @@
 mod common;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
+use common::interrupted::Interrupted;
 use common::threads::{THREADS, race};
 use common::*;
 use nextfree::{All, Bucket, Clock, Denied, ManualClock, Rate, Sharded};
+use portable_atomic::AtomicU64;
 
 const RATE: u64 = 1_000_000;
 const CAPACITY: u64 = 64_000;
@@ -208,15 +210,15 @@ fn a_caller_who_follows_retry_after_gets_the_whole_capacity() {
     for (call, idle) in calls.into_iter().flat_map(|it| [0, 1, 30, 900].map(|idle| (it, idle))) {
         let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(0));
         clock.advance(millis(idle));
-        for _ in 0..2 {
-            let Err(denied) = call(&limit) else { panic!("early, after {idle} ms") };
-            clock.advance(denied.retry_after().unwrap());
-            if limit.available() == CAPACITY as i64 {
-                break;
-            }
-        }
-        assert_eq!((call(&limit), limit.available()), (Ok(()), 0));
-        assert!(clock.now() <= millis(idle.max(64) + 2), "{:?}", clock.now());
+        let refusals = (0..9).map_while(|_| call(&limit).err());
+        assert!(refusals.map(|it| clock.advance(it.retry_after().unwrap())).count() <= 2);
+        clock.advance(nanos(1));
+        assert_eq!(limit.available(), 0);
+        assert!(
+            clock.now() >= millis(64) && clock.now() <= millis(idle.max(64) + 2) + nanos(1),
+            "{:?}",
+            clock.now()
+        );
     }
 }
 
@@ -248,7 +250,7 @@ fn overload_at_a_high_rate_draws_in_batches_keeps_the_rate_and_names_true_waits(
 #[test]
 fn a_refill_in_flight_does_not_survive_a_cut_in_capacity() {
     for nth in 1..6 {
-        let (control, clock) = interrupted::Interrupted::new();
+        let (control, clock) = Interrupted::new();
         let sharded = Arc::new(Sharded::with_clock(bucket(1_000, 1_000_000), clock).unwrap());
         // Each try that the shard can't cover ends in a refill.
         sharded.try_acquire(100).unwrap();
@@ -274,4 +276,84 @@ fn the_time_until_it_is_full_counts_what_the_shards_have_used() {
     assert_eq!(sharded.status().full_in(), secs(18_144));
     clock.advance(secs(18_144));
     assert_eq!((sharded.status().full_in(), sharded.available()), (secs(0), 10_000));
+}
+
+/// The most that others get at one instant, around a try for everything that is refused.
+fn most_around_a_refusal(meanwhile: fn(&Interrupted, &Sharded)) -> u64 {
+    let race = |nth| {
+        let (control, clock) = Interrupted::new();
+        let limit = Arc::new(Sharded::with_clock(bucket(RATE, CAPACITY), clock).unwrap());
+        let got = Arc::new(AtomicU64::new(0));
+        let shared = (control.clone(), limit.clone(), got.clone());
+        let other = move || {
+            meanwhile(&shared.0, &shared.1);
+            shared.0.set(millis(3));
+            shared.2.store(empty(&shared.1), Relaxed);
+        };
+        control.race(nth, other, || limit.try_acquire(CAPACITY)).err()?;
+        Some(got.load(Relaxed) + empty(&limit))
+    };
+    (1..20).filter_map(race).max().unwrap()
+}
+
+#[test]
+fn a_large_try_that_stalls_and_is_refused_keeps_the_envelope() {
+    let refill_the_shards = |clock: &Interrupted, limit: &Sharded| {
+        clock.set(millis(1));
+        let _ = limit.status();
+    };
+    assert!(most_around_a_refusal(refill_the_shards) <= CAPACITY);
+    assert!(most_around_a_refusal(|_, it| it.reconfigure(bucket(RATE, 1_000)).unwrap()) <= 1_000);
+}
+
+#[test]
+fn a_thread_that_stalls_in_an_overload_draw_holds_up_nobody() {
+    for nth in 1..6 {
+        let (control, clock) = Interrupted::new();
+        let policy = bucket(50_000_000, 1_000_000).starting_with(0);
+        let limit = Arc::new(Sharded::with_clock(policy, clock).unwrap());
+        limit.try_acquire(1).unwrap_err();
+        control.set(nanos(20_000));
+        let shared = (control.clone(), limit.clone());
+        let other = move || {
+            shared.0.set(secs(1));
+            assert!((0..1_000).all(|_| shared.1.try_acquire(1).is_ok()), "reading {nth}");
+        };
+        let _ = control.race(nth, other, || limit.try_acquire(1));
+    }
+}
+
+#[test]
+fn a_try_that_fits_both_capacities_of_a_change_is_not_refused_for_ever() {
+    for (from, to) in [(64_000, 63_999), (63_999, 64_000), (511, 512)] {
+        for nth in 1..12 {
+            let (control, clock) = Interrupted::new();
+            let limit = Arc::new(Sharded::with_clock(bucket(RATE, from), clock).unwrap());
+            let shared = limit.clone();
+            let other = move || {
+                let refusal = shared.try_acquire(from.min(to)).err();
+                assert!(refusal.is_none_or(|it| it.retry_after().is_some()), "{from} to {to}");
+            };
+            control.race(nth, other, || limit.reconfigure(bucket(RATE, to))).unwrap();
+        }
+    }
+}
+
+#[test]
+fn the_whole_capacity_can_be_booked_and_refunded() {
+    let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(CAPACITY - 100));
+    let refusal = limit.reserve_within(CAPACITY, nanos(40_000)).unwrap_err();
+    assert_eq!(refusal.retry_after(), Some(nanos(60_000)));
+    assert_eq!(limit.reserve_within(CAPACITY, millis(1)), Ok(nanos(100_000)));
+    clock.advance(nanos(100_000));
+    limit.refund(CAPACITY);
+    assert_eq!(limit.available(), CAPACITY as i64);
+}
+
+#[test]
+fn a_large_refund_ends_an_overload() {
+    let (limit, _) = sharded(bucket(20_000_000, 40_000).starting_with(0));
+    limit.try_acquire(1).unwrap_err();
+    limit.refund(5_000);
+    assert_eq!(empty(&limit), 5_000);
 }

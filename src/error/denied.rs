@@ -80,7 +80,8 @@ impl Denied {
 
     /// The time from the refusal until the same call would succeed, if nobody else takes permits.
     ///
-    /// `None` if even a full limiter would refuse it.
+    /// `None` if even a full limiter would refuse it. A [`Sharded`](crate::Sharded) can refuse a try for
+    /// nearly its whole capacity once more.
     pub fn retry_after(&self) -> Option<Duration> {
         (self.due > 0).then(|| self.scale.wait(self.now, self.due))
     }

@@ -1,16 +1,24 @@
-//! Tries for more than the central bucket holds, which need the shards' permits too.
+//! Requests for more than the central bucket holds, which need the shards' permits too.
 
 use std::time::Duration;
 
 use super::Sharded;
 use crate::error::Denied;
-use crate::limit::Limit;
+use crate::limit::{Limit, Order, Receipt};
+use crate::sync::Ordering::Relaxed;
 
 impl Sharded {
+    /// Whether the central bucket alone couldn't serve `order` even if it were full, and all could.
+    pub(super) fn needs_shards(&self, order: Order) -> bool {
+        let beyond = order.permits.saturating_sub(self.central.largest_try());
+        order.permits <= self.capacity.load(Relaxed)
+            && beyond > self.central.earned_in(order.max_wait)
+    }
+
     /// What a try would answer. It fills the shards, as the central bucket earns only while it has room.
     #[cold]
     pub(super) fn check_large(&self, permits: u64) -> Result<(), Denied> {
-        if permits > self.central.largest_try().saturating_add(self.set_aside()) {
+        if permits > self.capacity.load(Relaxed) {
             return Err(Denied::NEVER);
         }
         self.shards.iter().for_each(|shard| _ = self.fill(shard));
@@ -20,14 +28,25 @@ impl Sharded {
         }
     }
 
+    /// The receipt is for the central bucket's part.
     #[cold]
-    pub(super) fn try_large(&self, permits: u64) -> Result<(), Denied> {
-        self.check_large(permits)?;
-        let rest = self.shards.iter().fold(permits, |rest, shard| rest - shard.remove(rest, 0));
-        self.central.try_acquire(rest).map_err(|_| {
-            // Another thread has got in between.
-            self.add_to_shards(permits - rest, || self.batch());
-            Denied::after(self.wait_behind(0, permits).max(Duration::from_nanos(1)))
+    pub(super) fn take_large(&self, order: Order) -> Result<Receipt, Denied> {
+        let denied = self.check_large(order.permits).err();
+        let is_near = |it: Denied| it.retry_after().is_some_and(|wait| wait <= order.max_wait);
+        let receipt = denied.is_none_or(is_near).then(|| self.take_with_shards(0, order)).flatten();
+        receipt.ok_or_else(|| {
+            let wait = self.wait_behind(0, order.permits).saturating_sub(order.max_wait);
+            // No wait is left if another thread was moving a shard's permits.
+            let refusal = Denied::after(wait.max(Duration::from_nanos(1)));
+            denied.filter(|it| it.retry_after().is_none()).unwrap_or(refusal)
         })
+    }
+
+    fn take_with_shards(&self, first: usize, order: Order) -> Option<Receipt> {
+        let rest = |lent| Order { permits: order.permits - lent, ..order };
+        match self.shards.get(first) {
+            Some(it) => it.lend(order.permits, |lent| self.take_with_shards(first + 1, rest(lent))),
+            None => self.central.take(order).ok(),
+        }
     }
 }

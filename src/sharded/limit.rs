@@ -53,14 +53,12 @@ impl Limit for Sharded {
                 Err(_) => {}
             }
         }
-        if self.in_shards() > 0 {
+        if self.needs_shards(order) {
+            return self.take_large(order);
+        } else if self.in_shards() > 0 {
             self.gather();
         }
-        self.central.take(order).map_err(|denied| match denied.retry_after() {
-            // A later try may still get it, with the shards' help.
-            None => self.check_large(order.permits).err().unwrap_or(Denied::after_nanos(1)),
-            Some(_) => denied,
-        })
+        self.central.take(order)
     }
 
     fn give_back(&self, receipt: Receipt, unused: u64) {
@@ -83,7 +81,7 @@ impl Limit for Sharded {
     }
 
     fn status(&self) -> Status {
-        let (central, set_aside) = (self.central.status(), self.set_aside());
+        let (central, set_aside) = (self.central.status(), self.batch() * self.shards.len() as u64);
         let in_shards = self.in_shards();
         let available = central.available().saturating_add_unsigned(in_shards);
         let full_in = match set_aside.saturating_sub(in_shards) {

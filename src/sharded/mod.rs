@@ -14,7 +14,7 @@ use crossbeam_utils::CachePadded;
 
 use self::shard::Shard;
 use crate::error::Denied;
-use crate::limit::{Limit, Status, Times};
+use crate::limit::{Limit, Order, Status, Times};
 use crate::limiter::Limiter;
 use crate::policy::Bucket;
 use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed};
@@ -58,6 +58,8 @@ pub struct Sharded {
     shards: Box<[CachePadded<Shard>]>,
     /// The most permits in one shard, or zero if they aren't in use. Relaxed: it is only a bound.
     batch: AtomicU64,
+    /// Of the whole bucket. Relaxed: it is only a bound.
+    capacity: AtomicU64,
     /// Nonzero if the rate is high enough to draw in batches during overload.
     batches_in_overload: AtomicU64,
     /// As the user gave it. Its lock orders changes, and takers never touch it.
@@ -164,7 +166,10 @@ impl Sharded {
     pub fn refund(&self, permits: u64) {
         match self.own_shard().map_or(permits, |shard| shard.put_back(permits, || self.batch())) {
             0 => self.wake(),
-            rest => self.central.refund(rest),
+            rest => {
+                self.add_to_shards(rest, || self.batch());
+                self.end_overload();
+            }
         }
     }
 
@@ -179,11 +184,6 @@ impl Sharded {
         self.batch.load(Relaxed)
     }
 
-    /// The part of the capacity that is in the shards.
-    fn set_aside(&self) -> u64 {
-        self.batch() * self.shards.len() as u64
-    }
-
     fn in_shards(&self) -> u64 {
         self.shards.iter().map(|shard| shard.permits()).sum()
     }
@@ -191,7 +191,9 @@ impl Sharded {
     #[inline]
     fn try_elsewhere(&self, permits: u64) -> Result<(), Denied> {
         match self.central.try_acquire(permits) {
-            Err(denied) if permits > 1 && denied.retry_after().is_none() => self.try_large(permits),
+            Err(denied) if permits > 1 && denied.retry_after().is_none() => {
+                self.take_large(Order::now(permits)).map(drop)
+            }
             Err(denied) if self.in_shards() == 0 => Err(denied),
             answer => self.after_central(permits, answer),
         }
@@ -220,7 +222,7 @@ impl Sharded {
             if !wait.is_zero() {
                 return Err(Denied::after(wait));
             }
-            // Each further round needs another thread to have been granted what was gathered.
+            // Each further round needs another thread to have taken or moved what was gathered.
             let (gathered, answer) = (self.gather(), self.try_central(shard, permits));
             if answer.is_ok() || gathered == 0 {
                 return answer;
@@ -254,8 +256,10 @@ impl Sharded {
     fn gather(&self) -> u64 {
         let central = self.central.status();
         let room = central.capacity().saturating_add_signed(central.available().saturating_neg());
+        let deposit =
+            |permits| (permits > 0).then_some(permits).inspect(|&it| self.central.refund(it));
         let drain = |moved, shard: &CachePadded<Shard>| {
-            moved + shard.drain(room - moved, |permits| self.central.refund(permits))
+            moved + shard.lend(room - moved, deposit).unwrap_or(0)
         };
         self.shards.iter().fold(0, drain)
     }

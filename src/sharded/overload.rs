@@ -22,6 +22,11 @@ impl Sharded {
         // The bucket must hold what is earned meanwhile, with room to spare, or the rate would drop.
         let fits = earned <= self.central.largest_try() / 4 && self.batch() >= FEWEST_EARNED;
         self.batches_in_overload.store((earned >= FEWEST_EARNED && fits).into(), Relaxed);
+        self.end_overload();
+    }
+
+    /// Lets the threads that are staying away look again.
+    pub(super) fn end_overload(&self) {
         self.shards.iter().for_each(|shard| shard.next_draw.store(0, Relaxed));
     }
 
@@ -44,7 +49,8 @@ impl Sharded {
             shard.next_draw.store(next_draw, Relaxed);
         };
         if is_overloaded {
-            match self.fill(shard) < self.batch() {
+            // The fill also falls short while another thread is moving this shard's permits.
+            match self.fill(shard) < self.batch() && self.central.check(self.batch()).is_err() {
                 true => stay_away(true),
                 // It draws the rest next, unless that is so much that the overload is over.
                 false if self.central.check(self.central.largest_try() / 2).is_ok() => {

@@ -67,6 +67,7 @@ impl Sharded {
             central: Limiter::with_clock(central, clock)?,
             shards: (0..count).map(shard).collect(),
             batch: AtomicU64::new(batch),
+            capacity: AtomicU64::new(bucket.capacity()),
             bucket: Mutex::new(bucket),
         };
         sharded.plan_for_overload();
@@ -113,6 +114,7 @@ impl Sharded {
         }
         self.central.reconfigure(central)?;
         *bucket = new;
+        self.capacity.store(new.capacity(), Relaxed);
 
         let change = |new: u64, old: u64| i128::from(new) - i128::from(old);
         let of_central =

@@ -111,16 +111,19 @@ impl Shard {
         })
     }
 
-    /// Hands at most `most` permits to `deposit`, and returns how many.
-    pub(super) fn drain(&self, most: u64, deposit: impl FnOnce(u64)) -> u64 {
-        let drained = self.update(|word| match (word & PERMITS).min(most) {
-            permits if permits > 0 && word < MOVING => (word - permits + MOVING, permits),
-            _ => (word, 0),
+    /// Offers at most `most` permits to `spend`. If that declines they return, unless the batch was cut.
+    pub(super) fn lend<T>(&self, most: u64, spend: impl FnOnce(u64) -> Option<T>) -> Option<T> {
+        let (lent, cuts) = self.update(|word| match (word & PERMITS).min(most) {
+            permits if permits > 0 && word < MOVING => {
+                (word - permits + MOVING, (permits, word & CUTS))
+            }
+            _ => (word, (0, 0)),
         });
-        if drained > 0 {
-            deposit(drained);
-            self.update(|word| (word - MOVING, ()));
+        let spent = spend(lent);
+        if lent > 0 {
+            let back = if spent.is_none() { lent } else { 0 };
+            self.update(|word| (word - MOVING + if word & CUTS == cuts { back } else { 0 }, ()));
         }
-        drained
+        spent
     }
 }

@@ -1,10 +1,11 @@
 //! A manual clock that runs other calls in the middle of one, as if its thread were preempted.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nextfree::Clock;
+use portable_atomic::AtomicU64;
 
 type Interruption = (u64, Box<dyn FnOnce() + Send>);
 
