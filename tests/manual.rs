@@ -20,7 +20,7 @@ fn pages() -> Vec<PathBuf> {
 fn has_heading(page: &str, anchor: &str) -> bool {
     let headings = page.lines().filter(|line| line.starts_with('#'));
     headings
-        .map(|it| it.replace(['#', '`'], "").trim().to_lowercase())
+        .map(|it| it.replace(['#', '`', '\''], "").trim().to_lowercase())
         .any(|it| it.replace(' ', "-") == anchor)
 }
 

@@ -1,75 +1,204 @@
-//! Pauses, resumes, resets and caps that were made during an outage, for when the server is back.
+//! Pauses, resumes, resets and caps. They are kept until the server has confirmed them.
+//!
+//! If one fails, it acts once on the fallback, and is sent again with those after it when the
+//! server is back. The script then weighs its [`Stamp`] against what other replicas did meanwhile.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::job::Job;
-use super::limit::RemoteKey;
-use super::wire::Request;
-use crate::sync::lock;
+use tokio::sync::oneshot;
 
-/// What any number of them come to. Times are the store's age.
-#[derive(Default, PartialEq)]
-pub(super) struct Unsent {
-    reset: bool,
-    resume: bool,
-    /// When it was made, and the most permits that it left.
-    cap: Option<(Duration, u64)>,
-    pause_end: Option<Duration>,
+use super::job::{Answer, Job};
+use super::lease::Lease;
+use super::limit::{OwnPolicy, RemoteKey, RemoteLimit};
+use super::wire::{Request, Stamp};
+use crate::digest::Digest;
+use crate::sync::{Mutex, lock};
+
+/// Beyond this, what fails on more keys acts only on the fallback.
+const MOST_KEYS: usize = 100_000;
+
+/// Times are the store's age.
+#[derive(Clone, Copy)]
+pub(super) enum Control {
+    Reset,
+    Resume,
+    Cap { at: Duration, permits: u64 },
+    Pause { end: Duration },
 }
 
-impl Unsent {
-    pub(super) fn is_empty(&self) -> bool {
-        *self == Self::default()
+struct Entry {
+    control: Control,
+    /// By the wall clock.
+    made_at: Duration,
+    /// New each time that it is sent, so that an earlier attempt's outcome is ignored.
+    serial: u64,
+    /// Whether the server has confirmed it, once that is known.
+    outcome: Option<bool>,
+    is_in_fallback: bool,
+}
+
+/// One key's, the oldest first. A new one replaces those that it outdates, so there are at most four.
+struct Entries {
+    list: Vec<Entry>,
+    lease: Arc<Lease>,
+    own: Option<OwnPolicy>,
+}
+
+impl Entries {
+    fn has_failed(&self) -> bool {
+        self.list.iter().any(|entry| entry.outcome == Some(false))
     }
+}
+
+#[derive(Default)]
+pub(super) struct Unconfirmed {
+    by_key: Mutex<HashMap<Option<Digest>, Entries>>,
+    /// Held while queueing, so that they reach the server in the order of their entries.
+    last_serial: Mutex<u64>,
 }
 
 impl RemoteKey {
-    /// Keeps `request` for the server, if it is one of these.
-    pub(super) fn keep_unsent(&self, request: Request) {
-        let (now, mut known) = (self.now(), self.lease.knowledge());
-        let unsent = &mut known.unsent;
-        match request {
-            Request::Reset => *unsent = Unsent { reset: true, ..Unsent::default() },
-            Request::Resume => (unsent.resume, unsent.pause_end) = (true, None),
-            Request::Cap(permits) => {
-                let earlier = unsent.cap.map_or(u64::MAX, |cap| self.raised_since(cap));
-                unsent.cap = Some((now, permits.min(earlier)));
-            }
-            Request::Pause(duration) => {
-                unsent.pause_end = unsent.pause_end.max(Some(now.saturating_add(duration)));
-            }
-            _ => return,
+    pub(super) async fn control(&self, control: Control) {
+        if !self.is_unlimited() {
+            let _answer = self.start_control(control).await;
         }
-        self.lease.forget_permits_and_refusal();
-        if self.is_foreign() {
-            // The server will never take them.
-            *unsent = Unsent::default();
-        }
-        drop(known);
-        self.note_owing();
     }
 
-    /// Queues them if the server is back. That must come before any other call on this key.
-    pub(super) fn send_unsent(&self) {
-        // Or another thread's `resume` could get in before the pause that this one has taken out.
-        let _in_order = lock(&self.lease.sending_unsent);
-        if self.lease.knowledge().unsent.is_empty() || self.is_degraded() {
+    fn start_control(&self, mut control: Control) -> oneshot::Receiver<Answer> {
+        let Unconfirmed { by_key, last_serial } = &self.limit.unconfirmed;
+        let mut serial = lock(last_serial);
+        self.resend_in_order(&mut serial);
+        *serial += 1;
+        let mut by_key = lock(by_key);
+        let new = || Entries { list: Vec::new(), lease: Arc::clone(&self.lease), own: self.own };
+        let entries = by_key.entry(self.key).or_insert_with(new);
+        entries.list.retain(|earlier| !self.absorb(&mut control, earlier.control));
+        let made_at = self.limit.store.router.stopwatch.wall_time();
+        let entry =
+            Entry { control, made_at, serial: *serial, outcome: None, is_in_fallback: false };
+        let request = self.request_for(&entry, false);
+        entries.list.push(entry);
+        drop(by_key);
+        if let Control::Reset = control {
+            self.lease.knowledge().owed = 0;
+        }
+        Job::submit_control(self.clone(), request, *serial)
+    }
+
+    /// Whether `control` makes the `earlier` one needless, once it has taken in what that still says.
+    fn absorb(&self, control: &mut Control, earlier: Control) -> bool {
+        match (control, earlier) {
+            (Control::Reset, _) | (Control::Resume, Control::Resume | Control::Pause { .. }) => {}
+            (Control::Pause { end }, Control::Pause { end: other }) => *end = other.max(*end),
+            (Control::Cap { permits, .. }, Control::Cap { at, permits: other }) => {
+                *permits = self.raised_since(at, other).min(*permits);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn raised_since(&self, at: Duration, permits: u64) -> u64 {
+        permits.saturating_add(self.terms().surely_earned_in(self.now().saturating_sub(at)))
+    }
+
+    fn request_for(&self, entry: &Entry, is_late: bool) -> Request {
+        let stamp = Stamp { made_at: entry.made_at, is_late };
+        match entry.control {
+            Control::Reset => Request::Reset(stamp),
+            Control::Resume => Request::Resume(stamp),
+            Control::Cap { at, permits } if is_late => Request::Cap(self.raised_since(at, permits)),
+            Control::Cap { permits, .. } => Request::Cap(permits),
+            Control::Pause { end } => Request::Pause(end.saturating_sub(self.now()), stamp),
+        }
+    }
+
+    /// Queues those that have failed, if the server is back. That comes before any other call on this key.
+    pub(super) fn resend_controls(&self) {
+        if self.has_failed_controls() {
+            self.resend_in_order(&mut lock(&self.limit.unconfirmed.last_serial));
+        }
+    }
+
+    fn has_failed_controls(&self) -> bool {
+        lock(&self.limit.unconfirmed.by_key).get(&self.key).is_some_and(Entries::has_failed)
+    }
+
+    fn resend_in_order(&self, serial: &mut u64) {
+        if !self.has_failed_controls() || self.is_degraded() {
             return;
         }
-        let Unsent { reset, resume, cap, pause_end } =
-            std::mem::take(&mut self.lease.knowledge().unsent);
-        let requests = [
-            reset.then_some(Request::Reset),
-            resume.then_some(Request::Resume),
-            cap.map(|cap| Request::Cap(self.raised_since(cap))),
-            pause_end.and_then(|end| end.checked_sub(self.now())).map(Request::Pause),
-        ];
-        for request in requests.into_iter().flatten() {
-            drop(Job::queue([(self.clone(), request)]));
+        let mut requests = Vec::new();
+        self.edit_entries(|list| {
+            list.retain(|it| !matches!(it.control, Control::Pause { end } if end <= self.now()));
+            for entry in list {
+                *serial += 1;
+                (entry.serial, entry.outcome) = (*serial, None);
+                requests.push((self.request_for(entry, true), *serial));
+            }
+        });
+        for (request, serial) in requests {
+            drop(Job::submit_control(self.clone(), request, serial));
         }
     }
 
-    fn raised_since(&self, (at, permits): (Duration, u64)) -> u64 {
-        permits.saturating_add(self.terms().surely_earned_in(self.now().saturating_sub(at)))
+    pub(super) fn note_outcome(&self, serial: u64, is_confirmed: bool) {
+        self.edit_entries(|list| {
+            let entries = list.iter_mut().filter(|entry| entry.serial == serial);
+            entries.for_each(|entry| entry.outcome = Some(is_confirmed));
+        });
+    }
+
+    /// What the fallback has to do now that the job with `serial` has failed. Jobs can fail out of order.
+    pub(super) fn controls_for_fallback(&self, serial: u64) -> Vec<Request> {
+        let mut requests = Vec::new();
+        self.edit_entries(|list| {
+            for entry in list.iter_mut().filter(|it| it.serial <= serial && !it.is_in_fallback) {
+                entry.is_in_fallback = true;
+                requests.push(self.request_for(entry, false));
+            }
+        });
+        requests
+    }
+
+    /// The server charges what was granted alone before it applies a cap, so that has to count them too.
+    pub(super) fn lower_unconfirmed_cap(&self, taken: u64) {
+        self.edit_entries(|list| {
+            for entry in list {
+                if let Control::Cap { at, permits } = &mut entry.control {
+                    let earned_since = taken.saturating_sub(*permits);
+                    *permits = permits.saturating_sub(taken);
+                    *at = at.saturating_add(self.terms().time_to_earn(earned_since));
+                }
+            }
+        });
+    }
+
+    /// Afterwards it forgets those that no earlier one can undo by being sent again.
+    fn edit_entries(&self, edit: impl FnOnce(&mut Vec<Entry>)) {
+        let mut by_key = lock(&self.limit.unconfirmed.by_key);
+        let is_crowded = by_key.len() > MOST_KEYS;
+        let Some(Entries { list, .. }) = by_key.get_mut(&self.key) else { return };
+        edit(list);
+        let is_over =
+            |it: &&Entry| it.outcome.is_some_and(|is_confirmed| is_confirmed || is_crowded);
+        list.drain(..list.iter().take_while(is_over).count());
+        if list.is_empty() {
+            by_key.remove(&self.key);
+        }
+    }
+}
+
+impl RemoteLimit {
+    /// For up to `most` keys, even if no caller comes for them.
+    pub(super) fn resend_controls(self: &Arc<Self>, most: usize) {
+        let by_key = lock(&self.unconfirmed.by_key);
+        let failed = by_key.iter().filter(|(_, entries)| entries.has_failed());
+        let keys = failed.map(|(&key, it)| self.remote_key(key, &it.lease, it.own));
+        let keys = Vec::from_iter(keys.filter(|key| !key.is_degraded()).take(most));
+        drop(by_key);
+        keys.iter().for_each(RemoteKey::resend_controls);
     }
 }

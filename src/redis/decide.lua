@@ -5,6 +5,8 @@
 local SECOND, FOREVER = 1e9, 1152921504606846976
 -- An idle ticket's seconds. The epoch won't do, as a step of many years can begin there.
 local LONG_AGO = -2 ^ 34
+-- For how long a resume or a reset is remembered, in case an older pause has yet to arrive.
+local LIFT_KEPT_FOR = 600e6
 local TAKE, TAKE_UNLESS_PAUSED, LOOK, REFUND, CAP, PAUSE, RESUME, RESET, ATTEND = 0, 1, 2, 3, 4, 5, 6, 7, 8
 local BURSTY, WARMING_UP, BUCKET, STEPPED, FIXED, SLIDING = 0, 1, 2, 3, 4, 5
 local min, max, floor, ceil, fmod = math.min, math.max, math.floor, math.ceil, math.fmod
@@ -20,30 +22,34 @@ local function add(seconds, nanos, span)
   return seconds + floor((span - rest) / SECOND + 0.5) + carry, nanos + rest - carry * SECOND
 end
 
--- The stored state, or an idle one, or nothing if the key holds something else.
-local function read(key, call)
-  local stored = redis.pcall('GET', key)
-  local state = {
+local function idle(call)
+  return {
     seconds = LONG_AGO, nanos = 0, interval = call.interval, capacity = call.capacity, coolness = 1,
     pause_end = 0, skipped = 0, excess = 0, excess_until = 0, excess_interval = 0, closed_until = 0,
+    paused_at = 0, lifted_at = 0,
   }
-  if not stored or call.verb == RESET and type(stored) == 'string' and string.match(stored, '^[12] ') then
+end
+
+-- The stored state, or an idle one, or nothing if the key holds something else.
+local function read(key, call)
+  local stored, state = redis.pcall('GET', key), idle(call)
+  if not stored then
     return state
   elseif type(stored) ~= 'string' then
     return nil
-  elseif string.byte(stored) == 50 and (#stored == 42 or #stored >= 90 and #stored % 16 == 10) then
+  elseif string.byte(stored) == 50 and (#stored == 42 or #stored >= 106 and #stored % 16 == 10) then
     state.seconds, state.nanos, state.interval, state.capacity, state.coolness = unpack('<ddddd', stored, 3)
     if #stored > 42 then
       state.pause_end, state.skipped, state.excess, state.excess_until, state.excess_interval,
-        state.closed_until = unpack('<dddddd', stored, 43)
-      state.log = string.sub(stored, 91)
+        state.closed_until, state.paused_at, state.lifted_at = unpack('<dddddddd', stored, 43)
+      state.log = string.sub(stored, 107)
     end
     return state
   end
   -- Version 1 has no settings, so its ticket is read in the caller's.
   local seconds, nanos, coolness = string.match(stored, '^1 (%-?%d+) (%d+%.%d+) (%d%.%d+)$')
   state.seconds, state.nanos, state.coolness = tonumber(seconds), tonumber(nanos), tonumber(coolness)
-  return seconds and state
+  return (seconds or call.verb == RESET and string.match(stored, '^[12] ')) and state
 end
 
 local function store(key, value, lifetime)
@@ -57,10 +63,11 @@ end
 
 local function write(key, it, lifetime)
   local value = pack('<c2ddddd', '2 ', it.seconds, it.nanos, it.interval, it.capacity, it.coolness)
-  if it.pause_end > 0 or it.excess > 0 or it.log then
-    value = value .. pack('<dddddd', it.pause_end, it.skipped, it.excess, it.excess_until,
-      it.excess_interval, it.closed_until) .. (it.log or '')
-    lifetime = max(lifetime, (it.excess_until - now) * 1000)
+  local lift_matters_for = (it.lifted_at + LIFT_KEPT_FOR - now) * 1000
+  if it.pause_end > 0 or it.excess > 0 or it.entries or lift_matters_for > 0 then
+    value = value .. pack('<dddddddd', it.pause_end, it.skipped, it.excess, it.excess_until,
+      it.excess_interval, it.closed_until, it.paused_at, it.lifted_at) .. (it.log or '')
+    lifetime = max(lifetime, (it.excess_until - now) * 1000, lift_matters_for)
   end
   store(key, value, lifetime)
 end
@@ -319,11 +326,23 @@ local function wait_for(verbs, state, call, permits)
   return min(FOREVER, max(verbs.wait_for(state, call, permits), (state.pause_end - now) * 1000))
 end
 
+-- For a pause, a resume or a reset: whether it was held up by an outage, and made before `instant`.
+local function is_outdated(call, instant)
+  return call.most > 0 and call.least < instant
+end
+
 -- Reads the key and works out what the call would take. False if it is refused.
 local function prepare(call)
   local verbs, state = call.kind == SLIDING and Log or Ticket, read(call.key, call)
   if not state then
     return false
+  elseif call.verb == RESET then
+    local old = state
+    state = idle(call)
+    state.lifted_at = old.lifted_at
+    if is_outdated(call, old.paused_at) and old.pause_end > now then
+      state.pause_end, state.paused_at = old.pause_end, old.paused_at
+    end
   end
   verbs.catch_up(state, call)
   if call.owed > 0 then
@@ -346,7 +365,7 @@ end
 local function finish(call, is_granted)
   local verbs, state, verb, taken = call.verbs, call.state, call.verb, 0
   if not state then
-    return pack('<ddddddd', -1, 0, 0, 0, 0, 0, 0)
+    return pack('<dddddddd', -1, 0, 0, 0, 0, 0, 0, 0)
   elseif verb < LOOK and is_granted then
     taken = call.permits
     verbs.take(state, call, taken, call.wait)
@@ -354,10 +373,14 @@ local function finish(call, is_granted)
     verbs.refund(state, call, call.least, call.most > 0 and call.most)
   elseif verb == CAP then
     verbs.cap(state, call, call.least)
-  elseif verb == PAUSE then
+  elseif verb == PAUSE and not is_outdated(call, state.lifted_at) then
     state.pause_end = max(state.pause_end, now + ceil(min(call.patience, FOREVER) / 1000))
-  elseif verb == RESUME and state.pause_end > now then
+    state.paused_at = max(state.paused_at, min(call.least, now))
+  elseif verb == RESUME and state.pause_end > now and not is_outdated(call, state.paused_at) then
     verbs.resume(state, call)
+  end
+  if verb == RESUME or verb == RESET then
+    state.lifted_at = max(state.lifted_at, min(call.least, now))
   end
   local until_full = min(FOREVER, max(verbs.until_full(state, call), (state.pause_end - now) * 1000))
   if taken > 0 or verb > LOOK or call.owed > 0 or state.has_switched and verb ~= LOOK then
@@ -370,9 +393,9 @@ local function finish(call, is_granted)
     end
     write(call.key, state, until_full + (call.kind == WARMING_UP and call.period or 0))
   end
-  return pack('<ddddddd', taken, call.wait or 0, available(verbs, state, call),
+  return pack('<dddddddd', taken, call.wait or 0, available(verbs, state, call),
     wait_for(verbs, state, call, 1), until_full, max(0, state.pause_end - now) * 1000,
-    now + ceil((call.wait or 0) / 1000))
+    now + ceil((call.wait or 0) / 1000), call.kind >= STEPPED and max(0, verbs.balance(state, call)) or 0)
 end
 
 -- The hot path: grants permits that a plain bucket has at hand. It builds no tables, which are most
@@ -400,8 +423,8 @@ local function grant_at_once(key, interval, capacity, window, permits)
   end
   local until_full = max(0, ceil(debt + window - slack))
   store(key, pack('<c2ddddd', '2 ', seconds, nanos, interval, capacity, 1), until_full)
-  return pack('<ddddddd', permits, 0, floor((slack - debt) / interval),
-    max(0, ceil(debt + interval - slack)), until_full, 0, now)
+  return pack('<dddddddd', permits, 0, floor((slack - debt) / interval),
+    max(0, ceil(debt + interval - slack)), until_full, 0, now, 0)
 end
 
 -- Keeps the list of a limit's replicas, each with the share that it may use while it is cut off.
@@ -427,7 +450,7 @@ local function attend(call)
   -- It goes on using a higher share until this reply has reached it.
   local own = pack('<dddd', id, max(share, held), since, now)
   redis.call('SET', call.key, table.concat(others) .. own, 'PX', LASTS / 1000)
-  return pack('<ddddddd', 0, 0, #others + 1, share * 1e9, 0, 0, 0)
+  return pack('<dddddddd', 0, 0, #others + 1, share * 1e9, 0, 0, 0, 0)
 end
 
 -- Calls that are linked to the next are granted all or none.

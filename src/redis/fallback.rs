@@ -113,8 +113,7 @@ impl RemoteKey {
         ))
     }
 
-    fn answer_alone(&self, request: Request) -> Reply {
-        self.keep_unsent(request);
+    pub(super) fn answer_alone(&self, request: Request) -> Reply {
         let Some((local, part)) =
             self.local().filter(|_| !matches!(request, Request::Attend { .. }))
         else {
@@ -152,11 +151,14 @@ impl RemoteKey {
                 known.owed = known.owed.saturating_sub(permits);
             }
             Request::Cap(permits) => local.cap_available(part.of(permits)),
-            Request::Pause(duration) => local.pause_for(duration),
-            Request::Resume => local.resume(),
-            Request::Reset | Request::Attend { .. } => local.reset(),
+            Request::Pause(duration, _) => local.pause_for(duration),
+            Request::Resume(_) => local.resume(),
+            Request::Reset(_) | Request::Attend { .. } => local.reset(),
         }
-        self.owe(taken);
+        if taken > 0 {
+            self.owe(taken);
+            self.lower_unconfirmed_cap(taken);
+        }
         let (status, next) = (local.status(), local.wait_time(1));
         let reply = Reply {
             taken,
@@ -181,8 +183,11 @@ impl RemoteKey {
         let since = self.now().saturating_sub(at);
         local.resume();
         if since < reply.until_full {
-            // A pause shows as a debt, which `resume` would not end.
-            let available = if reply.pause_left.is_zero() { reply.available } else { 0 };
+            let available = match reply.pause_left.is_zero() {
+                true => reply.available,
+                // A pause shows as a debt, which `resume` would not end.
+                false => reply.kept_through_pause,
+            };
             let balance = available.saturating_add_unsigned(self.terms().surely_earned_in(since));
             local.cap_available(part.of(balance.max(0).unsigned_abs()));
             let owed_already = local.available().min(0).unsigned_abs();
@@ -200,15 +205,10 @@ impl RemoteKey {
             let mut known = self.lease.knowledge();
             known.owed = known.owed.saturating_add(permits);
             drop(known);
-            self.note_owing();
-        }
-    }
-
-    /// Has this key visit the server when that is back, even if no caller comes for it.
-    pub(super) fn note_owing(&self) {
-        let mut owing = lock(&self.limit.owing);
-        if owing.len() < MOST_OWING_KEYS {
-            owing.insert(self.key, (Arc::clone(&self.lease), self.own));
+            let mut owing = lock(&self.limit.owing);
+            if owing.len() < MOST_OWING_KEYS {
+                owing.insert(self.key, (Arc::clone(&self.lease), self.own));
+            }
         }
     }
 
@@ -225,30 +225,22 @@ impl RemoteKey {
 impl RemoteLimit {
     /// Brings the server up to date with the keys whose node is back.
     pub(super) fn pay_what_is_owed(self: &Arc<Self>) {
-        let remote = |key, lease: &Arc<_>, own| RemoteKey {
-            limit: Arc::clone(self),
-            key,
-            lease: Arc::clone(lease),
-            own,
-        };
         let router = &self.store.router;
-        if lock(&self.owing).is_empty()
-            || router.all_nodes().iter().all(|node| node.failure().is_some())
-        {
+        if router.all_nodes().iter().all(|node| node.failure().is_some()) {
             return;
         }
+        self.resend_controls(PAID_AT_ONCE);
         let mut payable = Vec::new();
         lock(&self.owing).retain(|&key, (lease, own)| {
             let key = (payable.len() < PAID_AT_ONCE)
-                .then(|| remote(key, lease, *own))
+                .then(|| self.remote_key(key, lease, *own))
                 .filter(|it| !it.is_degraded());
             key.map(|key| payable.push(key)).is_none()
         });
-        for key in payable.into_iter().filter(|key| !key.is_unlimited()) {
-            key.send_unsent();
-            if key.lease.knowledge().owed > 0 {
-                drop(Job::submit([(key, Request::Look(1))]));
-            }
+        for key in
+            payable.into_iter().filter(|key| key.lease.knowledge().owed > 0 && !key.is_unlimited())
+        {
+            drop(Job::submit([(key, Request::Look(1))]));
         }
     }
 }

@@ -23,6 +23,8 @@ pub(super) struct Job {
     /// It waits for another job only once, or a burst would be served one lease at a time.
     was_deferred: bool,
     pub(super) is_asking: bool,
+    /// The serial number of a pause, a resume, a reset or a cap.
+    control: Option<u64>,
 }
 
 struct Call {
@@ -80,12 +82,20 @@ impl Job {
     pub(super) fn submit(
         calls: impl IntoIterator<Item = (RemoteKey, Request)>,
     ) -> oneshot::Receiver<Answer> {
-        Self::queue(calls.into_iter().inspect(|(key, _)| key.send_unsent()))
+        Self::queue(calls.into_iter().inspect(|(key, _)| key.resend_controls()), None)
     }
 
-    /// [`submit`](Self::submit), with nothing sent first.
-    pub(super) fn queue(
+    pub(super) fn submit_control(
+        key: RemoteKey,
+        request: Request,
+        serial: u64,
+    ) -> oneshot::Receiver<Answer> {
+        Self::queue([(key, request)], Some(serial))
+    }
+
+    fn queue(
         calls: impl IntoIterator<Item = (RemoteKey, Request)>,
+        control: Option<u64>,
     ) -> oneshot::Receiver<Answer> {
         let call = |(key, request): (RemoteKey, _)| Call {
             redis_key: key.redis_key(request),
@@ -98,8 +108,15 @@ impl Job {
         let router = &calls[0].key.limit.store.router;
         let (node, queued_at) =
             (router.node_of(router.slot_of(&calls[0].redis_key)), router.stopwatch.elapsed());
-        let job =
-            Self { calls, answer, queued_at, redirects: 0, was_deferred: false, is_asking: false };
+        let job = Self {
+            calls,
+            answer,
+            queued_at,
+            redirects: 0,
+            was_deferred: false,
+            is_asking: false,
+            control,
+        };
         match node.filter(|_| !job.calls.iter().any(|call| call.key.is_foreign())) {
             Some(node) => node.submit(job),
             None => job.fall_back(),
@@ -188,6 +205,12 @@ impl Job {
     /// The server didn't answer, or can't be asked.
     pub(super) fn fall_back(mut self) {
         self.abandon();
+        if let Some(serial) = self.control {
+            let key = &self.calls[0].key;
+            key.lease.forget_permits_and_refusal();
+            key.controls_for_fallback(serial).into_iter().for_each(|it| _ = key.answer_alone(it));
+            return self.answer(Vec::new());
+        }
         let calls = || self.calls.iter().map(|call| (&call.key, call.request));
         let replies = self.takes().then(|| RemoteKey::take_locally(calls())).flatten();
         let replies = replies.unwrap_or_else(|| super::fallback::answer(&Vec::from_iter(calls())));
@@ -212,6 +235,10 @@ impl Job {
     }
 
     fn answer(self, replies: Vec<Reply>) {
+        if let Some(serial) = self.control {
+            let is_confirmed = replies.first().is_some_and(|reply| !reply.due.is_zero());
+            self.calls[0].key.note_outcome(serial, is_confirmed);
+        }
         let _ = self
             .answer
             .send(Answer(self.calls.into_iter().map(|call| call.key).zip(replies).collect()));

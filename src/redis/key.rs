@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Member;
 use super::acquire::acquire;
+use super::control::Control;
 use super::fallback::TRY_AGAIN;
 use super::limit::{RemoteKey, refusal};
 use super::wire::Request;
@@ -135,23 +136,22 @@ impl Key {
 
     /// Lowers what is available on the server to at most `permits`. Never raises it.
     pub async fn cap_available(&self, permits: u64) {
-        self.0.send(Request::Cap(permits)).await;
+        self.0.control(Control::Cap { at: self.0.now(), permits }).await;
     }
 
     /// [`Limiter::pause_for`](crate::Limiter::pause_for), for all replicas.
     pub async fn pause_for(&self, duration: Duration) {
-        self.0.send(Request::Pause(duration)).await;
+        self.0.control(Control::Pause { end: self.0.now().saturating_add(duration) }).await;
     }
 
     /// Ends a pause now. No debt is forgiven.
     pub async fn resume(&self) {
-        self.0.send(Request::Resume).await;
+        self.0.control(Control::Resume).await;
     }
 
     /// Makes it full again, or cold, and ends a pause.
     pub async fn reset(&self) {
-        self.0.lease.knowledge().owed = 0;
-        self.0.send(Request::Reset).await;
+        self.0.control(Control::Reset).await;
     }
 
     /// Whether its calls go to the fallback: its server can't be reached, or its Redis key was just
@@ -209,8 +209,11 @@ impl Key {
     pub(crate) fn give_back(&self, permits: u64, due: Duration) {
         if let Some((_, shown)) = &mut self.0.lease.knowledge().shown {
             // The response's headers are written before the server has answered.
-            let available = shown.available.saturating_add_unsigned(permits);
-            shown.available = available.min(self.burst().try_into().unwrap_or(i64::MAX));
+            let burst = self.burst().try_into().unwrap_or(i64::MAX);
+            shown.available = shown.available.saturating_add_unsigned(permits).min(burst);
+            if shown.available == burst {
+                shown.until_full = Duration::ZERO;
+            }
         }
         self.0.give_back(permits, due);
     }

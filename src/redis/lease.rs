@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::job::Sent;
-use super::unsent::Unsent;
 use super::wire::{Reply, Terms};
 use crate::sync::{AtomicU64, AtomicU128, Mutex, MutexGuard, Ordering::Relaxed, lock};
 use crate::time::saturate;
@@ -33,7 +32,6 @@ pub(super) struct Lease {
     believed_until: AtomicU64,
     foreign_until: AtomicU64,
     knowledge: Mutex<Knowledge>,
-    pub(super) sending_unsent: Mutex<()>,
     /// Callers of `acquire` book one after another.
     pub(super) turn_to_book: tokio::sync::Mutex<()>,
 }
@@ -49,7 +47,6 @@ pub(super) struct Knowledge {
     pub(super) is_news: bool,
     /// What was granted alone, and isn't charged to the server yet.
     pub(super) owed: u64,
-    pub(super) unsent: Unsent,
     batch: u64,
     drawn_at: Duration,
     drained_at: Option<Duration>,
@@ -199,6 +196,10 @@ impl Lease {
 
     pub(super) fn forget_permits_and_refusal(&self) {
         self.permits.store(0, Relaxed);
+        self.forget_refusal();
+    }
+
+    pub(super) fn forget_refusal(&self) {
         self.refusal.store(0, Relaxed);
     }
 

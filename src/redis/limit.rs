@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Store;
+use super::control::Unconfirmed;
 use super::fallback::TRY_AGAIN;
 use super::job::{Answer, Job, Sent};
 use super::lease::Lease;
@@ -27,8 +28,9 @@ pub(super) struct RemoteLimit {
     hasher: RandomState,
     pub(super) replicas: Replicas,
     pub(super) fallback: Keyed<Option<Digest>>,
-    /// The keys that have done something alone, with the policy that they did it under.
+    /// The keys that have granted permits alone, with the policy that they did it under.
     pub(super) owing: Mutex<Owing>,
+    pub(super) unconfirmed: Unconfirmed,
 }
 
 type Owing = HashMap<Option<Digest>, (Arc<Lease>, Option<OwnPolicy>)>;
@@ -59,10 +61,20 @@ impl RemoteLimit {
             hasher,
             fallback: Keyed::on_wall_clock(policy)?,
             owing: Mutex::default(),
+            unconfirmed: Unconfirmed::default(),
         });
         limit.tag.store(limit.tag_of(policy).into(), Relaxed);
         limit.start_attending();
         Ok(limit)
+    }
+
+    pub(super) fn remote_key(
+        self: &Arc<Self>,
+        key: Option<Digest>,
+        lease: &Arc<Lease>,
+        own: Option<OwnPolicy>,
+    ) -> RemoteKey {
+        RemoteKey { limit: Arc::clone(self), key, lease: Arc::clone(lease), own }
     }
 
     /// Leases and remembered refusals hold only under the settings whose tag they have.
@@ -137,7 +149,11 @@ impl RemoteKey {
 
     pub(super) fn slot(&self) -> usize {
         let router = &self.limit.store.router;
-        if router.dialer.is_cluster() { router.slot_of(&self.redis_key(Request::Reset)) } else { 0 }
+        if router.dialer.is_cluster() {
+            router.slot_of(&self.redis_key(Request::Look(1)))
+        } else {
+            0
+        }
     }
 
     pub(super) fn leased(&self) -> u64 {
@@ -224,6 +240,8 @@ impl RemoteKey {
     pub(super) fn give_back(&self, permits: u64, due: Duration) {
         if permits > 0 && !self.is_unlimited() {
             drop(Job::submit([(self.clone(), Request::Refund(permits, due))]));
+            // The next take is queued behind it, and mustn't be refused for want of these.
+            self.lease.forget_refusal();
         }
     }
 
@@ -239,7 +257,7 @@ impl RemoteKey {
             _ => (1, 0),
         };
         // What is owed by now was granted after the reset was called, so it must outlast that.
-        let owed = if request == Request::Reset { 0 } else { self.collect_owed() };
+        let owed = if matches!(request, Request::Reset(_)) { 0 } else { self.collect_owed() };
         Sent { terms, tag, at, batch, extra, owed }
     }
 
@@ -265,10 +283,10 @@ impl RemoteKey {
                 asked = Some((least, most));
                 self.lease.add(sent.tag, reply.taken.saturating_sub(most).min(sent.extra));
             }
-            Request::Cap(_) | Request::Pause(_) | Request::Reset => {
+            Request::Cap(_) | Request::Pause(..) | Request::Reset(_) => {
                 self.lease.forget_permits_and_refusal()
             }
-            Request::Look(_) | Request::Refund(..) | Request::Resume => {}
+            Request::Look(_) | Request::Refund(..) | Request::Resume(_) => {}
         }
         self.lease.learn(sent, asked.map(|(least, _)| least), reply);
         let taken = asked

@@ -17,6 +17,7 @@
 
 mod acquire;
 mod all;
+mod control;
 mod dial;
 mod fallback;
 mod job;
@@ -29,7 +30,6 @@ mod replicas;
 mod router;
 #[cfg(test)]
 mod tests;
-mod unsent;
 mod wire;
 
 use std::fmt;

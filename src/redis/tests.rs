@@ -10,7 +10,7 @@ use std::time::Duration;
 use self::common::server::Server;
 use self::common::trace::{self, Answer, Call};
 use self::common::*;
-use super::wire::{Reply, Request, SCRIPT, Terms};
+use super::wire::{Reply, Request, SCRIPT, Stamp, Terms};
 use crate::{Bucket, Bursty, Policy, Rate, WarmingUp, Window};
 
 /// The script behind a stand-in for `redis`, which reads `TIME` from two more arguments and keeps
@@ -202,10 +202,11 @@ fn version_2_of_the_state_reads_and_writes_as_documented() {
         Vec::from_iter(b"2 ".iter().copied().chain(numbers.iter().flat_map(|it| it.to_le_bytes())))
     };
     let plain = [1_799_999_996.0, 5e8, 5e8, 10.0, 1.0];
-    let paused = [&plain[..], &[1_800_000_002e6, 0.0, 0.0, 0.0, 0.0, 0.0]].concat();
+    let paused =
+        [&plain[..], &[1_800_000_002e6, 0.0, 0.0, 0.0, 0.0, 0.0, 1_800_000_000e6, 0.0]].concat();
     script.book(policy, EPOCH, 3, secs(0)).unwrap();
     assert_eq!(script.server.run::<Vec<u8>>("GET state"), state(&plain));
-    script.run(policy, EPOCH, Request::Pause(secs(2)));
+    script.run(policy, EPOCH, Request::Pause(secs(2), Stamp { made_at: EPOCH, is_late: false }));
     assert_eq!(script.server.run::<Vec<u8>>("GET state"), state(&paused));
     for (numbers, expected) in [(&plain[..], (7, secs(0))), (&paused, (-3, secs(2)))] {
         ::redis::cmd("SET").arg("state").arg(state(numbers)).exec(&mut script.connection).unwrap();
@@ -255,9 +256,9 @@ fn it_agrees_with_a_local_key_on_every_verb() {
                 0 | 2 | 3 if seed % 2 == 1 => Request::try_for(permits),
                 0 => (key.refund(permits), Request::Refund(permits, Duration::ZERO)).1,
                 1 => (key.cap_available(permits), Request::Cap(permits)).1,
-                2 => (key.pause_for(millis(625)), Request::Pause(millis(625))).1,
-                3 => (key.resume(), Request::Resume).1,
-                4 => (key.reset(), Request::Reset).1,
+                2 => (key.pause_for(millis(625)), Request::Pause(millis(625), Stamp::default())).1,
+                3 => (key.resume(), Request::Resume(Stamp::default())).1,
+                4 => (key.reset(), Request::Reset(Stamp::default())).1,
                 _ => Request::try_for(permits),
             };
             let is_granted =
@@ -292,5 +293,33 @@ fn a_window_takes_back_only_the_permits_that_a_refund_names() {
         let mut refund =
             |due| script.run(policy, EPOCH + secs(12), Request::Refund(3, due)).available;
         assert_eq!([refund(old), refund(new)], [0, 3], "{policy:?}");
+    }
+}
+
+#[test]
+#[ignore = "starts a redis-server"]
+fn a_late_pause_resume_or_reset_yields_to_a_newer_one() {
+    let (mut script, policy) = (Script::start(), Bucket::new(Rate::per_day(5), 5).stepped().into());
+    let stamp = |made: u64, is_late| Stamp { made_at: EPOCH + secs(made), is_late };
+    let pause = |stamp| Request::Pause(Duration::MAX, stamp);
+    let lifts: [fn(Stamp) -> Request; 2] = [Request::Resume, Request::Reset];
+    for (lift, is_reset) in lifts.into_iter().zip([false, true]) {
+        // When the second was made, if the first was at 10 s.
+        for (made, is_late, wins) in [(5, true, false), (15, true, true), (5, false, true)] {
+            let mut play = |first, second| {
+                script.set_state(None);
+                script.run(policy, EPOCH, Request::try_for(2));
+                script.run(policy, EPOCH + secs(10), first);
+                script.run(policy, EPOCH + secs(20), second)
+            };
+            let lifted = play(pause(stamp(10, false)), lift(stamp(made, is_late)));
+            assert_eq!(lifted.pause_left.is_zero(), wins);
+            assert_eq!(
+                lifted.available.max(lifted.kept_through_pause),
+                if is_reset { 5 } else { 3 }
+            );
+            let paused = play(lift(stamp(10, false)), pause(stamp(made, is_late)));
+            assert_eq!(!paused.pause_left.is_zero(), wins);
+        }
     }
 }

@@ -117,6 +117,14 @@ impl Terms {
     }
 }
 
+/// When a pause, a resume or a reset was made. One that is late yields to a newer one.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Stamp {
+    /// By the replica's wall clock.
+    pub(super) made_at: Duration,
+    pub(super) is_late: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Request {
     /// Books `least` permits if they are due within `patience`, or up to `most` if they are at hand.
@@ -130,9 +138,9 @@ pub(super) enum Request {
     /// With their [`Reply::due`], or zero for the newest permits.
     Refund(u64, Duration),
     Cap(u64),
-    Pause(Duration),
-    Resume,
-    Reset,
+    Pause(Duration, Stamp),
+    Resume(Stamp),
+    Reset(Stamp),
     /// Tells the server that this replica is there, and asks for its share.
     Attend {
         id: u64,
@@ -149,6 +157,9 @@ impl Request {
     /// Appends the call to the script's argument. `owed` permits are charged first, whatever else
     /// happens. A call that `is_linked` is granted only together with the next.
     pub(super) fn pack(self, terms: &Terms, mut owed: u64, is_linked: bool, to: &mut Vec<u8>) {
+        let stamped = |verb, Stamp { made_at, is_late }, span| {
+            (verb, made_at.as_micros() as f64, f64::from(is_late), span)
+        };
         let (verb, least, most, span) = match self {
             Self::Take { least, most, patience, during_pause } => {
                 (u8::from(!during_pause), least as f64, most as f64, patience)
@@ -158,9 +169,9 @@ impl Request {
                 (3, permits as f64, due.as_micros() as f64, Duration::ZERO)
             }
             Self::Cap(permits) => (4, permits as f64, 0.0, Duration::ZERO),
-            Self::Pause(duration) => (5, 0.0, 0.0, duration),
-            Self::Resume => (6, 0.0, 0.0, Duration::ZERO),
-            Self::Reset => (7, 0.0, 0.0, Duration::ZERO),
+            Self::Pause(duration, stamp) => stamped(5, stamp, duration),
+            Self::Resume(stamp) => stamped(6, stamp, Duration::ZERO),
+            Self::Reset(stamp) => stamped(7, stamp, Duration::ZERO),
             Self::Attend { id, share, is_established } => {
                 owed = is_established.into();
                 (8, id as f64, share, Duration::ZERO)
@@ -202,12 +213,14 @@ pub(super) struct Reply {
     pub(super) next: Duration,
     pub(super) until_full: Duration,
     pub(super) pause_left: Duration,
-    /// When what was taken falls due, since the Unix epoch. Zero unless the server granted it.
+    /// When what was taken falls due, since the Unix epoch. Zero unless this is the server's reply.
     pub(super) due: Duration,
+    /// During a pause: the balance that a stepped bucket or a window has kept.
+    pub(super) kept_through_pause: i64,
 }
 
 impl Reply {
-    pub(super) const BYTES: usize = 56;
+    pub(super) const BYTES: usize = 64;
 
     pub(super) fn unlimited(request: Request) -> Self {
         let taken = if let Request::Take { most, .. } = request { most } else { 0 };
@@ -226,6 +239,7 @@ impl Reply {
             until_full: span(4)?,
             pause_left: span(5)?,
             due: Duration::from_micros(number(6)? as u64),
+            kept_through_pause: number(7)? as i64,
         })
     }
 

@@ -4,6 +4,8 @@
 
 pub mod interrupted;
 #[cfg(feature = "redis")]
+pub mod link;
+#[cfg(feature = "redis")]
 pub mod server;
 #[cfg(feature = "tokio")]
 pub mod tasks;

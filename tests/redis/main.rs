@@ -8,6 +8,7 @@ mod common;
 
 mod all;
 mod cluster;
+mod controls;
 mod leases;
 mod load;
 mod middleware;

@@ -163,4 +163,16 @@ async fn headers_leave_out_a_request_that_was_refunded() {
         RateLimitLayer::with_rules([rule]).with_headers().layer(tower::service_fn(accept));
     let response = service.oneshot(Request::new(())).await.unwrap();
     assert_eq!(response.headers()["x-ratelimit-remaining"], "5");
+    assert_eq!(response.headers()["x-ratelimit-reset"], "0");
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn requests_that_do_not_count_pass_one_after_another_on_the_last_permit() {
+    let server = Server::start();
+    let five_an_hour = nextfree::Window::sliding(nextfree::Rate::per_hour(5));
+    let failures = connect(&server).await.keyed("failures", five_an_hour).unwrap();
+    failures.key(ClientKey::ANONYMOUS).try_acquire(4).await.unwrap();
+    let rule = Rule::new("failures", failures, KeyBy::nothing()).count_if(|it| it.status != 200);
+    assert_eq!(statuses(&RateLimitLayer::with_rules([rule]), "", 500).await, [200; 500]);
 }

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use crate::common::server::Server;
 use crate::common::*;
-use crate::{connect, daily, granted, patient, recovery, until, until_available};
+use crate::{connect, daily, granted, patient, recovery};
 
 #[tokio::test]
 #[ignore = "starts a redis-server"]
@@ -233,58 +233,4 @@ fn recovery_needs_no_runtime_of_the_callers() {
     server.restart();
     server.wait_for("KEYS nextfree:api", "nextfree:api");
     assert_eq!((futures::executor::block_on(limiter.available()), store.is_degraded()), (8, false));
-}
-
-#[tokio::test]
-#[ignore = "starts a redis-server"]
-async fn pauses_caps_and_resets_of_an_outage_reach_the_server() {
-    for fallback in [Fallback::Local(1.0), Fallback::Refuse, Fallback::Allow] {
-        let mut server = Server::start();
-        let store = patient(&server).fallback(fallback).connect().await.unwrap();
-        let keyed = store.keyed("api", daily(10)).unwrap();
-        server.kill();
-        keyed.key("paused").pause_for(secs(3_600)).await;
-        keyed.key("capped").cap_available(3).await;
-        keyed.key("capped").cap_available(7).await;
-        keyed.key("resumed").pause_for(Duration::MAX).await;
-        keyed.key("resumed").resume().await;
-        keyed.key("reset").cap_available(0).await;
-        keyed.key("reset").reset().await;
-        let used_since = granted(&keyed.key("reset"), 2).await;
-        granted(&keyed.key("reset later"), 4).await;
-        keyed.key("resumed later").pause_for(Duration::MAX).await;
-
-        server.restart();
-        recovery(&store).await;
-        keyed.key("resumed later").resume().await;
-        keyed.key("reset later").reset().await;
-        assert_eq!(keyed.key("reset later").available().await, 10);
-        let other = connect(&server).await.keyed("api", daily(10)).unwrap();
-        let charged = if fallback == Fallback::Allow { 0 } else { used_since as i64 };
-        for (key, left) in [("paused", 0), ("capped", 3), ("reset", 10 - charged)] {
-            until_available(&other.key(key), left).await;
-        }
-        assert!((secs(3_500)..secs(3_600)).contains(&other.key("paused").wait_time(1).await));
-        assert_eq!(other.key("resumed").available().await, 10);
-        assert_eq!(other.key("resumed later").wait_time(1).await, Duration::ZERO);
-    }
-}
-
-#[tokio::test]
-#[ignore = "starts a redis-server"]
-async fn a_stop_is_ended_by_a_resume_or_a_reset_that_was_made_while_cut_off() {
-    let server = Server::start();
-    let store = Connector::server(server.url()).connect().await.unwrap();
-    let keyed = store.keyed("api", daily(10)).unwrap();
-    for key in ["resumed", "reset"] {
-        keyed.key(key).pause_for(Duration::MAX).await;
-    }
-    server.signal("STOP");
-    until(|| store.is_degraded()).await;
-    keyed.key("resumed").resume().await;
-    keyed.key("reset").reset().await;
-    server.signal("CONT");
-    let other = connect(&server).await.keyed("api", daily(10)).unwrap();
-    until_available(&other.key("resumed"), 1).await;
-    until_available(&other.key("reset"), 10).await;
 }
