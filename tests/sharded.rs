@@ -202,7 +202,8 @@ fn the_smallest_bucket_that_is_split_holds_512() {
 
 #[test]
 fn a_caller_who_follows_retry_after_gets_the_whole_capacity() {
-    let calls: [fn(&Sharded) -> Result<(), Denied>; 3] = [
+    type Call = fn(&Sharded) -> Result<(), Denied>;
+    let calls: [Call; 3] = [
         |it| it.try_acquire(CAPACITY),
         |it| All::new([it]).try_acquire(CAPACITY),
         |it| it.reserve_within(CAPACITY, nanos(1)).map(drop),
