@@ -77,7 +77,7 @@ fn contention_refuses_nobody_while_time_outruns_the_demand() {
 
 /// A clock that is a microsecond later at every reading.
 fn ticking() -> Clock {
-    let readings = std::sync::atomic::AtomicU64::new(0);
+    let readings = portable_atomic::AtomicU64::new(0);
     Clock::custom(
         move || nanos(readings.fetch_add(1_000, std::sync::atomic::Ordering::Relaxed)),
         drop,
