@@ -358,3 +358,35 @@ fn a_large_refund_ends_an_overload() {
     limit.refund(5_000);
     assert_eq!(empty(&limit), 5_000);
 }
+
+#[test]
+fn a_booking_of_the_whole_capacity_leaves_nothing_in_the_shards() {
+    let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(CAPACITY - 100));
+    assert_eq!([limit.wait_time(CAPACITY), limit.reserve(CAPACITY)], [nanos(100_000); 2]);
+    clock.advance(nanos(100_000));
+    assert_eq!(empty(&limit), 0);
+}
+
+#[test]
+fn a_waiter_for_the_whole_capacity_meets_its_deadline_and_settles_exactly() {
+    for start in [0, CAPACITY - 3_000, CAPACITY - 100, CAPACITY] {
+        let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(start));
+        let needed = nanos(1_000 * (CAPACITY - start));
+        let grant = limit.request(CAPACITY).within(needed + nanos(10)).wait().unwrap();
+        assert_eq!((clock.now(), limit.available()), (needed, 0));
+        grant.settle(&limit, CAPACITY - 5);
+        assert_eq!(limit.available(), 5);
+    }
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_has_booked_the_whole_capacity_gives_it_all_back() {
+    let policy = bucket(RATE, CAPACITY).starting_with(CAPACITY - 2_000);
+    let limit = Sharded::with_clock(policy, Clock::tokio()).unwrap();
+    let mut waiter = Box::pin(limit.acquire_async(CAPACITY));
+    assert!(!tasks::poll_once(waiter.as_mut()));
+    assert_eq!(limit.available(), -2_000);
+    drop(waiter);
+    assert_eq!(limit.available(), CAPACITY as i64 - 2_000);
+}

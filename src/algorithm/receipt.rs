@@ -15,6 +15,8 @@ const ROUNDING: Ticks = 16;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Receipt {
     permits: u64,
+    /// Those that came with them from outside the state.
+    pub(crate) extra: u64,
     /// The instant as of which it was booked.
     as_of: Ticks,
     /// When it was really booked.
@@ -42,13 +44,14 @@ impl Receipt {
         let (mask, scale, interval) =
             (rules.params.mask, rules.params.scale, rules.params.interval);
         let (as_of, before) = (rules.now, Some(before));
-        Self { permits, as_of, booked_at: now, due, before, after, mask, scale, interval }
+        Self { permits, extra: 0, as_of, booked_at: now, due, before, after, mask, scale, interval }
     }
 
     /// For permits that were at hand, and came from outside any state.
     pub(crate) fn at_hand(permits: u64) -> Self {
         Self {
             permits,
+            extra: 0,
             as_of: 0,
             booked_at: 0,
             due: 0,
@@ -80,7 +83,7 @@ impl Receipt {
     }
 
     pub(crate) fn permits(&self) -> u64 {
-        self.permits
+        self.permits + self.extra
     }
 
     /// The limit's age at the booking.

@@ -8,11 +8,9 @@ use crate::limit::{Limit, Order, Receipt};
 use crate::sync::Ordering::Relaxed;
 
 impl Sharded {
-    /// Whether the central bucket alone couldn't serve `order` even if it were full, and all could.
-    pub(super) fn needs_shards(&self, order: Order) -> bool {
-        let beyond = order.permits.saturating_sub(self.central.largest_try());
-        order.permits <= self.capacity.load(Relaxed)
-            && beyond > self.central.earned_in(order.max_wait)
+    /// Whether `permits` fit in the capacity, but not in the central bucket.
+    pub(super) fn is_large(&self, permits: u64) -> bool {
+        permits > self.central.largest_try() && permits <= self.capacity.load(Relaxed)
     }
 
     /// What a try would answer. It fills the shards, as the central bucket earns only while it has room.
@@ -28,7 +26,7 @@ impl Sharded {
         }
     }
 
-    /// The receipt is for the central bucket's part.
+    /// The shards' part is the receipt's `extra`.
     #[cold]
     pub(super) fn take_large(&self, order: Order) -> Result<Receipt, Denied> {
         let denied = self.check_large(order.permits).err();
@@ -43,10 +41,12 @@ impl Sharded {
     }
 
     fn take_with_shards(&self, first: usize, order: Order) -> Option<Receipt> {
-        let rest = |lent| Order { permits: order.permits - lent, ..order };
-        match self.shards.get(first) {
-            Some(it) => it.lend(order.permits, |lent| self.take_with_shards(first + 1, rest(lent))),
-            None => self.central.take(order).ok(),
-        }
+        let Some(shard) = self.shards.get(first) else { return self.central.take(order).ok() };
+        shard.lend(order.permits, |lent| {
+            let rest = Order { permits: order.permits - lent, ..order };
+            let mut receipt = self.take_with_shards(first + 1, rest)?;
+            receipt.extra += lent;
+            Some(receipt)
+        })
     }
 }

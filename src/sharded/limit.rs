@@ -53,7 +53,7 @@ impl Limit for Sharded {
                 Err(_) => {}
             }
         }
-        if self.needs_shards(order) {
+        if self.is_large(order.permits) {
             return self.take_large(order);
         } else if self.in_shards() > 0 {
             self.gather();
@@ -62,9 +62,13 @@ impl Limit for Sharded {
     }
 
     fn give_back(&self, receipt: Receipt, unused: u64) {
-        match receipt.wait().is_zero() {
-            true => self.refund(unused),
-            false => self.central.give_back(receipt, unused),
+        if receipt.wait().is_zero() {
+            return self.refund(unused);
+        }
+        let booked = receipt.permits() - receipt.extra;
+        self.central.give_back(receipt, unused.min(booked));
+        if unused > booked {
+            self.refund(unused - booked);
         }
     }
 
@@ -101,7 +105,7 @@ impl Limit for Sharded {
     fn outlook(&self, permits: u64, as_of: Option<Duration>) -> Outlook {
         let whole = self.central.outlook(permits, as_of);
         match self.beyond_shards(permits) {
-            _ if whole.exceeds_capacity => whole,
+            _ if whole.exceeds_capacity && !self.is_large(permits) => whole,
             0 => {
                 let (wait, due) = (Duration::ZERO, self.stopwatch().elapsed());
                 Outlook {
