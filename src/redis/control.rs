@@ -4,20 +4,20 @@
 //! server is back. The script then weighs its [`Stamp`] against what other replicas did meanwhile.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 use super::job::{Answer, Job};
-use super::lease::Lease;
-use super::limit::{OwnPolicy, RemoteKey, RemoteLimit};
+use super::limit::{RemoteKey, RemoteLimit};
 use super::wire::{Request, Stamp};
 use crate::digest::Digest;
 use crate::sync::{Mutex, lock};
 
 /// Beyond this, what fails on more keys acts only on the fallback.
 const MOST_KEYS: usize = 100_000;
+/// Beyond this, a key's pauses are merged.
+const MOST_ENTRIES: usize = 8;
 
 /// Times are the store's age.
 #[derive(Clone, Copy)]
@@ -39,11 +39,11 @@ struct Entry {
     is_in_fallback: bool,
 }
 
-/// One key's, the oldest first. A new one replaces those that it outdates, so there are at most four.
+/// One key's, the oldest first. A new one replaces those that it outdates.
 struct Entries {
     list: Vec<Entry>,
-    lease: Arc<Lease>,
-    own: Option<OwnPolicy>,
+    /// It keeps the limit alive, so that they are sent even if the caller has dropped that.
+    key: RemoteKey,
 }
 
 impl Entries {
@@ -56,42 +56,60 @@ impl Entries {
 pub(super) struct Unconfirmed {
     by_key: Mutex<HashMap<Option<Digest>, Entries>>,
     /// Held while queueing, so that they reach the server in the order of their entries.
-    last_serial: Mutex<u64>,
+    last: Mutex<Last>,
+}
+
+#[derive(Default)]
+struct Last {
+    serial: u64,
+    /// The next is made later, even if the wall clock is set back.
+    made_at: Duration,
 }
 
 impl RemoteKey {
     pub(super) async fn control(&self, control: Control) {
-        if !self.is_unlimited() {
-            let _answer = self.start_control(control).await;
+        if let Some(answer) = self.start_control(control) {
+            let _ = answer.await;
         }
     }
 
-    fn start_control(&self, mut control: Control) -> oneshot::Receiver<Answer> {
-        let Unconfirmed { by_key, last_serial } = &self.limit.unconfirmed;
-        let mut serial = lock(last_serial);
-        self.resend_in_order(&mut serial);
-        *serial += 1;
-        let mut by_key = lock(by_key);
-        let new = || Entries { list: Vec::new(), lease: Arc::clone(&self.lease), own: self.own };
-        let entries = by_key.entry(self.key).or_insert_with(new);
-        entries.list.retain(|earlier| !self.absorb(&mut control, earlier.control));
-        let made_at = self.limit.store.router.stopwatch.wall_time();
-        let entry =
-            Entry { control, made_at, serial: *serial, outcome: None, is_in_fallback: false };
+    fn start_control(&self, mut control: Control) -> Option<oneshot::Receiver<Answer>> {
+        let Unconfirmed { by_key, last } = &self.limit.unconfirmed;
+        let mut last = lock(last);
+        self.resend_in_order(&mut last.serial);
+        let wall_time = self.limit.store.router.stopwatch.wall_time();
+        let (serial, made_at) =
+            (last.serial + 1, wall_time.max(last.made_at + Duration::from_micros(1)));
+        *last = Last { serial, made_at };
+
+        // With no limit, nothing goes to the server. But it may outdate one that will.
+        let (mut by_key, is_sent) = (lock(by_key), !self.is_unlimited());
+        if !is_sent && !by_key.contains_key(&self.key) {
+            return None;
+        }
+        let new = || Entries { list: Vec::new(), key: self.clone() };
+        let list = &mut by_key.entry(self.key).or_insert_with(new).list;
+        let is_long = list.len() >= MOST_ENTRIES;
+        list.retain(|earlier| !self.absorb(&mut control, earlier.control, is_long));
+        let outcome = (!is_sent).then_some(false);
+        let entry = Entry { control, made_at, serial, outcome, is_in_fallback: false };
         let request = self.request_for(&entry, false);
-        entries.list.push(entry);
+        list.push(entry);
         drop(by_key);
         if let Control::Reset = control {
             self.lease.knowledge().owed = 0;
         }
-        Job::submit_control(self.clone(), request, *serial)
+        is_sent.then(|| Job::submit_control(self.clone(), request, serial))
     }
 
     /// Whether `control` makes the `earlier` one needless, once it has taken in what that still says.
-    fn absorb(&self, control: &mut Control, earlier: Control) -> bool {
+    fn absorb(&self, control: &mut Control, earlier: Control, is_long: bool) -> bool {
         match (control, earlier) {
             (Control::Reset, _) | (Control::Resume, Control::Resume | Control::Pause { .. }) => {}
-            (Control::Pause { end }, Control::Pause { end: other }) => *end = other.max(*end),
+            // A longer one keeps its own stamp, or it could outlast another replica's resume.
+            (Control::Pause { end }, Control::Pause { end: other }) if other <= *end || is_long => {
+                *end = other.max(*end)
+            }
             (Control::Cap { permits, .. }, Control::Cap { at, permits: other }) => {
                 *permits = self.raised_since(at, other).min(*permits);
             }
@@ -105,7 +123,7 @@ impl RemoteKey {
     }
 
     fn request_for(&self, entry: &Entry, is_late: bool) -> Request {
-        let stamp = Stamp { made_at: entry.made_at, is_late };
+        let stamp = Stamp { made_at: entry.made_at, by: self.limit.replicas.id, is_late };
         match entry.control {
             Control::Reset => Request::Reset(stamp),
             Control::Resume => Request::Resume(stamp),
@@ -118,7 +136,7 @@ impl RemoteKey {
     /// Queues those that have failed, if the server is back. That comes before any other call on this key.
     pub(super) fn resend_controls(&self) {
         if self.has_failed_controls() {
-            self.resend_in_order(&mut lock(&self.limit.unconfirmed.last_serial));
+            self.resend_in_order(&mut lock(&self.limit.unconfirmed.last).serial);
         }
     }
 
@@ -127,7 +145,7 @@ impl RemoteKey {
     }
 
     fn resend_in_order(&self, serial: &mut u64) {
-        if !self.has_failed_controls() || self.is_degraded() {
+        if !self.has_failed_controls() || self.is_degraded() || self.is_unlimited() {
             return;
         }
         let mut requests = Vec::new();
@@ -193,11 +211,10 @@ impl RemoteKey {
 
 impl RemoteLimit {
     /// For up to `most` keys, even if no caller comes for them.
-    pub(super) fn resend_controls(self: &Arc<Self>, most: usize) {
+    pub(super) fn resend_controls(&self, most: usize) {
         let by_key = lock(&self.unconfirmed.by_key);
-        let failed = by_key.iter().filter(|(_, entries)| entries.has_failed());
-        let keys = failed.map(|(&key, it)| self.remote_key(key, &it.lease, it.own));
-        let keys = Vec::from_iter(keys.filter(|key| !key.is_degraded()).take(most));
+        let due = by_key.values().filter(|it| it.has_failed() && !it.key.is_degraded());
+        let keys = Vec::from_iter(due.take(most).map(|it| it.key.clone()));
         drop(by_key);
         keys.iter().for_each(RemoteKey::resend_controls);
     }

@@ -26,7 +26,7 @@ local function idle(call)
   return {
     seconds = LONG_AGO, nanos = 0, interval = call.interval, capacity = call.capacity, coolness = 1,
     pause_end = 0, skipped = 0, excess = 0, excess_until = 0, excess_interval = 0, closed_until = 0,
-    paused_at = 0, lifted_at = 0,
+    paused_at = 0, lifted_at = 0, reset_at = 0, stamped_by = 0,
   }
 end
 
@@ -37,12 +37,13 @@ local function read(key, call)
     return state
   elseif type(stored) ~= 'string' then
     return nil
-  elseif string.byte(stored) == 50 and (#stored == 42 or #stored >= 106 and #stored % 16 == 10) then
+  elseif string.byte(stored) == 50 and (#stored == 42 or #stored >= 122 and #stored % 16 == 10) then
     state.seconds, state.nanos, state.interval, state.capacity, state.coolness = unpack('<ddddd', stored, 3)
     if #stored > 42 then
       state.pause_end, state.skipped, state.excess, state.excess_until, state.excess_interval,
-        state.closed_until, state.paused_at, state.lifted_at = unpack('<dddddddd', stored, 43)
-      state.log = string.sub(stored, 107)
+        state.closed_until, state.paused_at, state.lifted_at, state.reset_at, state.stamped_by =
+        unpack('<dddddddddd', stored, 43)
+      state.log = string.sub(stored, 123)
     end
     return state
   end
@@ -63,10 +64,10 @@ end
 
 local function write(key, it, lifetime)
   local value = pack('<c2ddddd', '2 ', it.seconds, it.nanos, it.interval, it.capacity, it.coolness)
-  local lift_matters_for = (it.lifted_at + LIFT_KEPT_FOR - now) * 1000
+  local lift_matters_for = (min(it.lifted_at, now) + LIFT_KEPT_FOR - now) * 1000
   if it.pause_end > 0 or it.excess > 0 or it.entries or lift_matters_for > 0 then
-    value = value .. pack('<dddddddd', it.pause_end, it.skipped, it.excess, it.excess_until,
-      it.excess_interval, it.closed_until, it.paused_at, it.lifted_at) .. (it.log or '')
+    value = value .. pack('<dddddddddd', it.pause_end, it.skipped, it.excess, it.excess_until,
+      it.excess_interval, it.closed_until, it.paused_at, it.lifted_at, it.reset_at, it.stamped_by) .. (it.log or '')
     lifetime = max(lifetime, (it.excess_until - now) * 1000, lift_matters_for)
   end
   store(key, value, lifetime)
@@ -326,9 +327,33 @@ local function wait_for(verbs, state, call, permits)
   return min(FOREVER, max(verbs.wait_for(state, call, permits), (state.pause_end - now) * 1000))
 end
 
--- For a pause, a resume or a reset: whether it was held up by an outage, and made before `instant`.
-local function is_outdated(call, instant)
-  return call.most > 0 and call.least < instant
+-- Whether a pause, a resume or a reset was made by `instant`. The replicas' clocks differ, so that
+-- counts only if an outage has held it up, or if the stamps are its own replica's.
+local function is_outdated(state, call, instant)
+  return call.least <= instant and (call.most % 2 == 1 or floor(call.most / 2) == state.stamped_by)
+end
+
+-- Notes when a pause, a resume or a reset was made. One that isn't late is the newest, by any clock.
+local function stamp(state, call, field)
+  if call.most % 2 == 0 and floor(call.most / 2) ~= state.stamped_by then
+    state.paused_at, state.lifted_at = min(state.paused_at, call.least - 1), min(state.lifted_at, call.least - 1)
+    state.reset_at, state.stamped_by = min(state.reset_at, call.least - 1), floor(call.most / 2)
+  end
+  state[field] = max(state[field], call.least)
+end
+
+local function reset(old, call)
+  if is_outdated(old, call, old.reset_at) then
+    return old
+  end
+  local state = idle(call)
+  state.paused_at, state.lifted_at, state.stamped_by = old.paused_at, old.lifted_at, old.stamped_by
+  if old.pause_end > now and is_outdated(old, call, old.paused_at) then
+    state.pause_end = old.pause_end
+  end
+  stamp(state, call, 'reset_at')
+  stamp(state, call, 'lifted_at')
+  return state
 end
 
 -- Reads the key and works out what the call would take. False if it is refused.
@@ -337,12 +362,7 @@ local function prepare(call)
   if not state then
     return false
   elseif call.verb == RESET then
-    local old = state
-    state = idle(call)
-    state.lifted_at = old.lifted_at
-    if is_outdated(call, old.paused_at) and old.pause_end > now then
-      state.pause_end, state.paused_at = old.pause_end, old.paused_at
-    end
+    state = reset(state, call)
   end
   verbs.catch_up(state, call)
   if call.owed > 0 then
@@ -373,14 +393,17 @@ local function finish(call, is_granted)
     verbs.refund(state, call, call.least, call.most > 0 and call.most)
   elseif verb == CAP then
     verbs.cap(state, call, call.least)
-  elseif verb == PAUSE and not is_outdated(call, state.lifted_at) then
-    state.pause_end = max(state.pause_end, now + ceil(min(call.patience, FOREVER) / 1000))
-    state.paused_at = max(state.paused_at, min(call.least, now))
-  elseif verb == RESUME and state.pause_end > now and not is_outdated(call, state.paused_at) then
-    verbs.resume(state, call)
-  end
-  if verb == RESUME or verb == RESET then
-    state.lifted_at = max(state.lifted_at, min(call.least, now))
+  elseif verb == PAUSE then
+    local pause_end = now + ceil(min(call.patience, FOREVER) / 1000)
+    if pause_end > state.pause_end and not is_outdated(state, call, state.lifted_at) then
+      state.pause_end = pause_end
+      stamp(state, call, 'paused_at')
+    end
+  elseif verb == RESUME then
+    if state.pause_end > now and not is_outdated(state, call, state.paused_at) then
+      verbs.resume(state, call)
+    end
+    stamp(state, call, 'lifted_at')
   end
   local until_full = min(FOREVER, max(verbs.until_full(state, call), (state.pause_end - now) * 1000))
   if taken > 0 or verb > LOOK or call.owed > 0 or state.has_switched and verb ~= LOOK then

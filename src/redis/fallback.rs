@@ -95,6 +95,8 @@ pub(super) fn answer(calls: &[(&RemoteKey, Request)]) -> Vec<Reply> {
         {
             *reply = key.answer_alone(Request::Refund(reply.taken, Duration::ZERO));
         }
+    } else {
+        calls.iter().zip(&replies).for_each(|((key, _), it)| key.lower_unconfirmed_cap(it.taken));
     }
     replies
 }
@@ -155,10 +157,7 @@ impl RemoteKey {
             Request::Resume(_) => local.resume(),
             Request::Reset(_) | Request::Attend { .. } => local.reset(),
         }
-        if taken > 0 {
-            self.owe(taken);
-            self.lower_unconfirmed_cap(taken);
-        }
+        self.owe(taken);
         let (status, next) = (local.status(), local.wait_time(1));
         let reply = Reply {
             taken,
@@ -233,7 +232,12 @@ impl RemoteLimit {
         let mut payable = Vec::new();
         lock(&self.owing).retain(|&key, (lease, own)| {
             let key = (payable.len() < PAID_AT_ONCE)
-                .then(|| self.remote_key(key, lease, *own))
+                .then(|| RemoteKey {
+                    limit: Arc::clone(self),
+                    key,
+                    lease: Arc::clone(lease),
+                    own: *own,
+                })
                 .filter(|it| !it.is_degraded());
             key.map(|key| payable.push(key)).is_none()
         });

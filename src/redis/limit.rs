@@ -68,15 +68,6 @@ impl RemoteLimit {
         Ok(limit)
     }
 
-    pub(super) fn remote_key(
-        self: &Arc<Self>,
-        key: Option<Digest>,
-        lease: &Arc<Lease>,
-        own: Option<OwnPolicy>,
-    ) -> RemoteKey {
-        RemoteKey { limit: Arc::clone(self), key, lease: Arc::clone(lease), own }
-    }
-
     /// Leases and remembered refusals hold only under the settings whose tag they have.
     pub(super) fn tag_of(&self, policy: Policy) -> u16 {
         match policy.rate() == Rate::UNLIMITED {

@@ -20,7 +20,7 @@ const UNKNOWN_SHARE: f64 = 0.5;
 const HANDED_OVER_WITHIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Replicas {
-    id: u64,
+    pub(super) id: u64,
     joined: Instant,
     known: Mutex<Known>,
 }
@@ -36,8 +36,8 @@ struct Known {
 
 impl Replicas {
     pub(super) fn new(random: u64) -> Self {
-        // The script's numbers have 53 bits.
-        Self { id: random >> 11, joined: Instant::now(), known: Mutex::default() }
+        // The script's numbers have 53 bits, and a stamp packs one more with it.
+        Self { id: random >> 12, joined: Instant::now(), known: Mutex::default() }
     }
 
     pub(super) fn count(&self) -> u64 {

@@ -28,6 +28,13 @@ static INJECTED: LazyLock<String> = LazyLock::new(|| {
 /// Some time in 2027.
 const EPOCH: Duration = secs(1_800_000_000);
 
+/// Of a call that is on time, and later than the last.
+fn stamp() -> Stamp {
+    static MICROS: crate::sync::StaticU64 = crate::sync::StaticU64::new(0);
+    let since = Duration::from_micros(MICROS.fetch_add(1, crate::sync::Ordering::Relaxed));
+    Stamp { made_at: EPOCH + since, by: 7, is_late: false }
+}
+
 struct Script {
     connection: ::redis::Connection,
     script: ::redis::Script,
@@ -203,10 +210,15 @@ fn version_2_of_the_state_reads_and_writes_as_documented() {
     };
     let plain = [1_799_999_996.0, 5e8, 5e8, 10.0, 1.0];
     let paused =
-        [&plain[..], &[1_800_000_002e6, 0.0, 0.0, 0.0, 0.0, 0.0, 1_800_000_000e6, 0.0]].concat();
+        [&plain[..], &[1_800_000_002e6, 0.0, 0.0, 0.0, 0.0, 0.0, 1_800_000_000e6, 0.0, 0.0, 7.0]]
+            .concat();
     script.book(policy, EPOCH, 3, secs(0)).unwrap();
     assert_eq!(script.server.run::<Vec<u8>>("GET state"), state(&plain));
-    script.run(policy, EPOCH, Request::Pause(secs(2), Stamp { made_at: EPOCH, is_late: false }));
+    script.run(
+        policy,
+        EPOCH,
+        Request::Pause(secs(2), Stamp { made_at: EPOCH, by: 7, is_late: false }),
+    );
     assert_eq!(script.server.run::<Vec<u8>>("GET state"), state(&paused));
     for (numbers, expected) in [(&plain[..], (7, secs(0))), (&paused, (-3, secs(2)))] {
         ::redis::cmd("SET").arg("state").arg(state(numbers)).exec(&mut script.connection).unwrap();
@@ -256,9 +268,9 @@ fn it_agrees_with_a_local_key_on_every_verb() {
                 0 | 2 | 3 if seed % 2 == 1 => Request::try_for(permits),
                 0 => (key.refund(permits), Request::Refund(permits, Duration::ZERO)).1,
                 1 => (key.cap_available(permits), Request::Cap(permits)).1,
-                2 => (key.pause_for(millis(625)), Request::Pause(millis(625), Stamp::default())).1,
-                3 => (key.resume(), Request::Resume(Stamp::default())).1,
-                4 => (key.reset(), Request::Reset(Stamp::default())).1,
+                2 => (key.pause_for(millis(625)), Request::Pause(millis(625), stamp())).1,
+                3 => (key.resume(), Request::Resume(stamp())).1,
+                4 => (key.reset(), Request::Reset(stamp())).1,
                 _ => Request::try_for(permits),
             };
             let is_granted =
@@ -300,26 +312,55 @@ fn a_window_takes_back_only_the_permits_that_a_refund_names() {
 #[ignore = "starts a redis-server"]
 fn a_late_pause_resume_or_reset_yields_to_a_newer_one() {
     let (mut script, policy) = (Script::start(), Bucket::new(Rate::per_day(5), 5).stepped().into());
-    let stamp = |made: u64, is_late| Stamp { made_at: EPOCH + secs(made), is_late };
+    let stamp = |made: u64, by, is_late| Stamp { made_at: EPOCH + secs(made), by, is_late };
     let pause = |stamp| Request::Pause(Duration::MAX, stamp);
     let lifts: [fn(Stamp) -> Request; 2] = [Request::Resume, Request::Reset];
     for (lift, is_reset) in lifts.into_iter().zip([false, true]) {
-        // When the second was made, if the first was at 10 s.
-        for (made, is_late, wins) in [(5, true, false), (15, true, true), (5, false, true)] {
+        // When the second was made, and by whom, if replica 1 made the first at 10 s.
+        let cases =
+            [(5, 2, true, false), (15, 2, true, true), (5, 2, false, true), (5, 1, false, false)];
+        for (made, by, is_late, wins) in cases {
             let mut play = |first, second| {
                 script.set_state(None);
                 script.run(policy, EPOCH, Request::try_for(2));
                 script.run(policy, EPOCH + secs(10), first);
                 script.run(policy, EPOCH + secs(20), second)
             };
-            let lifted = play(pause(stamp(10, false)), lift(stamp(made, is_late)));
+            let lifted = play(pause(stamp(10, 1, false)), lift(stamp(made, by, is_late)));
             assert_eq!(lifted.pause_left.is_zero(), wins);
             assert_eq!(
                 lifted.available.max(lifted.kept_through_pause),
                 if is_reset { 5 } else { 3 }
             );
-            let paused = play(lift(stamp(10, false)), pause(stamp(made, is_late)));
+            let paused = play(lift(stamp(10, 1, false)), pause(stamp(made, by, is_late)));
             assert_eq!(!paused.pause_left.is_zero(), wins);
         }
     }
+}
+
+#[test]
+#[ignore = "starts a redis-server"]
+fn a_reset_that_is_sent_again_runs_once() {
+    let (mut script, policy, first) = (Script::start(), bucket(1, 5).into(), stamp());
+    script.run(policy, EPOCH, Request::Reset(first));
+    script.run(policy, EPOCH, Request::try_for(5));
+    let again = Request::Reset(Stamp { is_late: true, ..first });
+    assert_eq!(script.run(policy, EPOCH, again).available, 0);
+    assert_eq!(script.run(policy, EPOCH, Request::Reset(stamp())).available, 5);
+}
+
+#[test]
+#[ignore = "starts a redis-server"]
+fn a_replica_whose_clock_is_ahead_does_not_block_the_others() {
+    let (mut script, policy) = (Script::start(), bucket(1, 5).into());
+    script.run(
+        policy,
+        EPOCH,
+        Request::Reset(Stamp { made_at: EPOCH + YEAR, by: 1, is_late: false }),
+    );
+    for seconds in [1, 2] {
+        let reply = script.run(policy, EPOCH, Request::Pause(secs(seconds), stamp()));
+        assert_eq!(reply.pause_left, secs(seconds));
+    }
+    assert_eq!(script.run(policy, EPOCH, Request::Reset(stamp())).available, 5);
 }

@@ -117,11 +117,14 @@ impl Terms {
     }
 }
 
-/// When a pause, a resume or a reset was made. One that is late yields to a newer one.
+/// When a pause, a resume or a reset was made. It yields to a newer one if it is late, or if
+/// that is from the same replica.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Stamp {
     /// By the replica's wall clock.
     pub(super) made_at: Duration,
+    /// The replica's id.
+    pub(super) by: u64,
     pub(super) is_late: bool,
 }
 
@@ -157,8 +160,8 @@ impl Request {
     /// Appends the call to the script's argument. `owed` permits are charged first, whatever else
     /// happens. A call that `is_linked` is granted only together with the next.
     pub(super) fn pack(self, terms: &Terms, mut owed: u64, is_linked: bool, to: &mut Vec<u8>) {
-        let stamped = |verb, Stamp { made_at, is_late }, span| {
-            (verb, made_at.as_micros() as f64, f64::from(is_late), span)
+        let stamped = |verb, Stamp { made_at, by, is_late }, span| {
+            (verb, made_at.as_micros() as f64, (2 * by + u64::from(is_late)) as f64, span)
         };
         let (verb, least, most, span) = match self {
             Self::Take { least, most, patience, during_pause } => {

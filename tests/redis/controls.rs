@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nextfree::redis::{Connector, Fallback};
+use nextfree::redis::{All, Connector, Fallback};
 use nextfree::{Rate, Window};
 
 use crate::common::link::{Fault, Link};
@@ -164,4 +164,58 @@ async fn a_pause_of_a_forbidden_key_is_sent_once_that_is_allowed() {
     limit.pause_for(secs(600)).await;
     server.run::<()>("ACL SETUSER app ~nextfree:*");
     until_available(&connect(&server).await.limiter("api", daily(10)).unwrap(), 0).await;
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_short_pause_does_not_renew_a_stop_that_another_replica_has_ended() {
+    for is_pauser_cut_off in [true, false] {
+        let server = Server::start();
+        let link = Link::to(&server);
+        let store = Connector::server(&link.url).connect().await.unwrap();
+        let cut_off = store.limiter("api", daily(10)).unwrap();
+        let other = connect(&server).await.limiter("api", daily(10)).unwrap();
+        link.set(Fault::Down);
+        until(|| store.is_degraded()).await;
+        let (pauser, resumer) =
+            if is_pauser_cut_off { (&cut_off, &other) } else { (&other, &cut_off) };
+        pauser.pause_for(Duration::MAX).await;
+        resumer.resume().await;
+        pauser.pause_for(millis(1)).await;
+        link.set(Fault::None);
+        recovery(&store).await;
+        assert!(cut_off.wait_time(1).await <= millis(1));
+    }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn tries_that_another_member_refuses_do_not_count_against_a_cap() {
+    let mut server = Server::start();
+    let store = patient(&server).fallback(Fallback::Local(1.0)).connect().await.unwrap();
+    let [capped, spent] = ["capped", "spent"].map(|it| store.limiter(it, daily(10)).unwrap());
+    server.kill();
+    capped.cap_available(5).await;
+    spent.try_acquire(10).await.unwrap();
+    All::new([capped.times(4), spent.times(1)]).try_acquire(1).await.unwrap_err();
+    server.restart();
+    recovery(&store).await;
+    assert_eq!(capped.available().await, 5);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn they_are_sent_even_if_the_limit_is_dropped_or_lifted_meanwhile() {
+    let mut server = Server::start();
+    let store = connect(&server).await;
+    let lifted = store.limiter("lifted", daily(10)).unwrap();
+    server.kill();
+    store.limiter("dropped", daily(10)).unwrap().cap_available(3).await;
+    lifted.pause_for(Duration::MAX).await;
+    lifted.set_rate(Rate::UNLIMITED).unwrap();
+    lifted.resume().await;
+    server.restart();
+    until_available(&connect(&server).await.limiter("dropped", daily(10)).unwrap(), 3).await;
+    lifted.set_rate(Rate::per_day(1)).unwrap();
+    assert_eq!(lifted.available().await, 10);
 }
