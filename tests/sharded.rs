@@ -386,7 +386,11 @@ async fn a_waiter_that_has_booked_the_whole_capacity_gives_it_all_back() {
     let limit = Sharded::with_clock(policy, Clock::tokio()).unwrap();
     let mut waiter = Box::pin(limit.acquire_async(CAPACITY));
     assert!(!tasks::poll_once(waiter.as_mut()));
-    assert_eq!(limit.available(), -2_000);
+    // Once it has been overtaken, it books.
+    limit.try_acquire(10_000).unwrap();
+    tokio::time::advance(millis(2)).await;
+    assert!(!tasks::poll_once(waiter.as_mut()));
+    assert_eq!(limit.available(), -10_000);
     drop(waiter);
-    assert_eq!(limit.available(), CAPACITY as i64 - 2_000);
+    assert_eq!(limit.available(), CAPACITY as i64 - 10_000);
 }
