@@ -418,7 +418,7 @@ local function finish(call, is_granted)
   end
   return pack('<dddddddd', taken, call.wait or 0, available(verbs, state, call),
     wait_for(verbs, state, call, 1), until_full, max(0, state.pause_end - now) * 1000,
-    now + ceil((call.wait or 0) / 1000), call.kind >= STEPPED and max(0, verbs.balance(state, call)) or 0)
+    now + ceil((call.wait or 0) / 1000), max(0, min(verbs.balance(state, call), call.kind >= STEPPED and FOREVER or 1)))
 end
 
 -- The hot path: grants permits that a plain bucket has at hand. It builds no tables, which are most

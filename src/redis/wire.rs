@@ -218,7 +218,7 @@ pub(super) struct Reply {
     pub(super) pause_left: Duration,
     /// When what was taken falls due, since the Unix epoch. Zero unless this is the server's reply.
     pub(super) due: Duration,
-    /// During a pause: the balance that a stepped bucket or a window has kept.
+    /// During a pause: what is left at its end. That is at most one, unless it has steps or windows.
     pub(super) kept_through_pause: i64,
 }
 

@@ -7,6 +7,8 @@ mod all;
 #[cfg(feature = "tokio")]
 mod all_async;
 #[cfg(feature = "tokio")]
+mod every_limit;
+#[cfg(feature = "tokio")]
 mod executors;
 #[cfg(feature = "tokio")]
 mod fairness;

@@ -219,3 +219,41 @@ async fn they_are_sent_even_if_the_limit_is_dropped_or_lifted_meanwhile() {
     lifted.set_rate(Rate::per_day(1)).unwrap();
     assert_eq!(lifted.available().await, 10);
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn one_that_is_confirmed_is_not_sent_again() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    let limit = store.limiter("api", daily(10)).unwrap();
+    limit.cap_available(3).await;
+    limit.refund(5).await;
+    assert_eq!((limit.available().await, store.round_trips()), (8, 3));
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_waiter_books_nothing_during_a_stop_and_goes_on_after_resume() {
+    let server = Server::start();
+    let limit = connect(&server).await.limiter("api", daily(10)).unwrap();
+    limit.pause_for(Duration::MAX).await;
+    let resume = async {
+        tokio::time::sleep(millis(100)).await;
+        limit.resume().await;
+    };
+    tokio::time::timeout(secs(20), futures::future::join(limit.acquire(1), resume)).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn the_fallback_has_the_rest_of_a_pause_from_before_the_outage() {
+    let mut server = Server::start();
+    let store = patient(&server).fallback(Fallback::Local(1.0)).connect().await.unwrap();
+    let limit = store.limiter("api", daily(10)).unwrap();
+    limit.pause_for(secs(600)).await;
+    tokio::time::sleep(millis(50)).await;
+    server.kill();
+    let status = limit.status().await;
+    assert!((secs(500)..millis(599_950)).contains(&limit.wait_time(1).await));
+    assert!(status.full_in() > secs(86_400), "{status:?}");
+}

@@ -218,3 +218,28 @@ async fn leases_hold_back_at_most_a_sixteenth_of_a_burst() {
         assert!(passed >= 1_000 - 1_000 / 16, "{passed}");
     }
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn nothing_is_leased_from_a_window() {
+    let server = Server::start();
+    let window = nextfree::Window::sliding(Rate::per_day(1_000_000_000));
+    let busy = connect(&server).await.limiter("api", window).unwrap();
+    assert_eq!(granted(&busy, 200).await, 200);
+    let other = connect(&server).await.limiter("api", window).unwrap();
+    assert_eq!(other.available().await, 1_000_000_000 - 200);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn leased_permits_go_back_if_another_member_refuses() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    let leased = store.limiter("api", one_big_step(1_000_000)).unwrap();
+    let spent = store.limiter("spent", daily(1)).unwrap();
+    spent.try_acquire(1).await.unwrap();
+    assert_eq!(granted(&leased, 50).await, 50);
+    let both = nextfree::redis::All::new([leased.times(1), spent.times(1)]);
+    both.try_acquire(1).await.unwrap_err();
+    assert_eq!(leased.available().await, 1_000_000 - 50);
+}

@@ -1,10 +1,11 @@
 //! `Debug` output names its type, and shows no keys.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use http::{Request, Response};
 use nextfree::Keyed;
-use nextfree::middleware::{ClientAddress, ClientKey, KeyBy, RateLimitLayer};
+use nextfree::middleware::{ClientAddress, ClientKey, KeyBy, PaceLayer, RateLimitLayer, Rule};
 use tower::{Layer, Service};
 
 use crate::common::*;
@@ -17,7 +18,17 @@ fn every_type_is_named_and_no_key_is_shown() {
     let layer = RateLimitLayer::new(Keyed::new(bucket(1, 5)).unwrap(), KeyBy::nothing());
     let inner = tower::service_fn(async |_: Request<()>| Ok::<_, Infallible>(Response::new(())));
     let mut service = layer.layer(inner);
+    let (limiter, _) = on_manual_clock(bucket(1, 5));
+    let pace = PaceLayer::new(on_manual_clock(bucket(1, 5)).0);
+    let table = || Keyed::new(bucket(1, 5)).unwrap();
     let shown = [
+        ("OwnedKey {", format!("{:?}", Arc::new(table()).owned_key(&ClientKey::named("secret")))),
+        ("Request {", format!("{:?}", limiter.request(1))),
+        ("RequestFuture {", format!("{:?}", limiter.request(1).into_future())),
+        ("Grant {", format!("{:?}", limiter.request(1).wait().unwrap())),
+        ("Rule {", format!("{:?}", Rule::new("plan", table(), KeyBy::nothing()))),
+        ("PaceLayer {", format!("{pace:?}")),
+        ("Pace {", format!("{:?}", pace.layer(inner))),
         ("Keyed {", format!("{keyed:?}")),
         ("Key {", format!("{key:?}")),
         ("ClientKey(", format!("{:?}", ClientKey::named("secret"))),

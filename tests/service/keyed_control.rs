@@ -147,3 +147,29 @@ fn an_owned_key_is_the_same_limit_and_outlives_its_handle_on_the_table() {
     key.reset();
     assert_eq!(key.status().available(), 10);
 }
+
+#[test]
+fn what_a_key_booked_during_the_tables_pause_is_owed_from_its_resume() {
+    let (keyed, clock) = table(bucket(10, 10));
+    keyed.key(&1).try_acquire(1).unwrap();
+    keyed.pause_for(secs(100));
+    assert!(keyed.key(&1).reserve(21) >= secs(100));
+    clock.advance(secs(1));
+    keyed.resume();
+    assert_eq!(keyed.key(&1).wait_time(1), millis(2_100));
+}
+
+#[test]
+fn a_full_table_pushes_out_the_keys_that_have_used_least() {
+    let keyed = table(Bucket::new(Rate::per_day(100), 100)).0.max_keys(1_000);
+    (0..100).for_each(|key| keyed.key(&key).try_acquire(40).unwrap());
+    (100..20_000).for_each(|key| keyed.key(&key).try_acquire(1).unwrap());
+    assert!((0..100).all(|key| keyed.key(&key).available() == 60) && keyed.evicted() > 10_000);
+}
+
+#[test]
+fn a_table_of_sliding_windows_counts_its_keys() {
+    let (keyed, _) = table(nextfree::Window::sliding(Rate::per_minute(5)));
+    (0..7).for_each(|key| keyed.key(&key).try_acquire(1).unwrap());
+    assert_eq!(keyed.len(), 7);
+}

@@ -106,3 +106,11 @@ fn a_rate_prints_as_text_that_parses_back() {
         assert_eq!((&*rate.to_string(), text.parse()), (text, Ok(rate)));
     }
 }
+
+#[test]
+fn binary_prefixes_may_be_spelled_with_whole_units() {
+    let spellings = [("8 Kibit/s", 1_024), ("2 MiBytes/s", 2 << 20), ("1.5k/s", 1_500)];
+    for (text, per_second) in spellings {
+        assert_eq!(text.parse::<Rate>().unwrap(), Rate::per_second(per_second), "{text}");
+    }
+}

@@ -164,3 +164,17 @@ mod stored {
         }
     }
 }
+
+#[test]
+fn a_limiter_that_is_already_running_takes_over_the_steps_and_a_stop() {
+    let minutely = Bucket::new(Rate::per_minute(10), 10).stepped();
+    let (old, clock) = on_manual_clock(minutely);
+    clock.advance(secs(20));
+    let new = Limiter::with_clock(minutely, &clock).unwrap();
+    clock.advance(secs(145));
+    old.try_acquire(10).unwrap();
+    new.restore(&old.snapshot()).unwrap();
+    assert_eq!(new.wait_time(1), secs(15));
+    old.pause_for(Duration::MAX);
+    assert_eq!(restart(&old, minutely, &clock, 20 * YEAR).wait_time(1), old.wait_time(1));
+}

@@ -226,3 +226,11 @@ fn windows_are_read_from_files_and_written_back() {
         read("kind = 'sliding'\nrate = '5/min'\ncapacity = 5").unwrap_err().contains("capacity")
     );
 }
+
+#[test]
+fn a_limit_may_be_up_to_two_to_the_48_and_eight_a_nanosecond() {
+    for (most, period) in [(1 << 48, secs(86_400)), (8_000_000, millis(1))] {
+        let is_valid = |limit| Limiter::new(Window::sliding(Rate::new(limit, period))).is_ok();
+        assert_eq!([most, most + 1].map(is_valid), [true, false]);
+    }
+}
