@@ -194,7 +194,7 @@ impl Sharded {
             Err(denied) if permits > 1 && denied.retry_after().is_none() => {
                 self.take_large(Order::now(permits)).map(drop)
             }
-            Err(denied) if self.in_shards() == 0 => Err(denied),
+            Err(denied) if self.shards.iter().all(|it| it.permits() == 0) => Err(denied),
             answer => self.after_central(permits, answer),
         }
     }

@@ -131,7 +131,7 @@ mod tests {
     #[test]
     fn a_thread_that_keeps_losing_asks_for_a_turn_until_it_has_won() {
         let turns = Turns::default();
-        assert_eq!(seen(&turns, 8, 11), [0, 0, 0, 1, 1, 1, 1, 1, 1, 4, 4]);
+        assert_eq!(seen(&turns, 8, 13), [0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 4, 4]);
         assert!(!turns.is_any_asked_for());
     }
 

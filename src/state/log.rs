@@ -121,25 +121,31 @@ impl Log {
     /// Adds the booking that `decide` returns, if any, as one atomic step.
     pub(crate) fn update<T>(
         &self,
-        start: Start,
         source: impl WithRules,
         decide: impl Fn(&LogView<'_>) -> (Option<LogBooking>, T) + Copy,
     ) -> UnlessSealed<T> {
-        self.turns.until_won(0, start, || {
-            loop {
-                let Some(open) = self.settled() else { return Some(None) };
-                let step = self.view(open, source, |view| match decide(view) {
-                    (None, answer) => self.is_still(open).then_some(Some(answer)),
-                    (Some(booking), answer) => {
-                        self.add(open, view, booking).map(|added| added.then_some(answer))
-                    }
-                });
-                // Otherwise it has only closed the open entry, which is no lost race.
-                if let Some(answer) = step? {
-                    return Some(Some(answer));
+        self.turns.until_won(0, Start::Fresh, || self.attempt(source, decide))
+    }
+
+    /// One round of [`update`](Self::update): `None` if it lost a race.
+    pub(super) fn attempt<T>(
+        &self,
+        source: impl WithRules,
+        decide: impl Fn(&LogView<'_>) -> (Option<LogBooking>, T),
+    ) -> Option<UnlessSealed<T>> {
+        loop {
+            let Some(open) = self.settled() else { return Some(None) };
+            let step = self.view(open, source, |view| match decide(view) {
+                (None, answer) => self.is_still(open).then_some(Some(answer)),
+                (Some(booking), answer) => {
+                    self.add(open, view, booking).map(|added| added.then_some(answer))
                 }
+            });
+            // Otherwise it has only closed the open entry, which is no lost race.
+            if let Some(answer) = step? {
+                return Some(Some(answer));
             }
-        })
+        }
     }
 
     fn is_still(&self, open: Open) -> bool {
@@ -334,7 +340,7 @@ impl Log {
     /// Adds entries from another log or a snapshot, whatever the limit.
     pub(crate) fn extend(&self, source: impl WithRules, entries: &[Entry], floor: Ticks) {
         for &entry in entries {
-            self.update(Start::Fresh, source, |_| {
+            self.update(source, |_| {
                 (Some(LogBooking { entry, due: RESTORED, is_spread: false }), ())
             });
         }

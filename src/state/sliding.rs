@@ -20,7 +20,7 @@ pub(crate) struct Sliding<'a, S> {
 
 impl<S: WithRules> Sliding<'_, S> {
     pub(crate) fn read<T>(self, look: impl Fn(&LogView<'_>) -> T + Copy) -> UnlessSealed<T> {
-        self.log.update(Start::Fresh, self.source, move |view| (None, look(view)))
+        self.log.update(self.source, move |view| (None, look(view)))
     }
 
     #[inline(always)]
@@ -36,22 +36,25 @@ impl<S: WithRules> Sliding<'_, S> {
 
     #[inline(never)]
     fn try_again(self, start: Start, permits: u64) -> UnlessSealed<Result<(), Denied>> {
-        if start == Start::AfterLostRace {
-            let retried = self.log.turns.until_won(0, start, || {
-                match self.log.try_add(self.source, permits) {
-                    Err(Start::AfterLostRace) => None,
-                    outcome => Some(outcome.is_ok()),
-                }
-            });
-            if retried {
-                return Some(Ok(()));
+        let is_first = Cell::new(start == Start::Fresh);
+        // After a lost race the short way may be open, and a look at the whole ring would lose again.
+        self.log.turns.until_won(0, start, || {
+            match (!is_first.take()).then(|| self.log.try_add(self.source, permits)) {
+                Some(Ok(())) => Some(Some(Ok(()))),
+                Some(Err(Start::AfterLostRace)) => None,
+                _ => self.attempt_try(permits),
             }
-        }
+        })
+    }
+
+    /// `None` if it lost a race.
+    #[inline]
+    fn attempt_try(self, permits: u64) -> Option<UnlessSealed<Result<(), Denied>>> {
         let fingerprint = match (permits == 1).then(|| self.log.known_refusal(self.source)) {
-            Some(Ok(denied)) => return Some(Err(denied)),
+            Some(Ok(denied)) => return Some(Some(Err(denied))),
             unknown => unknown.and_then(Result::err),
         };
-        self.log.update(Start::Fresh, self.source, move |view| match view.book(permits, 0) {
+        self.log.attempt(self.source, move |view| match view.book(permits, 0) {
             booking if booking.due <= view.rules.now => (Some(booking), Ok(())),
             LogBooking { due, .. } => {
                 // A wait that has saturated doesn't fit.
@@ -71,7 +74,7 @@ impl<S: WithRules> Sliding<'_, S> {
     }
 
     pub(super) fn take(self, order: Order) -> UnlessSealed<Result<Receipt, Denied>> {
-        self.log.update(Start::Fresh, self.source, move |view| {
+        self.log.update(self.source, move |view| {
             let rules = &view.rules;
             let booking = view.book(order.permits, rules.as_of(order.as_of).now);
             match order.accepts(rules, booking.due) {
@@ -83,7 +86,7 @@ impl<S: WithRules> Sliding<'_, S> {
 
     /// Takes as many permits as `count` says, which are at hand, and returns that.
     pub(super) fn take_some(self, count: impl Fn(&LogView<'_>) -> u64 + Copy) -> UnlessSealed<u64> {
-        self.log.update(Start::Fresh, self.source, move |view| {
+        self.log.update(self.source, move |view| {
             let permits = count(view);
             ((permits > 0).then(|| view.charge_now(permits)), permits)
         })
