@@ -130,6 +130,7 @@ impl<S: Sync, Build: Fn(Limit) -> S, Take: Fn(&S) -> bool + Sync> Contender for 
 
     fn latencies(&self, threads: usize) -> Vec<u64> {
         let (subject, take, clock) = ((self.1)(Limit::GRANTING), &self.2, quanta::Clock::new());
+        let name = self.0;
         // Filled first, so that no page fault is timed and the threads start together.
         let buffers: Vec<_> = (0..threads).map(|_| Mutex::new(vec![1; 10_000_000])).collect();
         let sample = |index: usize, start: Instant| {
@@ -138,7 +139,7 @@ impl<S: Sync, Build: Fn(Limit) -> S, Take: Fn(&S) -> bool + Sync> Contender for 
             for chunk in counts.chunks_mut(1_000).take_while(|_| start.elapsed() < ROUND) {
                 let mut before = clock.raw();
                 for count in chunk.iter_mut() {
-                    assert!(take(black_box(&subject)), "a refusal among the grants");
+                    assert!(take(black_box(&subject)), "{name}: a refusal among the grants");
                     let after = clock.raw();
                     (*count, before) = (after.saturating_sub(before), after);
                 }

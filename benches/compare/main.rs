@@ -34,6 +34,8 @@ impl Load {
             Self::Granted => (Limit::GRANTING, 0.9999..=1.0),
             Self::Refused => (Limit::REFUSING, 0.0..=0.0),
             Self::Overloaded => (Limit::near(*rate), 0.4..=0.6),
+            // On cores that are far apart, governor can be too slow to reach the limit.
+            Self::At20Million if contender.name() == BASELINE => (Limit::near(2e7), 0.0..=1.0),
             Self::At20Million => (Limit::near(2e7), 0.0..=0.9),
         };
         let (mut round, mut misses) = (contender.round(limit, threads), 0);

@@ -15,8 +15,9 @@ use common::report::{publish, row};
 use line::{Setup, simulate};
 use nextfree::{Bucket, Limiter, Policy, Rate, WarmingUp};
 
-/// Nanoseconds for a transfer between chiplets or sockets. It is assumed, not measured.
-const FAR: f64 = 100.0;
+/// Nanoseconds for a transfer. The host moves a virtual machine's cores, and both have been measured.
+const NEAR: f64 = 25.0;
+const FAR: f64 = 113.0;
 /// Nanoseconds from a swap to the next load, in a loop that does nothing else.
 const LOOP: f64 = 1.0;
 const DURATION: f64 = 5e7;
@@ -69,7 +70,7 @@ fn main() {
         };
         let figures = [compute, transfer, measure(policy, 2), simulate(setup).grants];
         fit.push(row(name, figures.map(|it| format!("{it:.1}"))));
-        setup
+        Setup { transfer: NEAR, ..setup }
     });
     let titles = ["ns to compute", "ns a transfer", "2 cores: measured", "2 cores: simulated"];
     publish("fit", &row("millions of grants a second", titles.map(String::from)), &fit);

@@ -184,15 +184,6 @@ impl Params {
         self.single == 0
     }
 
-    /// Whether a permit and the whole burst take so little time that a clock reading which is a
-    /// microsecond old could refuse a caller who has plenty.
-    #[inline(always)]
-    pub(crate) fn needs_ordered_clock(&self) -> bool {
-        /// From one microsecond to two.
-        const STALEST_READING: Ticks = 1 << 13;
-        self.window.max(self.single) < STALEST_READING
-    }
-
     /// The time that `permits` take to earn, up to [`NEVER`].
     #[inline(always)]
     pub(crate) fn cost(&self, permits: u64) -> Ticks {

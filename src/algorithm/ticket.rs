@@ -90,6 +90,18 @@ impl<'a> Rules<'a> {
         if self.algorithm.has_steps() { self.params.step_at_or_before(self.now) } else { self.now }
     }
 
+    /// Whether a clock reading that is a microsecond old could refuse a caller who has plenty: the
+    /// whole burst is that short, or another thread may have seen the next step already.
+    #[inline(always)]
+    pub(crate) fn needs_ordered_clock(&self) -> bool {
+        /// From one microsecond to two.
+        const STALEST_READING: Ticks = 1 << 13;
+        match self.algorithm.has_steps() {
+            true => self.params.step - (self.now - self.refilled()) < STALEST_READING,
+            false => self.params.window.max(self.params.cost(1)) < STALEST_READING,
+        }
+    }
+
     /// Where the next booking begins. The clock comes in last, as it is the slowest to arrive.
     #[inline(always)]
     pub(super) fn start(&self, ticket: Ticks, refilled: Ticks) -> Ticks {

@@ -167,7 +167,7 @@ impl Engine {
             None => (self.converted(stored, params, reading)?, false),
         };
         let mut rules = Rules::at_reading(self.algorithm, params, reading);
-        if params.needs_ordered_clock() && !rules.is_full(old) {
+        if rules.needs_ordered_clock() && !rules.is_full(old) {
             rules.now = params.instant(self.stopwatch.read_in_order(reading));
         }
         let (new, answer) = decide(&rules, old);
@@ -300,7 +300,7 @@ impl Engine {
                 );
                 return (params.is_unlimited() || word.replace(stored, new))
                     .then_some(Attempt::Granted);
-            } else if !params.needs_ordered_clock() {
+            } else if !rules.needs_ordered_clock() {
                 let due = rules.due_at(old, permits);
                 return Some(Attempt::Refused(rules.refusal(permits, due, Duration::ZERO)));
             }

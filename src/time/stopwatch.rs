@@ -108,9 +108,12 @@ impl Stopwatch {
     /// thread's reading, as one of the CPU's counter can be by up to a microsecond.
     #[cold]
     pub(crate) fn read_in_order(&self, unordered: Reading) -> Reading {
-        match self.counter {
-            Some((counter, origin)) => counter.read_os().saturating_sub(origin).max(unordered),
-            None => self.read_clock(),
+        match (self.counter, self.wall.and_then(|wall| wall.counter)) {
+            (Some((counter, origin)), _) => counter.read_os().saturating_sub(origin).max(unordered),
+            (_, Some((counter, origin))) => {
+                counter.counts(self.wall_time()).saturating_sub(origin).max(unordered)
+            }
+            (None, None) => self.read_clock(),
         }
     }
 

@@ -109,3 +109,25 @@ mod keys {
         }
     }
 }
+
+#[test]
+fn a_clock_reading_that_is_just_behind_another_threads_refuses_nobody_at_a_step() {
+    use nextfree::{Bucket, Clock, Limiter, Policy, Rate, Window};
+
+    let rate = Rate::per_second(1_000);
+    for policy in [Policy::from(Window::fixed(rate)), Bucket::new(rate, 1_000).stepped().into()] {
+        // The last is read first, and the first stays.
+        let readings = std::sync::Arc::new(std::sync::Mutex::new(vec![secs(0)]));
+        let shared = readings.clone();
+        let now = move || match &mut *shared.lock().unwrap() {
+            only if only.len() == 1 => only[0],
+            more => more.pop().unwrap(),
+        };
+        let limiter = Limiter::with_clock(policy, Clock::custom(now, drop)).unwrap();
+        *readings.lock().unwrap() = vec![secs(5)];
+        limiter.try_acquire(1).unwrap();
+        let behind = secs(5) - nanos(500);
+        readings.lock().unwrap().extend([behind, behind]);
+        assert_eq!(limiter.try_acquire(1), Ok(()), "{policy:?}");
+    }
+}
