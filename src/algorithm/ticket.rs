@@ -105,7 +105,15 @@ impl<'a> Rules<'a> {
     /// Where the next booking begins. The clock comes in last, as it is the slowest to arrive.
     #[inline(always)]
     pub(super) fn start(&self, ticket: Ticks, refilled: Ticks) -> Ticks {
-        ticket.max(self.params.earliest).max(refilled - self.params.window)
+        let (held, fullest) = (ticket.max(self.params.earliest), refilled - self.params.window);
+        if !self.algorithm.has_steps() {
+            return held.max(fullest);
+        } else if held < fullest {
+            // Once a step at most, so the swap needn't wait for the rounding of the time.
+            rarely();
+            return fullest;
+        }
+        held
     }
 
     #[inline(always)]
