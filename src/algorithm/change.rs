@@ -125,7 +125,7 @@ impl Change<'_> {
         let new_full = new_refilled.minus(Fixed::new(new.window, 0));
         if ticket <= old_full.whole() {
             // It stays idle for as long, so it is also full for a thread whose clock is behind.
-            return new_full.whole().saturating_sub(old_full.whole() - ticket);
+            return new_full.whole().saturating_sub(old_full.whole() - ticket).min(NEVER);
         }
         let used = Fixed::new(ticket, 0).minus(old_full).over(old.interval);
         let debt = used.minus(Fixed::new(old.capacity, 0));

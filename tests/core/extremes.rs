@@ -101,3 +101,13 @@ fn saturating_a_long_debt_does_not_shorten_it() {
     let long = limiter.reserve(5_400_000_000 * 40 * YEAR.as_secs());
     assert!(limiter.reserve(u64::MAX) >= long);
 }
+
+/// A smaller tick puts the last step beyond the end of the limiter's time.
+#[test]
+fn a_stepped_bucket_still_answers_after_a_change_past_its_last_day() {
+    let (limiter, clock) = on_manual_clock(Bucket::new(Rate::new(203, secs(2)), 2).stepped());
+    clock.advance(500 * YEAR);
+    limiter.reset();
+    limiter.set_rate(Rate::new(u64::MAX, secs(2))).unwrap();
+    assert!(limiter.try_acquire_up_to(9) <= 2);
+}
