@@ -42,7 +42,7 @@ pub(crate) struct Fingerprint([u64; 4]);
 
 impl Fingerprint {
     #[inline]
-    fn under(self, rules: &Rules<'_>) -> u64 {
+    pub(super) fn under(self, rules: &Rules<'_>) -> u64 {
         rules.fingerprint(self.0) & MOST_PERMITS
     }
 }
@@ -113,9 +113,9 @@ impl Log {
         })
     }
 
-    /// `due` was worked out under `rules`, after the `fingerprint` was taken.
-    pub(crate) fn note_refusal(&self, fingerprint: Fingerprint, rules: &Rules<'_>, due: Ticks) {
-        self.refusal.note(Open::of(Entry { returns_at: due, permits: fingerprint.under(rules) }));
+    /// `due` was worked out after the `fingerprint` was taken, and under the same settings.
+    pub(super) fn note_refusal(&self, fingerprint: u64, due: Ticks) {
+        self.refusal.note(Open::of(Entry { returns_at: due, permits: fingerprint }));
     }
 
     /// Adds the booking that `decide` returns, if any, as one atomic step.

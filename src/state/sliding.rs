@@ -54,16 +54,20 @@ impl<S: WithRules> Sliding<'_, S> {
             Some(Ok(denied)) => return Some(Some(Err(denied))),
             unknown => unknown.and_then(Result::err),
         };
-        self.log.attempt(self.source, move |view| match view.book(permits, 0) {
-            booking if booking.due <= view.rules.now => (Some(booking), Ok(())),
+        let outcome = self.log.attempt(self.source, move |view| match view.book(permits, 0) {
+            booking if booking.due <= view.rules.now => (Some(booking), (Ok(()), None)),
             LogBooking { due, .. } => {
                 // A wait that has saturated doesn't fit.
-                if let Some(fingerprint) = fingerprint.filter(|_| due < NEVER - NANOSECOND) {
-                    self.log.note_refusal(fingerprint, &view.rules, due);
-                }
-                (None, Err(view.rules.refusal(permits, due, Duration::ZERO)))
+                let fingerprint = fingerprint.filter(|_| due < NEVER - NANOSECOND);
+                let known = fingerprint.map(|it| (it.under(&view.rules), due));
+                (None, (Err(view.rules.refusal(permits, due, Duration::ZERO)), known))
             }
-        })
+        })?;
+        // Only now: a look that lost its race may have counted an entry twice as it was being closed.
+        if let Some((_, Some((fingerprint, due)))) = outcome {
+            self.log.note_refusal(fingerprint, due);
+        }
+        Some(outcome.map(|(answer, _)| answer))
     }
 
     pub(super) fn check(self, permits: u64) -> UnlessSealed<Result<(), Denied>> {
