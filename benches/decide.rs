@@ -1,14 +1,13 @@
 //! The time of one decision on one pinned thread: `cargo bench`.
 
-mod common;
-
 use std::hint::black_box;
 use std::time::Duration;
 
-use common::{Floor, MutexLimiter};
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, criterion_group, criterion_main};
 use nextfree::Limiter;
+use nextfree_support::bench;
+use nextfree_support::bench::{Floor, MutexLimiter};
 
 /// Times `decide`, and fails if it ever answers other than `expected`.
 fn time<T>(
@@ -24,25 +23,25 @@ fn time<T>(
 }
 
 fn granted(criterion: &mut Criterion) {
-    common::pin_to_core(0);
+    bench::pin_to_core(0);
     let group = &mut criterion.benchmark_group("granted");
     time(group, "floor", true, &Floor::default(), Floor::read_clock_and_swap);
-    let governor = common::granting_governor();
+    let governor = bench::granting_governor();
     time(group, "governor", true, &governor, |it| it.check().is_ok());
-    for (name, policy) in common::granting_policies() {
+    for (name, policy) in bench::granting_policies() {
         time(group, name, true, &Limiter::new(policy).unwrap(), |it| it.try_acquire(1).is_ok());
     }
     time(group, "mutex", true, &MutexLimiter::granting(), |it| it.try_acquire(1));
 }
 
 fn refused(criterion: &mut Criterion) {
-    common::pin_to_core(0);
+    bench::pin_to_core(0);
     let group = &mut criterion.benchmark_group("refused");
     time(group, "floor", false, &Floor::default(), |it| it.read_clock() == 0);
-    let governor = common::refusing_governor();
+    let governor = bench::refusing_governor();
     time(group, "governor", false, &governor, |it| it.check().is_ok());
-    for (name, policy) in common::granting_policies() {
-        time(group, name, false, &common::refusing_like(policy), |it| it.try_acquire(1).is_ok());
+    for (name, policy) in bench::granting_policies() {
+        time(group, name, false, &bench::refusing_like(policy), |it| it.try_acquire(1).is_ok());
     }
     time(group, "mutex", false, &MutexLimiter::refusing(), |it| it.try_acquire(1));
 }

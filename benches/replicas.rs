@@ -3,16 +3,12 @@
 //!
 //! `cargo bench --bench replicas --features redis` rewrites their tables in `docs/performance.md`.
 
-mod common;
-#[path = "../tests/common/server.rs"]
-#[allow(dead_code, reason = "the tests use the rest")]
-mod server;
-
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use nextfree::redis::Store;
 use nextfree::{Bucket, Rate};
+use nextfree_support::{bench, server};
 use tokio::task::JoinSet;
 
 const REPLICAS: u64 = 3;
@@ -161,7 +157,7 @@ fn main() {
     {
         return replica(url, std::array::from_fn(|index| numbers[index].parse().unwrap()));
     }
-    if common::is_bench_run() {
+    if bench::is_bench_run() {
         let server = server::Server::start();
         let limits = [
             [100_000, 10_000, 210_000],
@@ -170,7 +166,7 @@ fn main() {
             [10, 10, 30_000],
         ];
         let titles = ["shared limit", "tries/s", "granted/s", "decisions per round trip", "shares"];
-        common::report::publish(
+        bench::report::publish(
             "replicas",
             &titles.map(String::from),
             &limits.map(|it| row(&server.url(), it)),
@@ -185,6 +181,6 @@ fn main() {
         ];
         let rows =
             [1, 64, 1_024].map(|it| many_keys_row(&server.url(), it, Duration::from_secs(SECONDS)));
-        common::report::publish("many-keys", &titles.map(String::from), &rows);
+        bench::report::publish("many-keys", &titles.map(String::from), &rows);
     }
 }

@@ -3,8 +3,6 @@
 //! `cargo bench --bench service --features tower` rewrites the tables in `docs/performance.md`, or
 //! those named after `--`.
 
-mod common;
-
 use std::borrow::Borrow;
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -19,9 +17,6 @@ use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use axum::extract::ConnectInfo;
-use common::PLENTY;
-use common::race::{Round, median, round};
-use common::report::publish;
 use governor::clock::DefaultClock;
 use governor::state::keyed::DashMapStateStore;
 use governor::{Quota, RateLimiter};
@@ -29,6 +24,10 @@ use http::{HeaderName, HeaderValue};
 use http::{Request, Response};
 use nextfree::middleware::{ClientAddress, KeyBy, RateLimitLayer};
 use nextfree::{Bucket, Keyed, Policy, Rate, WarmingUp, Window};
+use nextfree_support::bench;
+use nextfree_support::bench::PLENTY;
+use nextfree_support::bench::race::{Round, median, round};
+use nextfree_support::bench::report::publish;
 use tower::{Layer, Service};
 use tower_governor::governor::GovernorConfigBuilder;
 use tower_governor::key_extractor::{KeyExtractor, PeerIpKeyExtractor};
@@ -289,7 +288,7 @@ fn main() {
     if let Some((_, policy, keys)) = fills().into_iter().find(|it| arguments[1..] == ["fill", it.0])
     {
         return fill(policy, keys);
-    } else if !common::is_bench_run() {
+    } else if !bench::is_bench_run() {
         return;
     }
     let wants = |table: &str| arguments.len() == 2 || arguments.iter().any(|it| it == table);

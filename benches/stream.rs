@@ -2,8 +2,6 @@
 //!
 //! `cargo bench --bench stream --features tokio` rewrites the table in `docs/performance.md`.
 
-mod common;
-
 use std::future::poll_fn;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
@@ -13,6 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
+use nextfree_support::bench;
 
 use nextfree::io::Writer;
 use nextfree::{Bucket, Limiter, Rate};
@@ -122,7 +121,7 @@ async fn crowd(count: u64) -> Vec<String> {
 }
 
 fn main() {
-    if !common::is_bench_run() {
+    if !bench::is_bench_run() {
         return;
     }
     // Calibrates the clock outside the timed part.
@@ -144,11 +143,7 @@ fn main() {
     ));
     let name = "300 async waiters, 30,000/s, capacity 1".to_owned();
     rows.push(row(name, grants_per_second(300), GRANTS_PER_SECOND));
-    common::report::publish(
-        "pacing",
-        &["on the real clock", "rate error"].map(String::from),
-        &rows,
-    );
+    bench::report::publish("pacing", &["on the real clock", "rate error"].map(String::from), &rows);
 
     let (ours, peer) = (empty_bucket(10_000_000, 100_000), <async_speed_limit::Limiter>::new(1e7));
     let rows = [
@@ -156,12 +151,12 @@ fn main() {
         [vec!["async-speed-limit".to_owned()], shares(|| peer.clone().limit(futures::io::sink()))]
             .concat(),
     ];
-    common::report::publish(
+    bench::report::publish(
         "shares",
         &["MB/s with a buffer of", "1 MiB", "16 KiB", "16 KiB"].map(String::from),
         &rows,
     );
 
     let titles = ["waiters at 50,000/s", "served in, s", "wake-ups per grant", "cancelled in, ms"];
-    common::report::publish("crowd", &titles.map(String::from), &[25_000, 100_000].map(crowd));
+    bench::report::publish("crowd", &titles.map(String::from), &[25_000, 100_000].map(crowd));
 }

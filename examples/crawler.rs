@@ -11,10 +11,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 /// Each with the milliseconds between requests that its robots.txt asks for.
-pub(crate) const HOSTS: [(&str, u64); 4] =
+const HOSTS: [(&str, u64); 4] =
     [("fast.example", 10), ("busy.example", 20), ("docs.example", 40), ("slow.example", 100)];
 const PAGES_PER_HOST: usize = 20;
-pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 struct Crawler {
     hosts: Keyed<String>,
@@ -36,7 +36,7 @@ impl Crawler {
 }
 
 /// When each request was made, and to which host.
-pub(crate) async fn run(clock: Clock) -> Result<Vec<(Duration, &'static str)>, ConfigError> {
+async fn run(clock: Clock) -> Result<Vec<(Duration, &'static str)>, ConfigError> {
     let crawler = Arc::new(Crawler {
         hosts: Keyed::with_clock(Bucket::new(Rate::per_second(1), 1), clock.clone())?,
         everyone: Limiter::with_clock(Bucket::new(Rate::per_second(100), 2), clock)?,
@@ -81,4 +81,20 @@ impl Web {
         sleep(Duration::from_millis(5)).await;
         if host == "busy.example" && count == 5 { Err(RETRY_AFTER) } else { Ok(()) }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_crawler_keeps_each_delay_the_pause_and_the_cap() {
+    let requests = run(Clock::tokio()).await.unwrap();
+    for (host, delay) in HOSTS {
+        let times = Vec::from_iter(requests.iter().filter(|it| it.1 == host).map(|it| it.0));
+        let gaps = Vec::from_iter(times.windows(2).map(|pair| pair[1] - pair[0]));
+        assert!(
+            gaps.iter().all(|&gap| gap >= Duration::from_millis(delay - 1)),
+            "{host}: {gaps:?}"
+        );
+        assert_eq!(gaps.iter().any(|&gap| gap >= RETRY_AFTER), host == "busy.example");
+    }
+    assert_eq!(requests.len(), 81);
+    assert!(requests.windows(12).all(|run| run[11].0 - run[0].0 >= Duration::from_millis(99)));
 }

@@ -67,14 +67,14 @@ impl Client {
 }
 
 #[derive(Debug)]
-pub(crate) struct Report {
-    pub(crate) staged_refusals: u64,
-    pub(crate) other_refusals: u64,
-    pub(crate) share_of_tokens: f64,
-    pub(crate) interactive: Vec<Option<Duration>>,
+struct Report {
+    staged_refusals: u64,
+    other_refusals: u64,
+    share_of_tokens: f64,
+    interactive: Vec<Option<Duration>>,
 }
 
-pub(crate) async fn run(clock: Clock) -> Result<Report, ConfigError> {
+async fn run(clock: Clock) -> Result<Report, ConfigError> {
     let window = |limit| {
         Limiter::with_clock(Window::sliding(Rate::new(limit, MINUTE + JITTER)), clock.clone())
     };
@@ -176,4 +176,14 @@ impl Log {
         let sixth_window = self.all.iter().find(|(_, tokens)| (sum += tokens, sum > 5 * TOKENS).1);
         sixth_window.map_or(0.0, |&(at, _)| (5 * MINUTE).div_duration_f64(at - self.all[0].0))
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_paced_client_uses_its_quota_and_is_never_refused() {
+    let report = run(Clock::tokio()).await.unwrap();
+    assert_eq!((report.staged_refusals, report.other_refusals), (1, 0));
+    assert!(
+        report.share_of_tokens >= 0.95 && report.interactive.iter().all(Option::is_some),
+        "{report:?}"
+    );
 }

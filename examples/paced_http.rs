@@ -24,7 +24,7 @@ async fn main() -> Result<(), BoxError> {
 }
 
 /// How many of the calls the server refuses.
-pub async fn refusals() -> Result<usize, BoxError> {
+async fn refusals() -> Result<usize, BoxError> {
     let strict = RateLimitLayer::new(Keyed::new(Bucket::new(RATE, 40))?, KeyBy::nothing());
     let app = Router::new().route("/", get(async || "hello")).layer(strict);
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
@@ -44,4 +44,10 @@ pub async fn refusals() -> Result<usize, BoxError> {
         refused += usize::from(!response?.status().is_success());
     }
     Ok(refused)
+}
+
+/// On the real clock, as it uses sockets.
+#[tokio::test]
+async fn the_paced_http_client_is_never_refused() {
+    assert_eq!(refusals().await.unwrap(), 0);
 }

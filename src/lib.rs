@@ -7,10 +7,6 @@
 // The core has no gates for the layers, so without them parts of it go unused.
 #![cfg_attr(not(all(feature = "redis", feature = "tower")), allow(dead_code, unused_imports))]
 
-// Lets the unit tests share the integration tests' helpers.
-#[cfg(all(test, feature = "redis"))]
-extern crate self as nextfree;
-
 // Each module uses only those above it, which `tests/layout.rs` checks.
 
 // The core.

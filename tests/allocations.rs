@@ -1,11 +1,9 @@
 //! Deciding allocates nothing.
 
-mod common;
-
 use std::hint::black_box;
 
-use common::*;
 use nextfree::{Clock, Limiter, ManualClock, Rate};
+use nextfree_support::*;
 
 #[test]
 fn the_counter_counts() {

@@ -1,15 +1,13 @@
 //! `Sharded`, on one thread and on many.
 
-mod common;
-
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use common::interrupted::Interrupted;
-use common::threads::{THREADS, race};
-use common::*;
 use nextfree::{All, Bucket, Clock, Denied, ManualClock, Rate, Sharded};
+use nextfree_support::interrupted::Interrupted;
+use nextfree_support::threads::{THREADS, race};
+use nextfree_support::*;
 use portable_atomic::AtomicU64;
 
 const RATE: u64 = 1_000_000;

@@ -1,15 +1,13 @@
 //! `Limiter` under real threads.
 
-mod common;
-
 use std::cell::Cell;
 use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
-use common::threads::{THREADS, race};
-use common::*;
 use nextfree::{Bucket, Bursty, Clock, Limiter, Policy, Rate, WarmingUp};
+use nextfree_support::threads::{THREADS, race};
+use nextfree_support::*;
 
 const CALLS: usize = 20_000;
 

@@ -2,9 +2,8 @@
 
 use std::fs;
 
+use nextfree_support::bench::report::docs;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-
-use crate::common::report::docs;
 
 /// What would end a URL in Markdown, or mean something in it.
 const ESCAPED: &AsciiSet =

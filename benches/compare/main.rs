@@ -2,15 +2,14 @@
 
 mod accuracy;
 mod chart;
-#[path = "../common/mod.rs"]
-mod common;
 mod contenders;
 
 use std::collections::BTreeSet;
 
-use common::race::{Round, median};
-use common::report::{publish, row};
 use contenders::{BASELINE, Contender, Limit};
+use nextfree_support::bench;
+use nextfree_support::bench::race::{Round, median};
+use nextfree_support::bench::report::{publish, row};
 
 const ROUNDS: usize = 9;
 
@@ -131,10 +130,10 @@ fn accuracy() {
 }
 
 fn main() {
-    if !common::is_bench_run() {
+    if !bench::is_bench_run() {
         return;
     }
-    let cores = common::CORES.len();
+    let cores = bench::CORES.len();
     let doublings = (0..=cores.ilog2()).map(|power| 1 << power);
     let threads = Vec::from_iter(doublings.chain([2, 8, cores]).collect::<BTreeSet<_>>());
 

@@ -2,16 +2,13 @@
 
 #![no_main]
 
-#[path = "../../tests/model/mod.rs"]
-mod model;
-
 use std::hint::black_box;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use model::exact::YEAR;
-use model::{Call, Dice, Envelope};
 use nextfree::{Bucket, Bursty, Clock, Limiter, ManualClock, Policy, Rate, WarmingUp};
+use nextfree_support::model::exact::YEAR;
+use nextfree_support::model::{Call, Dice, Envelope};
 
 const MOST_CALLS: usize = 100;
 

@@ -2,10 +2,7 @@
 
 #![no_main]
 
-#[path = "../../tests/model/mod.rs"]
-mod model;
-
-use model::{Dice, Referee, Subject};
+use nextfree_support::model::{Dice, Referee, Subject};
 
 /// Longer runs find no more, and slow the search down.
 const MOST_CALLS: usize = 100;

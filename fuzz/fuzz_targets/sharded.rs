@@ -2,8 +2,7 @@
 
 #![no_main]
 
-#[path = "../../tests/model/mod.rs"]
-mod model;
+use nextfree_support::model;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut dice = model::Dice(bytes);

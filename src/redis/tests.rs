@@ -1,15 +1,12 @@
 //! The real script on a real server, with the time and the starting state injected.
 
-#[allow(unreachable_pub)]
-#[path = "../../tests/common/mod.rs"]
-mod common;
-
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use self::common::server::Server;
-use self::common::trace::{self, Answer, Call};
-use self::common::*;
+use nextfree_support::server::Server;
+use nextfree_support::trace::{self, Answer, Call};
+use nextfree_support::{Random, YEAR, library, millis, nanos, secs};
+
 use super::wire::{Reply, Request, SCRIPT, Stamp, Terms};
 use crate::{Bucket, Bursty, Policy, Rate, WarmingUp, Window};
 
@@ -33,6 +30,34 @@ fn stamp() -> Stamp {
     static MICROS: crate::sync::StaticU64 = crate::sync::StaticU64::new(0);
     let since = Duration::from_micros(MICROS.fetch_add(1, crate::sync::Ordering::Relaxed));
     Stamp { made_at: EPOCH + since, by: 7, is_late: false }
+}
+
+/// The support crate links another build of this one, so its types have to be converted.
+fn own_rate(rate: library::Rate) -> Rate {
+    rate.to_string().parse().unwrap()
+}
+
+fn own_policy(policy: library::Policy) -> Policy {
+    let rate = own_rate(policy.rate());
+    match policy {
+        library::Policy::Bursty(it) => Bursty::new(rate).max_burst(it.get_max_burst()).into(),
+        library::Policy::WarmingUp(it) => {
+            WarmingUp::new(rate, it.period()).cold_factor(it.get_cold_factor()).into()
+        }
+        library::Policy::Bucket(it) => {
+            let bucket = Bucket::new(rate, it.capacity());
+            if it.is_stepped() { bucket.stepped() } else { bucket }.into()
+        }
+        _ => panic!("no test here uses {policy:?}"),
+    }
+}
+
+fn every_policy() -> [Policy; 4] {
+    nextfree_support::every_policy().map(own_policy)
+}
+
+fn bucket(per_second: u64, capacity: u64) -> Bucket {
+    Bucket::new(Rate::per_second(per_second), capacity)
 }
 
 struct Script {
@@ -82,7 +107,8 @@ impl Script {
 fn the_reference_traces_replay_within_a_microsecond() {
     let (mut script, mut replayed) = (Script::start(), 0);
     for case in [trace::GUAVA, trace::JUJU, trace::XTIME].into_iter().flat_map(trace::parse) {
-        let (mut policy, period) = (case.policy, case.policy.rate().period().as_nanos());
+        let (mut policy, period) =
+            (own_policy(case.policy), case.policy.rate().period().as_nanos());
         // On a step, as the traces' buckets count theirs from creation.
         let birth = nanos(EPOCH.as_nanos().next_multiple_of(period) as u64);
         let empty = format!("1 {} {}.0 0.0", birth.as_secs(), birth.subsec_nanos());
@@ -109,7 +135,7 @@ fn the_reference_traces_replay_within_a_microsecond() {
                     Answer::Count(script.run(policy, now, Request::Look(1)).available)
                 }
                 Call::SetRate(rate) => {
-                    policy = policy.with_rate(rate);
+                    policy = policy.with_rate(own_rate(rate));
                     Answer::Done
                 }
             };
@@ -166,7 +192,8 @@ fn rates_are_not_rounded() {
 fn it_agrees_with_a_local_limiter_on_refunds_extremes_and_a_clock_that_steps_back() {
     let mut script = Script::start();
     for policy in every_policy() {
-        let (limiter, clock) = on_manual_clock(policy);
+        let clock = crate::ManualClock::new();
+        let limiter = crate::Limiter::with_clock(policy, &clock).unwrap();
         script.set_state(None);
         for (time, taken, refunded) in
             [(9_000, 4, 1), (9_050, 25, 3), (3_000, 1, 0), (20_500, 2, 99), (20_600, u64::MAX, 0)]

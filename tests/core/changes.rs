@@ -3,9 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nextfree::{Bucket, Bursty, Limiter, ManualClock, Rate, Sharded};
-
-use crate::common::threads::race;
-use crate::common::*;
+use nextfree_support::threads::race;
+use nextfree_support::*;
 
 #[test]
 fn a_new_rate_leaves_the_balance_alone() {

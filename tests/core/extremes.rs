@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use nextfree::{Bucket, Bursty, Clock, Limiter, ManualClock, Policy, Rate, WarmingUp};
-
-use crate::common::*;
+use nextfree_support::*;
 
 const COUNTS: [u64; 4] = [1, 3, 1 << 63, u64::MAX];
 const SPANS: [Duration; 4] = [Duration::ZERO, nanos(1), secs(4 * 365 * 86_400), Duration::MAX];

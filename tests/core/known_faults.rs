@@ -4,8 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use nextfree::{Bucket, Bursty, Clock, Limiter, ManualClock, Policy, Rate, WarmingUp};
-
-use crate::common::*;
+use nextfree_support::*;
 
 /// Policies that space permits evenly, with no burst to start from.
 fn evenly_spaced(per_second: u64) -> [Policy; 3] {

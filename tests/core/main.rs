@@ -1,8 +1,5 @@
 //! `Limiter` on one thread, on manual clocks.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 mod changes;
 mod extremes;
 mod known_faults;

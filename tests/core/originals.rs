@@ -1,9 +1,8 @@
 //! The same answers as Guava, juju/ratelimit and x/time/rate.
 
 use nextfree::{Bucket, Bursty, Rate, WarmingUp};
-
-use crate::common::trace::{self, Answer, Call};
-use crate::common::*;
+use nextfree_support::trace::{self, Answer, Call};
+use nextfree_support::*;
 
 /// Returns the number of calls replayed.
 fn replay(trace: &str) -> usize {

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use nextfree::{Bucket, Bursty, Limiter, Policy, Rate, WarmingUp};
-
-use crate::common::*;
+use nextfree_support::*;
 
 #[test]
 fn a_pause_survives_everything_but_reset() {

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use nextfree::{Bucket, Bursty, Limiter, Policy, Rate, WarmingUp};
-
-use crate::common::*;
+use nextfree_support::*;
 
 const RATE: Rate = Rate::per_second(10);
 const FOUR_YEARS: Duration = secs(1_461 * 86_400);

@@ -4,8 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nextfree::{Bucket, Bursty, Clock, Denied, Limiter, ManualClock, Rate, WarmingUp};
-
-use crate::common::*;
+use nextfree_support::*;
 
 fn retry_after<T: std::fmt::Debug>(refusal: Result<T, Denied>) -> Option<Duration> {
     refusal.unwrap_err().retry_after()

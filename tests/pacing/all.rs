@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nextfree::{All, Bucket, Clock, Limiter, ManualClock, Member, Policy, Rate};
-
-use crate::common::threads::race;
-use crate::common::*;
+use nextfree_support::threads::race;
+use nextfree_support::*;
 
 fn pair(a: impl Into<Policy>, b: impl Into<Policy>) -> (Limiter, Limiter, ManualClock) {
     let (a, clock) = on_manual_clock(a);

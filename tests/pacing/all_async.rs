@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use nextfree::{All, Bucket, Limiter, Rate};
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::time::{sleep, timeout};
-
-use crate::common::tasks::*;
-use crate::common::*;
 
 async fn join_all(crowd: &mut Crowd, members: [&Arc<Limiter>; 2], permits: u64) {
     let all = All::new(members.map(Arc::clone));

@@ -3,11 +3,10 @@
 use std::io::Write;
 
 use nextfree::{All, Bucket, Clock, Limiter, ManualClock, Rate, Sharded, Window, io::Writer};
+use nextfree_support::interrupted::Interrupted;
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::time::{Instant, advance};
-
-use crate::common::interrupted::Interrupted;
-use crate::common::tasks::*;
-use crate::common::*;
 
 fn sharded(clock: impl Into<Clock>, start: u64) -> Sharded {
     Sharded::with_clock(bucket(1_000, 64_000).starting_with(start), clock).unwrap()

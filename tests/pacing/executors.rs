@@ -6,10 +6,9 @@ use std::time::Duration;
 use futures::{AsyncReadExt, AsyncWriteExt, Stream, StreamExt, stream};
 use nextfree::io::Duplex;
 use nextfree::{Clock, Limiter, ManualClock, Throttle, ThrottleExt};
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-
-use crate::common::tasks::*;
-use crate::common::*;
 
 async fn buffered_loop(limiter: Limiter) -> usize {
     let calls = stream::iter(0..8).map(|_| limiter.acquire_async(1)).buffered(4);

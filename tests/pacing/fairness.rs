@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use nextfree::{All, Limiter, Rate, io::Writer};
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::io::{AsyncWrite, AsyncWriteExt, sink};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
-
-use crate::common::tasks::*;
-use crate::common::*;
 
 /// Writes for ever from a buffer of `size`, and adds what moves to `moved`.
 fn pump(

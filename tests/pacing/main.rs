@@ -1,8 +1,5 @@
 //! Waiting, several limits at once, and byte streams.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 mod all;
 #[cfg(feature = "tokio")]
 mod all_async;

@@ -4,8 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use nextfree::{All, Limiter, ManualClock, Member, Sharded, io::Writer};
-
-use crate::common::*;
+use nextfree_support::*;
 
 fn limiters<const N: usize>(buckets: [(u64, u64); N]) -> ([Limiter; N], ManualClock) {
     let clock = ManualClock::new();

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nextfree::{All, Limiter, Rate, Times, Window, io::Writer};
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::time::{Instant, sleep, timeout};
-
-use crate::common::tasks::*;
-use crate::common::*;
 
 /// When it arrives, in milliseconds, and its cost on each limit.
 type Call = (u64, [u64; 4]);

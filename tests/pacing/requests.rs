@@ -5,10 +5,9 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
 use nextfree::{All, Limiter};
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::time::{Instant, sleep};
-
-use crate::common::tasks::*;
-use crate::common::*;
 
 async fn join(crowd: &mut Crowd, limiter: &Arc<Limiter>, permits: u64, priority: i8) {
     let limiter = Arc::clone(limiter);

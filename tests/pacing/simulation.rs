@@ -5,12 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nextfree::{All, Bucket, Bursty, Limiter, Policy, Rate, Times, io::Writer};
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::io::{AsyncWriteExt, sink};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
-
-use crate::common::tasks::*;
-use crate::common::*;
 
 const RUN: Duration = secs(20);
 const HEAVIEST: u64 = 12;

@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures::{StreamExt, stream};
 use nextfree::{All, Bucket, Clock, Keyed, Limiter, Rate, io::Writer};
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::io::{AsyncWriteExt, sink};
 use tokio::time::{Instant, sleep, timeout};
-
-use crate::common::tasks::*;
-use crate::common::*;
 
 #[tokio::test(start_paused = true)]
 async fn a_buffered_stream_whose_loop_waits_too_gets_through() {

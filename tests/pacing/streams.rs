@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use nextfree::io::{Reader, Writer};
 use nextfree::{Bucket, Bursty, ManualClock, Policy, Rate, WarmingUp};
-
-use crate::common::*;
+use nextfree_support::*;
 
 /// Moves what its function says of the length that it is offered, without touching a byte.
 struct Fake<F>(F);

@@ -3,11 +3,10 @@
 use std::io::ErrorKind;
 
 use nextfree::io::{Reader, Writer};
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex, repeat, sink};
 use tokio::time::{Instant, timeout};
-
-use crate::common::tasks::*;
-use crate::common::*;
 
 #[tokio::test(start_paused = true)]
 async fn the_rate_is_within_a_percent_whatever_the_timers() {

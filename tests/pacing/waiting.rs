@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nextfree::{Limiter, Rate};
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::time::{Instant, advance, sleep, timeout};
-
-use crate::common::tasks::*;
-use crate::common::*;
 
 #[test]
 fn permits_at_hand_need_no_runtime_timer_or_allocation() {

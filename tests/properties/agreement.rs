@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use nextfree::Policy;
+use nextfree_support::model::exact::whole;
+use nextfree_support::model::{Answer, Call, Referee, Subject};
+use nextfree_support::{YEAR, nanos};
 
 use crate::cases::for_scripts;
-use crate::common::{YEAR, nanos};
-use crate::model::exact::whole;
-use crate::model::{Answer, Call, Referee, Subject};
 
 #[test]
 fn every_answer_agrees_with_the_model() {

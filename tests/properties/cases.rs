@@ -1,10 +1,9 @@
 //! Seeded cases. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` override their number and the seed.
 
+use nextfree_support::model::{Dice, Subject};
 use proptest::collection::vec;
 use proptest::prelude::any;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-
-use crate::model::{Dice, Subject};
 
 /// Runs `test` on dice for its own use and up to `most_calls` more, one for each call.
 ///

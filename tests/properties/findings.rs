@@ -1,9 +1,8 @@
 //! What the random tests and the fuzzers have found, cut down.
 
 use nextfree::{Bucket, Bursty, Rate};
-
-use crate::common::{nanos, on_manual_clock, secs};
-use crate::model::{Call, Referee, Subject};
+use nextfree_support::model::{Call, Referee, Subject};
+use nextfree_support::{nanos, on_manual_clock, secs};
 
 /// A burst cut to whole ticks made each ticket late, and waits are rounded up on top of that.
 #[test]

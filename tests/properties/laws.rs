@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use nextfree::{Bucket, Policy, Rate};
+use nextfree_support::model::Answer::{Count, Denied, Done, Wait};
+use nextfree_support::model::{Call, Dice, Envelope, Subject};
+use nextfree_support::{YEAR, nanos};
 
 use crate::cases::{for_limiters, for_scripts};
-use crate::common::{YEAR, nanos};
-use crate::model::Answer::{Count, Denied, Done, Wait};
-use crate::model::{Call, Dice, Envelope, Subject};
 
 const AT_ONCE: Duration = Duration::ZERO;
 

@@ -1,7 +1,8 @@
 //! `Sharded` grants no more than its bucket, and no less than one of 15/16 the size.
 
+use nextfree_support::model::ShardedCheck;
+
 use crate::cases::for_scripts;
-use crate::model::ShardedCheck;
 
 #[test]
 fn it_stays_between_its_bounds() {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::common::trace::{Answer, Call, GUAVA, JUJU, XTIME, XTIME_SET_LIMIT, parse};
-use crate::model::Model;
-use crate::model::exact::{duration, whole};
+use nextfree_support::model::Model;
+use nextfree_support::model::exact::{duration, whole};
+use nextfree_support::trace::{Answer, Call, GUAVA, JUJU, XTIME, XTIME_SET_LIMIT, parse};
 
 fn answer(model: &mut Model, call: Call) -> Answer {
     let (view, exact) = (model.view(), whole(0));

@@ -1,7 +1,8 @@
 //! Windows keep to an exact log.
 
+use nextfree_support::model::WindowCheck;
+
 use crate::cases::for_scripts;
-use crate::model::WindowCheck;
 
 #[test]
 fn a_window_stays_between_its_bounds() {

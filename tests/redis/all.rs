@@ -2,9 +2,9 @@
 
 use nextfree::redis::All;
 use nextfree::{Rate, Window};
+use nextfree_support::server::Server;
+use nextfree_support::tasks::poll_once;
 
-use crate::common::server::Server;
-use crate::common::tasks::poll_once;
 use crate::{connect, daily, until, until_available};
 
 #[tokio::test]

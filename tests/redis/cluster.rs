@@ -1,9 +1,9 @@
 //! A cluster whose nodes die, freeze, hand over slots and fail over.
 
 use nextfree::redis::{All, Connector, Fallback, Keyed, Store};
+use nextfree_support::server::Server;
+use nextfree_support::*;
 
-use crate::common::server::Server;
-use crate::common::*;
 use crate::setup::{assert_mistake, url_of};
 use crate::{PATIENT, daily, granted, grants, recovery, until, until_available};
 

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use nextfree::redis::{All, Connector, Fallback};
 use nextfree::{Rate, Window};
+use nextfree_support::link::{Fault, Link};
+use nextfree_support::server::Server;
+use nextfree_support::*;
 
-use crate::common::link::{Fault, Link};
-use crate::common::server::Server;
-use crate::common::*;
 use crate::{connect, daily, granted, patient, recovery, until, until_available};
 
 #[tokio::test]

@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use nextfree::redis::Limiter;
 use nextfree::{Bucket, Rate};
+use nextfree_support::server::Server;
+use nextfree_support::tasks::poll_once;
+use nextfree_support::*;
 
-use crate::common::server::Server;
-use crate::common::tasks::poll_once;
-use crate::common::*;
 use crate::{connect, daily, granted, patient, replicas, until_available};
 
 async fn three_replicas(server: &Server, policy: Bucket) -> [Limiter; 3] {

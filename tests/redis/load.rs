@@ -3,11 +3,11 @@
 use futures::future::join;
 use nextfree::redis::{Connector, Store};
 use nextfree::{Bucket, Rate};
+use nextfree_support::server::Server;
+use nextfree_support::tasks::poll_once;
+use nextfree_support::*;
 use tokio::task::JoinSet;
 
-use crate::common::server::Server;
-use crate::common::tasks::poll_once;
-use crate::common::*;
 use crate::{connect, daily, granted, until, until_available};
 
 #[tokio::test]

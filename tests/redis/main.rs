@@ -3,9 +3,6 @@
 //! The server's clock can't be stopped, so these use rates at which no permit arrives during a
 //! test, or bounds that hold however slowly it runs.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 mod all;
 mod cluster;
 mod controls;
@@ -26,6 +23,7 @@ use std::time::{Duration, Instant};
 
 use nextfree::redis::{Connector, Key, Keyed, Limiter, Store};
 use nextfree::{Bucket, Policy, Rate};
+use nextfree_support::server::Server;
 
 fn daily(capacity: u64) -> Bucket {
     Bucket::new(Rate::per_day(1), capacity)
@@ -34,11 +32,11 @@ fn daily(capacity: u64) -> Bucket {
 /// A deadline that a busy machine doesn't miss.
 const PATIENT: Duration = Duration::from_secs(30);
 
-fn patient(server: &common::server::Server) -> Connector {
+fn patient(server: &Server) -> Connector {
     Connector::server(server.url()).deadline(PATIENT)
 }
 
-async fn connect(server: &common::server::Server) -> Store {
+async fn connect(server: &Server) -> Store {
     patient(server).connect().await.unwrap()
 }
 

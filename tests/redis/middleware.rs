@@ -5,11 +5,11 @@ use std::convert::Infallible;
 use http::{Request, Response};
 use nextfree::middleware::{ClientKey, GlobalCap, KeyBy, RateLimitLayer, Rule, Tier};
 use nextfree::{Keyed, Limiter};
+use nextfree_support::server::Server;
+use nextfree_support::tasks::poll_once;
+use nextfree_support::web::{Gateway, get, passed};
 use tower::{Layer, ServiceExt};
 
-use crate::common::server::Server;
-use crate::common::tasks::poll_once;
-use crate::common::web::{Gateway, get, passed};
 use crate::{connect, daily, until_available};
 
 async fn accept(_: Request<()>) -> Result<Response<()>, Infallible> {

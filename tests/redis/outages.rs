@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use nextfree::redis::{Connector, Fallback, Store};
 use nextfree::{Bucket, Bursty, Policy, Rate};
+use nextfree_support::server::Server;
+use nextfree_support::*;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::common::server::Server;
-use crate::common::*;
 use crate::{connect, daily, granted, patient, recovery};
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 //! One suite, on a local table and on a shared one.
 
 use nextfree::{Bucket, Policy, Rate, Window};
+use nextfree_support::*;
 
-use crate::common::*;
 use crate::daily;
 
 /// Every policy that counts permits, with room for `count` and earning none during a test.
@@ -115,7 +115,7 @@ mod shared {
     use nextfree::redis::{Key, Keyed};
 
     use super::*;
-    use crate::common::server::Server;
+    use nextfree_support::server::Server;
 
     struct Table(Keyed, #[expect(dead_code, reason = "it stops when dropped")] Server);
 

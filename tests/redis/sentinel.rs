@@ -1,8 +1,8 @@
 //! A master that Sentinels name.
 
 use nextfree::redis::{Connector, Limiter};
+use nextfree_support::server::Server;
 
-use crate::common::server::Server;
 use crate::setup::url_of;
 use crate::{PATIENT, connect, daily, granted, until, until_available};
 

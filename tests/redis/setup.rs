@@ -1,8 +1,8 @@
 //! Mistakes in the settings fail at `connect`, and the least that a user needs is enough.
 
 use nextfree::redis::Connector;
+use nextfree_support::server::Server;
 
-use crate::common::server::Server;
 use crate::{PATIENT, connect, daily, granted};
 
 /// As the manual lists them.

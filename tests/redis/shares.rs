@@ -5,10 +5,10 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use futures::future::{join, join_all};
 use nextfree::redis::{Connector, Limiter};
 use nextfree::{Bucket, Policy, Rate, Window};
+use nextfree_support::server::Server;
+use nextfree_support::*;
 use tokio::time::sleep;
 
-use crate::common::server::Server;
-use crate::common::*;
 use crate::{connect, daily, granted, patient, recovery, replicas, until, until_available};
 
 /// For shares to be handed over.

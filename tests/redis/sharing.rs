@@ -4,10 +4,10 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use nextfree::redis::{Connector, Fallback, Store};
 use nextfree::{Bucket, Bursty, Policy, Rate, WarmingUp};
+use nextfree_support::server::Server;
+use nextfree_support::*;
 use tokio::task::JoinSet;
 
-use crate::common::server::Server;
-use crate::common::*;
 use crate::{connect, daily, granted, until_available};
 
 const DAY: Duration = secs(86_400);

@@ -1,9 +1,9 @@
 //! TLS, with a private authority and a client's certificate.
 
 use nextfree::redis::Connector;
+use nextfree_support::server::Server;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-use crate::common::server::Server;
 use crate::setup::assert_mistake;
 use crate::{PATIENT, connect, daily, granted};
 

@@ -1,10 +1,10 @@
 //! Sharing a server with 0.1.0, whose script is in `tests/data`.
 
 use nextfree::{Bucket, Bursty, Policy, Rate, WarmingUp};
+use nextfree_support::server::Server;
+use nextfree_support::*;
 use redis::{RedisResult, Script};
 
-use crate::common::server::Server;
-use crate::common::*;
 use crate::{connect, daily, granted};
 
 const DAY: f64 = 86_400e9;

@@ -1,8 +1,7 @@
 //! Policies in TOML and JSON.
 
 use nextfree::{Bucket, Bursty, Policy, Rate, WarmingUp};
-
-use crate::common::*;
+use nextfree_support::*;
 
 const RATE: Rate = Rate::per_second(10);
 

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use http::{Request, Response};
 use nextfree::Keyed;
 use nextfree::middleware::{ClientAddress, ClientKey, KeyBy, PaceLayer, RateLimitLayer, Rule};
+use nextfree_support::*;
 use tower::{Layer, Service};
-
-use crate::common::*;
 
 #[test]
 fn every_type_is_named_and_no_key_is_shown() {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::common::web::{Gateway, gateway_command, get, passed};
+use nextfree_support::web::{Gateway, gateway_command, get, passed};
 
 #[test]
 fn made_up_keys_are_limited_by_address_and_counted() {

@@ -3,9 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use nextfree::{All, Bucket, Keyed, ManualClock, Policy, Rate, WarmingUp};
-
-use crate::common::threads::race;
-use crate::common::*;
+use nextfree_support::threads::race;
+use nextfree_support::*;
 
 fn table(policy: impl Into<Policy>) -> (Keyed<u64>, ManualClock) {
     let clock = ManualClock::new();

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use nextfree::{All, Clock, Keyed, Rate};
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::time::sleep;
-
-use crate::common::tasks::*;
-use crate::common::*;
 
 async fn crowd_for(keyed: &Arc<Keyed<String>>, requests: &[(&'static str, u64)]) -> Crowd {
     let mut crowd = Crowd::new();

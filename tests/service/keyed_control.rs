@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nextfree::{All, Bucket, Keyed, ManualClock, Policy, Rate};
-
-use crate::common::*;
+use nextfree_support::*;
 
 fn table(policy: impl Into<Policy>) -> (Keyed<u64>, ManualClock) {
     let clock = ManualClock::new();

@@ -3,8 +3,7 @@
 use std::io::Write;
 
 use nextfree::{All, Bucket, Keyed, ManualClock, Policy, Rate, io::Writer};
-
-use crate::common::*;
+use nextfree_support::*;
 
 fn table(policy: impl Into<Policy>, max_keys: usize) -> (Keyed<u64>, ManualClock) {
     let clock = ManualClock::new();

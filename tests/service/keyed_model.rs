@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use nextfree::{Bucket, Bursty, Keyed, Limiter, ManualClock, Policy, Rate, WarmingUp};
-
-use crate::common::*;
+use nextfree_support::*;
 
 const KEYS: u64 = 24;
 

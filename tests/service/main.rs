@@ -1,8 +1,5 @@
 //! Per-key limits, the middleware and configuration.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 #[cfg(feature = "serde")]
 mod config;
 #[cfg(feature = "tower")]

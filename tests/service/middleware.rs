@@ -10,9 +10,8 @@ use http::request::Parts;
 use http::{Request, StatusCode};
 use nextfree::middleware::{ClientAddress, ClientKey, KeyBy, RateLimitLayer, Respond, Tier};
 use nextfree::{Bucket, Denied, Keyed, Limiter, ManualClock, Policy, Rate};
-
-use crate::common::web::{get, passed};
-use crate::common::*;
+use nextfree_support::web::{get, passed};
+use nextfree_support::*;
 
 /// Serves until the runtime is dropped.
 pub fn serve<R>(layer: RateLimitLayer<R>) -> (SocketAddr, tokio::runtime::Runtime)

@@ -6,11 +6,10 @@ use std::time::Duration;
 use futures::future::join_all;
 use nextfree::Denied;
 use nextfree::middleware::PaceLayer;
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, limit::ConcurrencyLimit, service_fn};
-
-use crate::common::tasks::*;
-use crate::common::*;
 
 #[tokio::test(start_paused = true)]
 async fn clones_share_one_limit_and_each_request_pays_its_cost() {

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use http::{Request, Response, StatusCode};
 use nextfree::middleware::{ClientKey, KeyBy, RateLimitLayer, Rule};
 use nextfree::{Bucket, Bursty, Rate, Window};
+use nextfree_support::web::{get, passed};
+use nextfree_support::*;
 use tower::{Layer, Service, ServiceExt};
 
-use crate::common::web::{get, passed};
-use crate::common::*;
 use crate::middleware::{peer, serve, table};
 
 fn by_account() -> KeyBy {

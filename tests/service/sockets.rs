@@ -2,10 +2,10 @@
 
 use http::uri::PathAndQuery;
 use nextfree::middleware::{KeyBy, RateLimitLayer};
+use nextfree_support::*;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::{Code, Status};
 
-use crate::common::*;
 use crate::middleware::{peer, serve, table};
 
 /// For messages with nothing in them.

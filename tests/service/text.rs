@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use nextfree::Rate;
-
-use crate::common::*;
+use nextfree_support::*;
 
 #[test]
 fn rates_are_read_as_people_write_them() {

@@ -1,9 +1,9 @@
 //! Bookings for later windows, through refunds and pauses.
 
 use nextfree::{Rate, Window};
+use nextfree_support::*;
 
 use crate::both;
-use crate::common::*;
 
 #[test]
 fn a_refund_leaves_a_spread_booking_as_if_it_had_been_smaller() {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use nextfree::{Bucket, Keyed, ManualClock, Policy, Rate};
+use nextfree_support::interrupted::Interrupted;
+use nextfree_support::*;
 
 use crate::both;
-use crate::common::interrupted::Interrupted;
-use crate::common::*;
 
 fn policies(limit: u64) -> [Policy; 3] {
     let [sliding, fixed] = both(limit).map(Policy::from);

@@ -1,10 +1,10 @@
 //! A window for each key.
 
 use nextfree::{Keyed, Limiter, ManualClock, Rate, Window};
+use nextfree_support::threads::race;
+use nextfree_support::*;
 
 use crate::both;
-use crate::common::threads::race;
-use crate::common::*;
 
 fn table(window: Window, max_keys: usize) -> (Keyed<u64>, ManualClock) {
     let clock = ManualClock::new();

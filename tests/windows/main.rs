@@ -1,8 +1,5 @@
 //! Sliding and fixed windows, and snapshots.
 
-#[path = "../common/mod.rs"]
-mod common;
-
 mod bookings;
 #[cfg(feature = "keyed")]
 mod full_tables;

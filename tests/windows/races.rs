@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use nextfree::{Limiter, Rate, Window};
-
-use crate::common::interrupted::Interrupted;
-use crate::common::*;
+use nextfree_support::interrupted::Interrupted;
+use nextfree_support::*;
 
 fn sliding(limit: u64) -> Window {
     Window::sliding(Rate::per_minute(limit))

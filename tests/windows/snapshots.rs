@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use nextfree::{Bucket, Limiter, ManualClock, Policy, Rate};
+use nextfree_support::*;
 
 use crate::both;
-use crate::common::*;
 
 fn all_policies() -> impl Iterator<Item = Policy> {
     every_policy().into_iter().chain(both(30).map(Policy::from))

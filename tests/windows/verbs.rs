@@ -4,9 +4,9 @@ use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use nextfree::{Clock, Limiter, ManualClock, Policy, Rate, Window, io::Writer};
+use nextfree_support::threads::race;
+use nextfree_support::*;
 
-use crate::common::threads::race;
-use crate::common::*;
 use crate::{both, fullest_span};
 
 fn started_at(window: Window, start: Duration) -> (Limiter, ManualClock) {

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use nextfree::{All, Rate, Times, Window};
+use nextfree_support::tasks::*;
+use nextfree_support::*;
 use tokio::time::{Instant, advance, sleep};
 
-use crate::common::tasks::*;
-use crate::common::*;
 use crate::{both, fullest_span};
 
 #[tokio::test(start_paused = true)]

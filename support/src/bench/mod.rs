@@ -1,7 +1,6 @@
 //! What the benchmarks measure against, and the settings that force each path.
 
-#![allow(dead_code, reason = "each benchmark uses a part")]
-
+pub mod line;
 pub mod race;
 pub mod report;
 

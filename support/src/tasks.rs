@@ -33,6 +33,12 @@ pub struct Crowd {
     pub tasks: Vec<JoinHandle<()>>,
 }
 
+impl Default for Crowd {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Crowd {
     pub fn new() -> Self {
         Self { start: Instant::now(), served: Arc::default(), tasks: Vec::new() }

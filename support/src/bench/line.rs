@@ -5,7 +5,8 @@
 //! transfer at a time. Writing the flag that asks for a turn, or reading it after a change, takes one
 //! more, which doesn't queue. Times are nanoseconds.
 
-#[path = "../../src/state/backoff.rs"]
+// The library's own source, which is private to it.
+#[path = "../../../src/state/backoff.rs"]
 mod backoff;
 
 use std::cmp::Reverse;

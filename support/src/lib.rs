@@ -1,10 +1,11 @@
-//! Shorthand for tests.
+//! What nextfree's tests, benchmarks and fuzz targets share.
 
-#![allow(dead_code, reason = "each test crate uses a part")]
-
+#[cfg(feature = "bench")]
+pub mod bench;
 pub mod interrupted;
 #[cfg(feature = "redis")]
 pub mod link;
+pub mod model;
 #[cfg(feature = "redis")]
 pub mod server;
 #[cfg(feature = "tokio")]
@@ -15,6 +16,8 @@ pub mod web;
 
 use std::time::Duration;
 
+/// The build of nextfree that these helpers use. To its own unit tests, that is another crate.
+pub use nextfree as library;
 use nextfree::{Bucket, Bursty, Limiter, ManualClock, Policy, Rate, WarmingUp};
 
 pub const YEAR: Duration = secs(365 * 86_400);

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 pub fn docs(file: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "docs", file].iter().collect()
+    [env!("CARGO_MANIFEST_DIR"), "..", "docs", file].iter().collect()
 }
 
 pub fn row(name: &str, cells: impl IntoIterator<Item = String>) -> Vec<String> {

@@ -2,18 +2,15 @@
 //!
 //! The simulation's times are measured here, on one and two cores. It rewrites `docs/performance.md`.
 
-#[path = "../common/mod.rs"]
-mod common;
-mod line;
-
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use common::PLENTY;
-use common::race::{median, round, together};
-use common::report::{publish, row};
-use line::{Setup, simulate};
 use nextfree::{Bucket, Limiter, Policy, Rate, WarmingUp};
+use nextfree_support::bench;
+use nextfree_support::bench::PLENTY;
+use nextfree_support::bench::line::{Setup, simulate};
+use nextfree_support::bench::race::{median, round, together};
+use nextfree_support::bench::report::{publish, row};
 
 /// Nanoseconds for a transfer. The host moves a virtual machine's cores, and both have been measured.
 const NEAR: f64 = 25.0;
@@ -49,7 +46,7 @@ fn measure_transfer() -> f64 {
 }
 
 fn main() {
-    if !common::is_bench_run() {
+    if !bench::is_bench_run() {
         return;
     }
     let (rate, transfer) = (Rate::per_second(PLENTY), measure_transfer());

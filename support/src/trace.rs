@@ -6,10 +6,10 @@ use nextfree::{Bucket, Bursty, Policy, Rate, WarmingUp};
 
 use super::nanos;
 
-pub const GUAVA: &str = include_str!("../data/guava.trace");
-pub const JUJU: &str = include_str!("../data/juju.trace");
-pub const XTIME: &str = include_str!("../data/xtime.trace");
-pub const XTIME_SET_LIMIT: &str = include_str!("../data/xtime-set-limit.trace");
+pub const GUAVA: &str = include_str!("../../tests/data/guava.trace");
+pub const JUJU: &str = include_str!("../../tests/data/juju.trace");
+pub const XTIME: &str = include_str!("../../tests/data/xtime.trace");
+pub const XTIME_SET_LIMIT: &str = include_str!("../../tests/data/xtime-set-limit.trace");
 
 pub struct Case {
     pub policy: Policy,

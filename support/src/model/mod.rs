@@ -3,8 +3,6 @@
 //! Only plain data is shared with the crate: `Rate` and the policies. To check another layer, turn
 //! its replies to each [`Call`] into an [`Answer`] and hand both to a [`Referee`].
 
-#![allow(dead_code, unused_imports, reason = "each test crate and fuzz target uses a part")]
-
 mod calls;
 mod dice;
 mod envelope;
