@@ -1,5 +1,6 @@
 //! What users configure: rates and policies, as plain data.
 
+mod float;
 mod rate;
 #[cfg(feature = "serde")]
 mod serde;
@@ -9,6 +10,7 @@ mod window;
 
 use std::time::Duration;
 
+use self::float::Float;
 pub use self::rate::Rate;
 pub(crate) use self::validate::{check, check_change};
 pub use self::window::Window;
@@ -28,7 +30,7 @@ pub use self::window::Window;
 /// # Ok::<(), nextfree::ConfigError>(())
 /// ```
 #[doc(alias = "SmoothBursty")]
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Bursty {
     rate: Rate,
     max_burst: Duration,
@@ -93,11 +95,11 @@ impl Bursty {
 /// # Ok::<(), nextfree::ConfigError>(())
 /// ```
 #[doc(alias = "SmoothWarmingUp")]
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WarmingUp {
     rate: Rate,
     period: Duration,
-    cold_factor: f64,
+    cold_factor: Float,
 }
 
 impl WarmingUp {
@@ -106,14 +108,14 @@ impl WarmingUp {
     /// The period may be up to 4 years. Zero spaces all permits evenly.
     #[doc(alias = "create")]
     pub const fn new(rate: Rate, period: Duration) -> Self {
-        Self { rate, period, cold_factor: 3.0 }
+        Self { rate, period, cold_factor: Float::new(3.0) }
     }
 
     /// Sets how many times slower it is when cold: at least 1, and 3 by default.
     #[doc(alias = "coldFactor")]
     #[must_use]
     pub const fn cold_factor(mut self, cold_factor: f64) -> Self {
-        self.cold_factor = cold_factor;
+        self.cold_factor = Float::new(cold_factor);
         self
     }
 
@@ -130,7 +132,7 @@ impl WarmingUp {
 
     /// How many times slower it is when cold.
     pub const fn get_cold_factor(self) -> f64 {
-        self.cold_factor
+        self.cold_factor.get()
     }
 }
 
@@ -149,7 +151,7 @@ impl WarmingUp {
 /// # Ok::<(), nextfree::ConfigError>(())
 /// ```
 #[doc(alias = "TokenBucket", alias = "Quota")]
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Bucket {
     rate: Rate,
     capacity: u64,
@@ -221,7 +223,7 @@ impl Bucket {
 }
 
 /// Any of the policies. Each converts into this with `into()`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Policy {
     /// An even rate, with idle time saved up for a burst.
@@ -330,5 +332,46 @@ impl From<Bucket> for Policy {
 impl From<Window> for Policy {
     fn from(policy: Window) -> Self {
         Self::Window(policy)
+    }
+}
+
+#[cfg(all(test, not(nextfree_loom)))]
+mod tests {
+    use std::collections::HashSet;
+    use std::hash::{BuildHasher, RandomState};
+
+    use super::*;
+
+    const ODD: [f64; 8] = [f64::NAN, -f64::NAN, 0.0, -0.0, -1.0, 1.5, 3.0, f64::INFINITY];
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn every_policy_equals_itself_and_equal_ones_hash_alike() {
+        let mut policies = Vec::<Policy>::new();
+        for rate in ODD.map(Rate::per_second_f64) {
+            policies
+                .extend(ODD.map(|it| Policy::from(WarmingUp::new(rate, SECOND).cold_factor(it))));
+            policies.push(Bursty::new(rate).into());
+            policies.push(Bucket::new(rate, 1).into());
+            policies.push(Window::sliding(rate).into());
+            policies.push(Window::fixed(rate).into());
+        }
+        let (hasher, set) = (RandomState::new(), HashSet::<_>::from_iter(policies.clone()));
+        // Only the rates 0.0 and -0.0 are the same.
+        assert_eq!(set.len(), (ODD.len() - 1) * (ODD.len() + 4));
+        for a in &policies {
+            assert!(set.contains(a), "{a:?}");
+            for b in policies.iter().filter(|&b| a == b) {
+                assert_eq!(hasher.hash_one(a), hasher.hash_one(b), "{a:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_rate_is_the_same_key_however_it_was_made() {
+        let rates = HashSet::from([Rate::per_second(3), Rate::UNLIMITED]);
+        assert!(rates.contains(&Rate::per_second_f64(3.0)));
+        assert!(rates.contains(&Rate::per_second_f64(f64::INFINITY)));
+        assert!(!rates.contains(&Rate::per_minute(180)));
     }
 }

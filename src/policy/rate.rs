@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::Float;
 use crate::time::{Interval, saturate};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -21,22 +22,22 @@ const SECOND: Duration = Duration::from_secs(1);
 /// assert_eq!(API.to_string(), "90/min");
 /// assert_eq!("90 per minute".parse(), Ok(API));
 /// ```
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Rate(Repr);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Repr {
     Whole {
         permits: u64,
         period: Duration,
     },
     /// Anything but a `u64`: fractional, enormous, infinite or invalid.
-    PerSecond(f64),
+    PerSecond(Float),
 }
 
 impl Rate {
     /// No limit. Pauses still hold.
-    pub const UNLIMITED: Self = Self(Repr::PerSecond(f64::INFINITY));
+    pub const UNLIMITED: Self = Self(Repr::PerSecond(Float::new(f64::INFINITY)));
 
     /// `permits` in every `period`.
     pub const fn new(permits: u64, period: Duration) -> Self {
@@ -71,7 +72,7 @@ impl Rate {
         if whole as f64 == permits && whole < u64::MAX {
             Self::per_second(whole)
         } else {
-            Self(Repr::PerSecond(permits))
+            Self(Repr::PerSecond(Float::new(permits)))
         }
     }
 
@@ -79,7 +80,7 @@ impl Rate {
     pub const fn as_per_second(self) -> f64 {
         match self.0 {
             Repr::Whole { permits, period } => permits as f64 * 1e9 / period.as_nanos() as f64,
-            Repr::PerSecond(permits) => permits,
+            Repr::PerSecond(permits) => permits.get(),
         }
     }
 
@@ -100,16 +101,18 @@ impl Rate {
     }
 
     /// The time per permit of a valid rate.
+    #[inline]
     pub(crate) fn interval(self) -> Interval {
         match self.0 {
             Repr::Whole { permits, period } => Interval { nanos: period.as_nanos(), permits },
             _ if self == Self::UNLIMITED => Interval { nanos: 0, permits: 1 },
-            Repr::PerSecond(permits) => decimal_interval(permits),
+            Repr::PerSecond(permits) => decimal_interval(permits.get()),
         }
     }
 }
 
 /// Beyond the range of the fields, both ends are far past anything a limiter can tell apart.
+#[cold]
 fn decimal_interval(per_second: f64) -> Interval {
     let text = per_second.to_string();
     let (whole, decimals) = text.split_once('.').unwrap_or((&text, ""));

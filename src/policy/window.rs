@@ -18,7 +18,7 @@ use super::Rate;
 /// assert_eq!([(); 5].map(|()| limiter.reserve(1).as_secs()), [0, 0, 10, 10, 20]);
 /// # Ok::<(), nextfree::ConfigError>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
     pub(super) rate: Rate,
     sliding: bool,
