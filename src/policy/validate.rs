@@ -59,7 +59,7 @@ where
 fn check_rate(rate: Rate) -> Result<(), ConfigError> {
     if rate.period().is_zero() {
         Err(ConfigError::new("rate period", "0s", "greater than zero"))
-    } else if rate.as_per_second() > 0.0 {
+    } else if rate.permits().map_or_else(|| rate.as_per_second() > 0.0, |permits| permits > 0) {
         Ok(())
     } else {
         Err(ConfigError::new("rate", rate, "greater than zero"))
@@ -77,15 +77,18 @@ fn check_span(setting: &'static str, span: Duration) -> Result<(), ConfigError> 
 fn check_bucket(bucket: Bucket) -> Result<(), ConfigError> {
     let (rate, capacity, start) = (bucket.rate(), bucket.capacity(), bucket.starting_permits());
     let interval = rate.interval();
-    let (most, _) = mul_div(MAX_BURST.as_nanos(), interval.permits.into(), interval.nanos);
+    // Both are scaled by `interval.permits`, so that only an error has to divide.
+    let longest = MAX_BURST.as_nanos() * u128::from(interval.permits);
+    let time_to_fill = interval.nanos.saturating_mul(capacity.into());
     Err(if capacity == 0 {
         ConfigError::new("capacity", capacity, "at least 1")
     } else if bucket.is_stepped() && rate.permits().is_none() {
         let allowed = "a finite, whole quantum of permits per period for a stepped bucket";
         ConfigError::new("rate", rate, allowed)
-    } else if most == 0 {
+    } else if interval.nanos > longest {
         ConfigError::new("rate", rate, "at least one permit in 4 years for a bucket")
-    } else if u128::from(capacity) > most {
+    } else if time_to_fill > longest {
+        let (most, _) = mul_div(MAX_BURST.as_nanos(), interval.permits.into(), interval.nanos);
         let allowed = format!("at most {most}, the burst that {rate} earns in 4 years");
         ConfigError::new("capacity", capacity, allowed)
     } else if start > capacity {
@@ -114,4 +117,28 @@ fn check_window(window: Window) -> Result<(), ConfigError> {
     } else {
         return Ok(());
     })
+}
+
+#[cfg(all(test, not(nextfree_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_capacity_is_what_the_rate_earns_in_4_years() {
+        let nano = Duration::from_nanos(1);
+        let periods = [nano, 7_001 * nano, MAX_BURST, MAX_BURST + nano, Duration::MAX];
+        let whole = [1, 3, 1 << 40, u64::MAX].map(|n| periods.map(|period| Rate::new(n, period)));
+        let others = [5e-324, 1e-9, 0.3, 1e30, f64::INFINITY].map(Rate::per_second_f64);
+        for rate in whole.into_iter().flatten().chain(others) {
+            let interval = rate.interval();
+            let (most, _) = mul_div(MAX_BURST.as_nanos(), interval.permits.into(), interval.nanos);
+            let edge = u64::try_from(most).unwrap_or(u64::MAX);
+            for capacity in [1, edge.max(1), edge.saturating_add(1), u64::MAX] {
+                let fault = check(Bucket::new(rate, capacity).into()).err().map(|it| it.setting());
+                let setting = if most == 0 { "rate" } else { "capacity" };
+                let expected = (u128::from(capacity) > most).then_some(setting);
+                assert_eq!(fault, expected, "{capacity} at {rate}");
+            }
+        }
+    }
 }
