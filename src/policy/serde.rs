@@ -1,9 +1,10 @@
-//! Rates and policies in configuration files.
+//! Rates and policies in configuration files and binary formats.
 
 use std::fmt;
 use std::time::Duration;
 
 use serde::de::{Error, Visitor};
+use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::text::{in_largest_unit, parse_count, parse_duration, parse_factor};
@@ -96,63 +97,103 @@ fn parse_flag(text: &str) -> Result<bool, ConfigError> {
 }
 
 macro_rules! scalars {
-    ($($name:ident($type:ty) $expected:literal $parse:ident),*) => {$(
+    ($($name:ident($type:ty) $expected:literal $parse:ident $read_binary:ident),*) => {$(
         #[derive(Serialize)]
         #[serde(transparent)]
         struct $name($type);
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(Scalar($expected, $parse)).map(Self)
+                let visitor = Scalar($expected, $parse);
+                if deserializer.is_human_readable() {
+                    deserializer.deserialize_any(visitor).map(Self)
+                } else {
+                    // A binary format may not know the type of what comes next.
+                    deserializer.$read_binary(visitor).map(Self)
+                }
             }
         }
     )*};
 }
 
 scalars!(
-    Count(u64) "a whole number" parse_count,
-    Factor(f64) "a number" parse_factor,
-    Flag(bool) "true or false" parse_flag
+    Count(u64) "a whole number" parse_count deserialize_u64,
+    Factor(f64) "a number" parse_factor deserialize_f64,
+    Flag(bool) "true or false" parse_flag deserialize_bool
 );
 
-/// The settings of any policy, named after its builder's methods.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a policy, with a kind and a rate")]
-struct Fields {
-    kind: Option<String>,
-    rate: Rate,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    capacity: Option<Count>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    starting_with: Option<Count>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stepped: Option<Flag>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_burst: Option<Span>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    starting_full: Option<Flag>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    period: Option<Span>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cold_factor: Option<Factor>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    offset: Option<Span>,
+/// The name of a kind of policy, as it was written.
+#[derive(Serialize)]
+#[serde(transparent)]
+struct Kind(String);
+
+impl<'de> Deserialize<'de> for Kind {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            return String::deserialize(deserializer).map(Self);
+        }
+        // Asked for a `String`, bincode allocates whatever length the bytes claim, and may abort.
+        deserializer.deserialize_str(Text("a kind of policy", |text| Ok(Self(text.to_owned()))))
+    }
 }
+
+macro_rules! fields {
+    ($($setting:ident: $type:ty),*) => {
+        /// The settings of any policy, named after its builder's methods.
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields, expecting = "a policy, with a kind and a rate")]
+        struct Fields {
+            kind: Option<Kind>,
+            rate: Rate,
+            $($setting: Option<$type>),*
+        }
+
+        impl Fields {
+            fn new(kind: &str, rate: Rate) -> Self {
+                Self { kind: Some(Kind(kind.to_owned())), rate, $($setting: None),* }
+            }
+
+            /// The name of a setting that is given, if any is.
+            fn leftover(&self) -> Option<&'static str> {
+                None$(.or(self.$setting.as_ref().map(|_| stringify!($setting))))*
+            }
+        }
+
+        /// Text leaves out the settings that aren't given. A binary format gets them all, as it may
+        /// know a field only by its position.
+        impl Serialize for Fields {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let writes_all = !serializer.is_human_readable();
+                let count = 2 $(+ usize::from(writes_all || self.$setting.is_some()))*;
+                let mut fields = serializer.serialize_struct("Fields", count)?;
+                fields.serialize_field("kind", &self.kind)?;
+                fields.serialize_field("rate", &self.rate)?;
+                $(if writes_all || self.$setting.is_some() {
+                    fields.serialize_field(stringify!($setting), &self.$setting)?;
+                } else {
+                    fields.skip_field(stringify!($setting))?;
+                })*
+                fields.end()
+            }
+        }
+    };
+}
+
+// Stored bytes depend on this list: to add or move a setting breaks the formats without names.
+fields!(
+    capacity: Count,
+    starting_with: Count,
+    stepped: Flag,
+    max_burst: Span,
+    starting_full: Flag,
+    period: Span,
+    cold_factor: Factor,
+    offset: Span
+);
 
 impl Fields {
     fn of(policy: Policy) -> Self {
-        let named = |kind: &str| Self {
-            kind: Some(kind.to_owned()),
-            rate: policy.rate(),
-            capacity: None,
-            starting_with: None,
-            stepped: None,
-            max_burst: None,
-            starting_full: None,
-            period: None,
-            cold_factor: None,
-            offset: None,
-        };
+        let named = |kind| Self::new(kind, policy.rate());
         match policy {
             Policy::Bucket(it) => Self {
                 capacity: Some(Count(it.capacity())),
@@ -182,8 +223,8 @@ impl Fields {
 
     /// The policy, checked. `default_kind` is for a type that can only be one kind.
     fn into_policy<E: Error>(mut self, default_kind: Option<&str>) -> Result<Policy, E> {
-        let kind =
-            self.kind.as_deref().or(default_kind).ok_or(E::missing_field("kind"))?.to_owned();
+        let written = self.kind.as_ref().map(|kind| &*kind.0);
+        let kind = written.or(default_kind).ok_or(E::missing_field("kind"))?.to_owned();
         let policy = match &*kind.to_lowercase().replace(['_', '-', ' '], "") {
             "bucket" => {
                 let capacity = self.capacity.take().ok_or(E::missing_field("capacity"))?.0;
@@ -220,20 +261,6 @@ impl Fields {
             return Err(E::custom(format_args!("`{field}` is not a setting of the kind `{kind}`")));
         }
         check(policy).map(|()| policy).map_err(E::custom)
-    }
-
-    fn leftover(&self) -> Option<&'static str> {
-        let fields = [
-            ("capacity", self.capacity.is_some()),
-            ("starting_with", self.starting_with.is_some()),
-            ("stepped", self.stepped.is_some()),
-            ("max_burst", self.max_burst.is_some()),
-            ("starting_full", self.starting_full.is_some()),
-            ("period", self.period.is_some()),
-            ("offset", self.offset.is_some()),
-            ("cold_factor", self.cold_factor.is_some()),
-        ];
-        fields.into_iter().find_map(|(name, given)| given.then_some(name))
     }
 }
 
