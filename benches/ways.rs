@@ -4,18 +4,18 @@
 //! It rewrites `docs/performance.md`. With an argument after `--`, it runs only the rows whose names
 //! contain that, and just prints them.
 
-mod common;
-
 use std::hint::black_box;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
-use common::race::{Round, median, together};
-use common::report::{publish, row};
-use common::{PLENTY, granting_governor, granting_policies, refusing_governor, refusing_like};
 use governor::middleware::StateInformationMiddleware;
 use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, Quota, RateLimiter};
 use nextfree::{All, Bucket, Keyed, Limiter, Policy, Rate, Sharded, WarmingUp, Window};
+use nextfree_support::bench::race::{Round, median, together};
+use nextfree_support::bench::report::{publish, row};
+use nextfree_support::bench::{
+    PLENTY, granting_governor, granting_policies, refusing_governor, refusing_like,
+};
 
 const ROUND: Duration = Duration::from_millis(40);
 const ROUNDS: usize = 9;
@@ -32,7 +32,7 @@ const BUCKET: Bucket = Bucket::new(Rate::per_second(PLENTY), PLENTY);
 const QUOTA: Quota = Quota::per_second(NonZeroU32::new(PLENTY as u32).unwrap());
 
 fn main() {
-    if !common::is_bench_run() {
+    if !nextfree_support::bench::is_bench_run() {
         return;
     }
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with("--"));
@@ -147,7 +147,6 @@ fn other_verbs(table: &mut Table) {
             ),
         ),
     );
-    #[cfg(any())]
     table.add(
         "a try through `dyn Limit`",
         GRANTED,

@@ -1,5 +1,6 @@
 // Included by `src/sync.rs` in place of the real primitives.
 
+pub(crate) use loom::lazy_static;
 pub(crate) use loom::sync::atomic::{AtomicU64, fence};
 pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
 

@@ -4,8 +4,6 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 #![warn(unreachable_pub)]
-// The core has no gates for the layers, so without them parts of it go unused.
-#![cfg_attr(not(all(feature = "redis", feature = "tower")), allow(dead_code, unused_imports))]
 
 // Each module uses only those above it, which `tests/layout.rs` checks.
 
@@ -18,26 +16,25 @@ mod error;
 
 mod policy;
 
-mod algorithm;
+mod packed;
 
 mod queue;
 
-mod limit;
+mod account;
 
-mod state;
+mod flavors;
 
 // The layers.
 mod wait;
 
-mod limiter;
+mod limit;
 
-mod all;
+mod limiter;
 
 mod sharded;
 
 pub mod io;
 
-#[cfg(feature = "async")]
 mod throttle;
 
 #[cfg(feature = "keyed")]
@@ -56,17 +53,20 @@ pub mod middleware;
 #[cfg(all(doc, any(not(doctest), all(feature = "redis", feature = "serde", feature = "tower"))))]
 pub mod manual;
 
-pub use all::{All, Members};
-pub use error::{ConfigError, Denied};
+pub use account::Status;
+pub use error::{ConfigError, Denied, Unsupported};
+pub use flavors::Snapshot;
 #[cfg(feature = "keyed")]
 pub use keyed::{Key, Keyed, OwnedKey};
-pub use limit::{Member, Status, Times};
+#[cfg(feature = "async")]
+pub use limit::PollLimit;
+pub use limit::{All, Limit, Members, Times};
 pub use limiter::Limiter;
 pub use policy::{Bucket, Bursty, Policy, Rate, WarmingUp, Window};
 pub use sharded::Sharded;
-pub use state::Snapshot;
 #[cfg(feature = "async")]
-pub use throttle::{Throttle, ThrottleExt};
+pub use throttle::{Throttle, ThrottleExt, ThrottleSink, ThrottleSinkExt};
+pub use throttle::{ThrottleIter, ThrottleIterExt};
 pub use time::{Clock, ManualClock};
 #[cfg(feature = "async")]
 pub use wait::RequestFuture;

@@ -17,6 +17,16 @@ pub(crate) use {
 #[cfg(nextfree_loom)]
 include!(concat!(env!("CARGO_MANIFEST_DIR"), "/sync.rs"));
 
+/// A `static` that loom makes anew for each run.
+#[cfg(not(nextfree_loom))]
+macro_rules! std_lazy_static {
+    (static ref $name:ident: $type:ty = $value:expr;) => {
+        static $name: std::sync::LazyLock<$type> = std::sync::LazyLock::new(|| $value);
+    };
+}
+#[cfg(not(nextfree_loom))]
+pub(crate) use std_lazy_static as lazy_static;
+
 /// Locks `mutex`. Its holders leave the data whole at every step, so poison means nothing.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -4,7 +4,7 @@ use std::fmt;
 use std::num::NonZero;
 use std::time::Duration;
 
-use crate::time::{BIRTH, LAST, Scale, Ticks};
+use crate::time::{BIRTH, FOREVER, Scale, Ticks, nanos};
 
 /// A request was refused, and nothing was taken.
 ///
@@ -28,30 +28,41 @@ pub struct Denied {
     due: Ticks,
     scale: Scale,
     /// The member's index plus 2, or 1 for none. Never zero, so that `Result` needs no tag.
-    member: NonZero<usize>,
+    member: NonZero<u32>,
+    is_paused: bool,
 }
 
 impl Denied {
-    pub(crate) const NEVER: Self = Self::until(0, 0, Scale::NANOS);
+    /// The refusal of a request that even a full limit would refuse, for a [`Limit`](crate::Limit)
+    /// of your own.
+    pub const NEVER: Self = Self::until(0, 0, Scale::NANOS);
 
-    pub(crate) fn after(wait: Duration) -> Self {
-        Self::until(BIRTH, Scale::NANOS.instant(wait).min(LAST), Scale::NANOS)
+    /// A refusal that says to try again after `wait`, for a [`Limit`](crate::Limit) of your own.
+    #[inline]
+    pub fn after(wait: Duration) -> Self {
+        Self::until(BIRTH, BIRTH + nanos(wait.min(FOREVER)), Scale::NANOS)
     }
 
-    /// For a short wait, on a hot path.
-    #[inline]
-    pub(crate) fn after_nanos(nanos: u64) -> Self {
-        Self::until(BIRTH, BIRTH + nanos, Scale::NANOS)
+    /// A refusal because of a pause, with the wait until the call would pass. `Duration::MAX` is a
+    /// stop, which has no retry time.
+    pub fn paused(wait: Duration) -> Self {
+        (if wait == Duration::MAX { Self::NEVER } else { Self::after(wait) }).during_pause(true)
     }
 
     #[inline(always)]
     pub(crate) const fn until(now: Ticks, due: Ticks, scale: Scale) -> Self {
-        Self { now, due, scale, member: NonZero::<usize>::MIN }
+        Self { now, due, scale, member: NonZero::<u32>::MIN, is_paused: false }
+    }
+
+    #[inline(always)]
+    pub(crate) const fn during_pause(self, is_paused: bool) -> Self {
+        Self { is_paused, ..self }
     }
 
     /// The same refusal, from the member of an `All` at `index`.
+    #[inline]
     pub(crate) fn by(self, index: Option<usize>) -> Self {
-        let member = NonZero::<usize>::MIN.saturating_add(index.map_or(0, |index| index + 1));
+        let member = NonZero::<u32>::MIN.saturating_add(index.map_or(0, |index| index as u32 + 1));
         Self { member, ..self }
     }
 
@@ -59,6 +70,22 @@ impl Denied {
     pub(crate) fn longer(self, other: Self) -> Self {
         let wait = |denied: Self| denied.retry_after().unwrap_or(Duration::MAX);
         if wait(other) > wait(self) { other } else { self }
+    }
+
+    /// Whether the limit was paused, stopped or backing off.
+    ///
+    /// ```
+    /// use nextfree::{Bucket, Limiter, Rate};
+    /// use std::time::Duration;
+    ///
+    /// let limiter = Limiter::new(Bucket::new(Rate::per_second(10), 10))?;
+    /// limiter.pause_for(Duration::MAX);
+    /// let denied = limiter.try_acquire(1).unwrap_err();
+    /// assert_eq!((denied.is_paused(), denied.retry_after()), (true, None));
+    /// # Ok::<(), nextfree::ConfigError>(())
+    /// ```
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
     }
 
     /// The index of the member of an [`All`](crate::All) that refused, or of the one with the
@@ -75,19 +102,18 @@ impl Denied {
     /// # Ok::<(), nextfree::ConfigError>(())
     /// ```
     pub fn member(&self) -> Option<usize> {
-        self.member.get().checked_sub(2)
+        (self.member.get() as usize).checked_sub(2)
     }
 
     /// The time from the refusal until the same call would succeed, if nobody else takes permits.
     ///
-    /// `None` if even a full limiter would refuse it. A [`Sharded`](crate::Sharded) can refuse a try for
-    /// nearly its whole capacity once more.
+    /// `None` if even a full limiter would refuse it, or if the limit is stopped.
     pub fn retry_after(&self) -> Option<Duration> {
         (self.due > 0).then(|| self.scale.wait(self.now, self.due))
     }
 }
 
-/// Compares the waits, and not the members.
+/// Compares only the waits.
 impl PartialEq for Denied {
     fn eq(&self, other: &Self) -> bool {
         self.retry_after() == other.retry_after()
@@ -100,6 +126,9 @@ impl fmt::Debug for Denied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Denied");
         fields.field("retry_after", &self.retry_after());
+        if self.is_paused {
+            fields.field("is_paused", &true);
+        }
         if let Some(member) = self.member() {
             fields.field("member", &member);
         }
@@ -109,9 +138,13 @@ impl fmt::Debug for Denied {
 
 impl fmt::Display for Denied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.retry_after() {
-            Some(wait) => write!(f, "rate limit exceeded: retry after {wait:?}"),
-            None => f.write_str("rate limit exceeded: the request is larger than the capacity"),
+        match (self.retry_after(), self.is_paused) {
+            (Some(wait), false) => write!(f, "rate limit exceeded: retry after {wait:?}"),
+            (Some(wait), true) => write!(f, "the limit is paused: retry after {wait:?}"),
+            (None, true) => f.write_str("the limit is stopped"),
+            (None, false) => {
+                f.write_str("rate limit exceeded: the request is larger than the capacity")
+            }
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::io::{Read, Result, Write};
 
 use super::{Duplex, Reader, Writer};
-use crate::limit::Member;
+use crate::limit::Limit;
 
 macro_rules! read {
     ($($name:ident<$($limit:ident),*>),*) => {$(
-        impl<S: Read, $($limit: Member),*> Read for $name<S, $($limit),*> {
+        impl<S: Read, $($limit: Limit),*> Read for $name<S, $($limit),*> {
             fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
                 // Paid for afterwards, so that a read that blocks holds no permits.
                 let piece = self.reading.next_piece(buffer.len());
@@ -22,7 +22,7 @@ macro_rules! read {
 
 macro_rules! write {
     ($($name:ident<$($limit:ident),*>),*) => {$(
-        impl<S: Write, $($limit: Member),*> Write for $name<S, $($limit),*> {
+        impl<S: Write, $($limit: Limit),*> Write for $name<S, $($limit),*> {
             fn write(&mut self, buffer: &[u8]) -> Result<usize> {
                 let piece = self.writing.next_piece(buffer.len());
                 let piece = self.writing.pay(piece);

@@ -29,18 +29,18 @@ mod tokio;
 use std::time::Duration;
 
 use self::meter::Meter;
-use crate::limit::Member;
+use crate::limit::Limit;
 
 /// Reads no faster than a limit allows.
 #[derive(Debug)]
-pub struct Reader<S, L: Member> {
+pub struct Reader<S, L: Limit> {
     inner: S,
     reading: Meter<L>,
 }
 
 /// Writes no faster than a limit allows.
 #[derive(Debug)]
-pub struct Writer<S, L: Member> {
+pub struct Writer<S, L: Limit> {
     inner: S,
     writing: Meter<L>,
 }
@@ -58,13 +58,13 @@ pub struct Writer<S, L: Member> {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
-pub struct Duplex<S, R: Member, W: Member = R> {
+pub struct Duplex<S, R: Limit, W: Limit = R> {
     inner: S,
     reading: Meter<R>,
     writing: Meter<W>,
 }
 
-impl<S, L: Member> Reader<S, L> {
+impl<S, L: Limit> Reader<S, L> {
     /// Charges `limit`, such as a `&Limiter` or an `Arc<Limiter>`, for each byte of `inner`.
     pub fn new(inner: S, limit: L) -> Self {
         Self { inner, reading: Meter::new(limit) }
@@ -76,7 +76,7 @@ impl<S, L: Member> Reader<S, L> {
     }
 }
 
-impl<S, L: Member> Writer<S, L> {
+impl<S, L: Limit> Writer<S, L> {
     /// Charges `limit`, such as a `&Limiter` or an `Arc<Limiter>`, for each byte of `inner`.
     pub fn new(inner: S, limit: L) -> Self {
         Self { inner, writing: Meter::new(limit) }
@@ -88,7 +88,7 @@ impl<S, L: Member> Writer<S, L> {
     }
 }
 
-impl<S, R: Member, W: Member> Duplex<S, R, W> {
+impl<S, R: Limit, W: Limit> Duplex<S, R, W> {
     /// Charges one limit for each byte that is read, and one for each that is written. They may
     /// be the same.
     pub fn new(inner: S, read_limit: R, write_limit: W) -> Self {
@@ -108,7 +108,7 @@ impl<S, R: Member, W: Member> Duplex<S, R, W> {
 
 macro_rules! access {
     ($($name:ident<$($limit:ident),*>),*) => {$(
-        impl<S, $($limit: Member),*> $name<S, $($limit),*> {
+        impl<S, $($limit: Limit),*> $name<S, $($limit),*> {
             /// The stream inside.
             pub fn get_ref(&self) -> &S {
                 &self.inner

@@ -7,11 +7,11 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{Duplex, Reader, Writer};
-use crate::limit::Member;
+use crate::limit::Limit;
 
 macro_rules! read {
     ($($name:ident<$($limit:ident),*>),*) => {$(
-        impl<S: AsyncRead + Unpin, $($limit: Member + Unpin),*> AsyncRead for $name<S, $($limit),*> {
+        impl<S: AsyncRead + Unpin, $($limit: Limit + Unpin),*> AsyncRead for $name<S, $($limit),*> {
             fn poll_read(
                 self: Pin<&mut Self>,
                 cx: &mut Context<'_>,
@@ -30,7 +30,7 @@ macro_rules! read {
 
 macro_rules! write {
     ($($name:ident<$($limit:ident),*>),*) => {$(
-        impl<S: AsyncWrite + Unpin, $($limit: Member + Unpin),*> AsyncWrite for $name<S, $($limit),*> {
+        impl<S: AsyncWrite + Unpin, $($limit: Limit + Unpin),*> AsyncWrite for $name<S, $($limit),*> {
             fn poll_write(
                 self: Pin<&mut Self>,
                 cx: &mut Context<'_>,

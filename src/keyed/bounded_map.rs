@@ -36,6 +36,10 @@ impl<K: Hash + Eq, V, X: Default> BoundedMap<K, V, X> {
     pub(crate) fn writer(&self) -> MutexGuard<'_, Writer<K, X>> {
         lock(&self.writer)
     }
+
+    pub(crate) fn is_being_written(&self) -> bool {
+        matches!(self.writer.try_lock(), Err(std::sync::TryLockError::WouldBlock))
+    }
 }
 
 impl<K: Hash + Eq, X> Writer<K, X> {

@@ -4,7 +4,7 @@
 //! or moved, so readers need no protection, and no call does more than one page's work.
 
 use super::page::{LockedPage, Page, SLOTS_PER_LINE};
-use crate::state::OwnedWord;
+use crate::packed::OwnedWord;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, OnceLock};
 

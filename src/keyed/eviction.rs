@@ -5,12 +5,20 @@
 
 use std::time::Duration;
 
+use super::call::{Common, Moment};
+use super::directory::Directory;
 use super::page::LockedPage;
-use super::record::{Moment, OpenKey};
-use super::table::Table;
-use crate::algorithm::{Rules, State};
-use crate::state::{Engine, Masked, OwnedWord, Word};
-use crate::sync::Ordering::Relaxed;
+use super::record::OpenKey;
+use crate::flavors::Forgetting;
+use crate::packed::{Masked, OwnedWord, State, Word};
+use crate::sync::{AtomicU64, Ordering::Relaxed};
+
+/// Apart from what takers read, because a flood writes them all the time.
+#[derive(Default)]
+pub(super) struct Counts {
+    pub(super) evicted: AtomicU64,
+    pub(super) overflowed: AtomicU64,
+}
 
 /// While the table may grow, a key stays this long after it has refilled. Otherwise busy keys with
 /// a generous limit would be forgotten and added again at nearly every call.
@@ -20,12 +28,12 @@ const GRACE: Duration = Duration::from_secs(1);
 const SPLIT_AT: usize = 13;
 const FULL_AT: usize = 14;
 
-impl<W: OwnedWord> Table<W> {
+impl<W: OwnedWord> Directory<W> {
     /// The number of keys at which `page` is crowded, less `fewer` sixteenths.
     #[inline]
     fn threshold(&self, page: &LockedPage<'_, W>, fewer: usize) -> usize {
-        let sixteenths = if self.pages.can_split(page) { SPLIT_AT } else { FULL_AT };
-        let crowded = page.slot_count() * sixteenths / 16 * usize::from(self.pages.has_room());
+        let sixteenths = if self.can_split(page) { SPLIT_AT } else { FULL_AT };
+        let crowded = page.slot_count() * sixteenths / 16 * usize::from(self.has_room());
         crowded.saturating_sub((page.slot_count() * fewer).div_ceil(16))
     }
 
@@ -37,14 +45,14 @@ impl<W: OwnedWord> Table<W> {
     /// Returns whether it split the page.
     pub(super) fn make_room(
         &self,
-        engine: &Engine,
+        common: &Common,
+        counts: &Counts,
         index: usize,
         page: &mut LockedPage<'_, W>,
     ) -> bool {
         let (len, open_line, can_split) =
-            (page.details.len, page.open_line(), self.pages.can_split(page));
-        engine.at_one_moment(|table, reading| {
-            let now = Moment { engine, table, reading };
+            (page.details.len, page.open_line(), self.can_split(page));
+        common.at_one_moment(|now| {
             Self::forget_refilled(page, now, GRACE);
             if !can_split && page.details.len > self.threshold(page, 1) {
                 Self::forget_refilled(page, now, Duration::ZERO);
@@ -53,12 +61,12 @@ impl<W: OwnedWord> Table<W> {
                     now,
                     page.details.len.saturating_sub(self.threshold(page, 1)),
                 );
-                self.counts.evicted.fetch_add(evicted as u64, Relaxed);
+                counts.evicted.fetch_add(evicted as u64, Relaxed);
             }
         });
         let splits = can_split && page.details.len > self.threshold(page, 2);
         if splits {
-            self.pages.split(index, page);
+            self.split(index, page);
         }
         if page.details.len < len {
             page.close_gaps(open_line);
@@ -67,18 +75,18 @@ impl<W: OwnedWord> Table<W> {
     }
 
     fn forget_refilled(page: &mut LockedPage<'_, W>, now: Moment<'_>, grace: Duration) {
-        let table_rules = now.rules(now.table);
-        let earlier = table_rules.at_age(table_rules.age().saturating_sub(grace));
+        let then = now.rules(now.table).age().saturating_sub(grace);
+        let earlier = now.forgetting(now.table).at_age(then);
         for index in 0..page.slot_count() {
-            let refilled_by = |rules: &Rules<'_>, state| {
-                let is_plain = std::ptr::eq(rules.params, now.table);
-                let earlier = if is_plain { earlier } else { rules.at_age(earlier.age()) };
-                earlier.is_idle(state).then(|| rules.refilled_by(state))
+            let is_plain = page.record(index).is_none();
+            let idle_since = |it: &Forgetting<'_>, state| match is_plain {
+                true => it.idle_since(state),
+                false => it.at_age(then).idle_since(state),
             };
-            if let Some((word, age)) = Self::examine(page, index, now, &table_rules, refilled_by)
+            if let Some((word, age)) = Self::examine(page, index, now, &earlier, idle_since)
                 && Self::remove(page, index, word)
             {
-                page.details.refilled_by = page.details.refilled_by.max(age.min(table_rules.age()));
+                page.details.refilled_by = page.details.refilled_by.max(age.min(then + grace));
             }
         }
     }
@@ -88,10 +96,10 @@ impl<W: OwnedWord> Table<W> {
         if count == 0 {
             return 0;
         }
-        let table_rules = now.rules(now.table);
+        let of_table = now.forgetting(now.table);
         let light = |index| {
             let (word, used) =
-                Self::examine(page, index, now, &table_rules, |it, state| it.light_use(state))?;
+                Self::examine(page, index, now, &of_table, |it, state| it.light_use(state))?;
             Some((used, index, word))
         };
         let mut keys: Vec<_> = (0..page.slot_count()).filter_map(light).collect();
@@ -107,14 +115,14 @@ impl<W: OwnedWord> Table<W> {
         page: &LockedPage<'_, W>,
         index: usize,
         now: Moment<'_>,
-        table_rules: &Rules<'_>,
-        look: impl Fn(&Rules<'_>, State) -> Option<T>,
+        of_table: &Forgetting<'_>,
+        look: impl Fn(&Forgetting<'_>, State) -> Option<T>,
     ) -> Option<(Masked, T)> {
         let word = page.slot(index).load();
         let answer = match page.record(index) {
             // One that is in the middle of a change of settings is kept for now.
-            None => look(table_rules, word.under(now.table.mask)?),
-            record => OpenKey::open(word, record, now).if_plain(now, look)?,
+            None => look(of_table, word.under(now.table.mask)?),
+            record => OpenKey::open(word, record, now).if_plain(now, look),
         };
         Some((word, answer?))
     }

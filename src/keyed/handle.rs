@@ -1,20 +1,19 @@
-//! One key of a table, as a limit.
+//! One key of a table, as an account.
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
 
+use super::call::Call;
 use super::own_policy::OwnPolicy;
-use super::record::{Moment, OpenKey};
-use super::table::Call;
-use super::windows::{KeyLog, KeyRules};
-use super::{Shared, Tables, on_table};
-use crate::algorithm::{Params, Rules, State};
-use crate::error::{ConfigError, Denied};
-use crate::limit::{Limit, LimitId, Member, Visitor};
-use crate::policy::{Policy, check_change};
+use super::shared::{Shared, Tables, on_table};
+use super::windows::KeyRules;
+use crate::account::{AccountId, Command};
+use crate::error::ConfigError;
+use crate::flavors::{Access, Decide, Flavor, Holder, Sliding, UnlessSealed};
+use crate::packed::{Attempt, Params};
+use crate::policy::{Algorithm, Policy, check_change};
 use crate::queue::Queue;
-use crate::state::{Access, Decide, Engine, Sliding, Stored, UnlessSealed};
+use crate::time::{SharedReading, Stopwatch};
 
 /// `T` borrows the table, or keeps it alive.
 #[derive(Clone, Copy)]
@@ -32,80 +31,64 @@ impl<T: Deref<Target = Shared>> Handle<T> {
     }
 
     #[inline(always)]
-    pub(super) fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        let Shared { engine, tables, .. } = &*self.keyed;
-        match (tables, self.own.is_none()) {
-            (Tables::State64(table), true) => match table.find(self.key, 0) {
-                Some(slot) => engine.try_acquire(&slot, &slot, permits, || self.try_again(permits)),
-                None => self.try_as_newcomer(permits),
-            },
-            _ if permits == 0 => Ok(()),
-            _ => self.try_again(permits),
-        }
-    }
-
-    #[inline(never)]
-    fn try_as_newcomer(&self, permits: u64) -> Result<(), Denied> {
-        let (call, decide) = (self.call(Access::Charge), crate::state::trying(permits));
-        let answer = (permits > 0)
-            .then(|| on_table!(self.keyed, it => it.update_locked(call, decide), _ => None));
-        answer.flatten().unwrap_or(Ok(()))
-    }
-
-    pub(super) fn pause_for(&self, duration: Duration) {
-        let end = || self.keyed.engine.stopwatch.elapsed().saturating_add(duration);
-        self.work_on(
-            Access::Pause,
-            |key, now| key.pause_for(duration, now),
-            |key, _| key.set_pause_end(|old| old.max(end())),
-        );
-    }
-
-    pub(super) fn resume(&self) {
-        self.work_on(Access::Forgive, OpenKey::resume, |key, _| {
-            key.set_pause_end(|_| Duration::ZERO)
-        });
-    }
-
-    pub(super) fn reset(&self) {
-        let forget =
-            |key: &mut OpenKey, now: Moment<'_>| *key = OpenKey::unknown(None, Duration::ZERO, now);
-        self.work_on(Access::Forgive, forget, |key, window| {
-            window.log.clear(window.source);
-            key.set_pause_end(|_| Duration::ZERO);
-        });
-    }
-
-    fn work_on(
-        &self,
-        kind: Access,
-        mut work: impl FnMut(&mut OpenKey, Moment<'_>),
-        for_window: impl Fn(&KeyLog, Sliding<'_, KeyRules<'_>>),
-    ) {
-        on_table!(self.keyed, table => table.work_on(self.call(kind), &mut work), windows => {
-         let call = self.call(kind);
-         windows.update_locked(call, self.params().capacity, |key, log| { for_window(key, log); Some(()) });
-        });
-        self.wake();
-    }
-
-    #[inline(always)]
-    fn call(&self, kind: Access) -> Call<'_> {
+    fn call(&self, access: Access) -> Call<'_> {
         // A call that names a policy moves the key to it.
-        let kind = if kind == Access::Lower && self.own.is_some() { Access::Charge } else { kind };
-        Call { engine: &self.keyed.engine, key: self.key, own: self.own.as_ref(), kind }
-    }
-
-    #[inline]
-    fn decide<A>(&self, kind: Access, decide: impl Decide<A>) -> Option<A> {
-        on_table!(self.keyed, table => table.update(self.call(kind), decide), _ => None)
+        let access =
+            if access == Access::Lower && self.own.is_some() { Access::Book } else { access };
+        Call { common: &self.keyed.common, key: self.key, own: self.own.as_ref(), access }
     }
 }
 
-const ANSWERED: &str = "only a call that forgives can find no state";
-
-impl<T: Deref<Target = Shared>> Stored for Handle<T> {
+impl<T: Deref<Target = Shared> + Sync> Holder for Handle<T> {
     type Source<'a> = KeyRules<'a>;
+
+    #[inline(always)]
+    fn algorithm(&self) -> Algorithm {
+        self.keyed.common.settings.algorithm
+    }
+
+    #[inline(always)]
+    fn stopwatch(&self) -> &Stopwatch {
+        &self.keyed.common.settings.engine.stopwatch
+    }
+
+    #[inline(always)]
+    fn identity(&self) -> AccountId {
+        AccountId { owner: self.keyed.common.settings.serial, key: self.key }
+    }
+
+    fn params(&self) -> Params {
+        let settings = &self.keyed.common.settings;
+        self.own.map_or_else(|| settings.latest(), |own| own.params(settings))
+    }
+
+    #[inline(always)]
+    fn try_quickly<const TAKE: bool>(&self, permits: u64, shared: &mut SharedReading) -> Attempt {
+        if let (Tables::State64(table), None) = (&self.keyed.tables, &self.own)
+            && let Some(slot) = table.find(self.key, 0)
+        {
+            return self.keyed.common.settings.try_words::<TAKE>((&slot, &slot), permits, shared);
+        }
+        Attempt::Unsure
+    }
+
+    #[inline]
+    fn update<A>(
+        &self,
+        flavor: &(impl Flavor + ?Sized),
+        access: Access,
+        decide: impl Decide<A>,
+    ) -> Option<A> {
+        match &self.keyed.tables {
+            Tables::State128(it) if flavor.is_wide() => {
+                it.update(flavor, self.call(access), decide)
+            }
+            Tables::State64(it) if !flavor.is_wide() => {
+                it.update(flavor, self.call(access), decide)
+            }
+            _ => None,
+        }
+    }
 
     fn on_log<A>(
         &self,
@@ -116,36 +99,14 @@ impl<T: Deref<Target = Shared>> Stored for Handle<T> {
         windows.update(self.call(access), self.params().capacity, verb)
     }
 
-    #[inline(always)]
-    fn engine(&self) -> &Engine {
-        &self.keyed.engine
-    }
-
-    fn identity(&self) -> LimitId {
-        LimitId { owner: self.keyed.engine.address(), key: self.key }
-    }
-
-    #[inline]
-    fn update<A>(&self, decide: impl Decide<A>) -> A {
-        self.decide(Access::Charge, decide).expect(ANSWERED)
-    }
-
-    fn read<A>(&self, look: impl Fn(&Rules<'_>, State) -> A + Copy) -> A {
-        let decide = move |rules: &Rules<'_>, state| (state, look(rules, state));
-        self.decide(Access::Query, decide).expect(ANSWERED)
-    }
-
-    fn credit(&self, change: impl Fn(&Rules<'_>, State) -> State + Copy) {
-        self.decide(Access::Forgive, move |rules, it| (change(rules, it), ()));
-    }
-
-    fn lower(&self, change: impl Fn(&Rules<'_>, State) -> State + Copy) {
-        self.decide(Access::Lower, move |rules, it| (change(rules, it), ()));
-    }
-
-    fn params(&self) -> Params {
-        let engine = &self.keyed.engine;
-        self.own.map_or_else(|| engine.params(), |own| own.params(&engine.stopwatch))
+    fn obey(&self, command: Command) {
+        let closes = matches!(command, Command::Pause(_) | Command::BackOff(_));
+        let call = self.call(if closes { Access::Pause } else { Access::Forgive });
+        on_table!(
+            self.keyed,
+            table => table.work_on(call, &mut |key, now| key.obey(command, now)),
+            windows => windows.obey(call, self.params().capacity, command)
+        );
     }
 
     #[inline]
@@ -154,17 +115,10 @@ impl<T: Deref<Target = Shared>> Stored for Handle<T> {
     }
 
     fn shared_queue(&self) -> Arc<Queue> {
-        self.keyed.queues.join(self.key, &self.keyed.engine.stopwatch)
+        self.keyed.queues.join(self.key, self.stopwatch())
     }
 
     fn release_queue(&self) {
         self.keyed.queues.leave(self.key);
-    }
-}
-
-impl<T: Deref<Target = Shared> + Sync> Member for Handle<T> {
-    #[inline]
-    fn visit<'a>(&'a self, visitor: Visitor<'_, 'a>) {
-        visitor.show(self);
     }
 }

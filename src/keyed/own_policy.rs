@@ -3,10 +3,9 @@
 use std::cell::Cell;
 use std::hash::BuildHasher;
 
-use crate::algorithm::Params;
+use crate::flavors::Settings;
+use crate::packed::{Params, mask};
 use crate::policy::Policy;
-use crate::state::mask;
-use crate::time::Stopwatch;
 
 /// Enough for a service's tiers.
 const REMEMBERED: usize = 16;
@@ -29,13 +28,18 @@ impl OwnPolicy {
         Self { policy, fingerprint: hasher.hash_one(policy.live_settings()).max(1) }
     }
 
-    pub(super) fn params(&self, stopwatch: &Stopwatch) -> Params {
+    pub(super) fn mask(&self) -> u64 {
+        mask(self.fingerprint)
+    }
+
+    pub(super) fn params(&self, settings: &Settings) -> Params {
         RECENT.with(|recent| {
             let place = &recent[self.fingerprint as usize % REMEMBERED];
             match place.get() {
                 Some((fingerprint, params)) if fingerprint == self.fingerprint => params,
                 _ => {
-                    let params = Params::new(self.policy, stopwatch, mask(self.fingerprint));
+                    let mut params = settings.params_of(self.policy);
+                    params.mask = self.mask();
                     place.set(Some((self.fingerprint, params)));
                     params
                 }
@@ -48,4 +52,10 @@ impl OwnPolicy {
 #[inline(always)]
 pub(super) fn fingerprint(own: Option<&OwnPolicy>) -> u64 {
     own.map_or(0, |own| own.fingerprint)
+}
+
+/// The tag of `key` under the policy with this `fingerprint`.
+#[inline(always)]
+pub(super) fn tag(key: u64, fingerprint: u64) -> u64 {
+    (key ^ fingerprint).max(1)
 }

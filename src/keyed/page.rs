@@ -8,8 +8,8 @@
 
 use std::collections::BTreeMap;
 
-use super::record::Record;
-use crate::state::{Masked, OwnedWord, Word};
+use super::record::{Occupant, Record};
+use crate::packed::{Masked, OwnedWord, Word};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, Mutex, MutexGuard, lock};
 
@@ -54,7 +54,7 @@ pub(super) struct Details {
     /// Keys that were paused when it had no slot for them. Empty while it can still be split.
     pub(super) annex: BTreeMap<u64, Record>,
     /// The limit that keys share if they find no room here.
-    pub(super) overflow: Option<Box<Record>>,
+    pub(super) overflow: Option<Record>,
     /// The latest age at which a key that was forgotten had refilled. If the clock steps back to
     /// before then, an unknown key may not be full after all.
     pub(super) refilled_by: std::time::Duration,
@@ -90,12 +90,6 @@ impl<W: Word> Word for Slot<'_, W> {
     fn address(&self) -> usize {
         self.word.address()
     }
-}
-
-/// The tag of `key` under the policy with this `fingerprint`, which is zero for the table's own.
-#[inline(always)]
-pub(super) fn tag(key: u64, fingerprint: u64) -> u64 {
-    (key ^ fingerprint).max(1)
 }
 
 impl<W: OwnedWord> Page<W> {
@@ -146,13 +140,6 @@ impl<W: OwnedWord> Page<W> {
 pub(super) struct LockedPage<'a, W> {
     page: &'a Page<W>,
     pub(super) details: MutexGuard<'a, Details>,
-}
-
-/// A key that has been taken out of its slot, or is on its way into one.
-pub(super) struct Occupant {
-    pub(super) tag: u64,
-    pub(super) word: Masked,
-    pub(super) record: Option<Box<Record>>,
 }
 
 impl<'a, W: OwnedWord> LockedPage<'a, W> {

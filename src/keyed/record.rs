@@ -1,14 +1,14 @@
-//! A key that needs more than a word: it has its own policy, is paused, or has changed policy.
+//! A key that needs more than a word: it has its own policy, a gate of its own, or notes.
 //!
 //! All of this runs under the lock of the key's page.
 
 use std::time::Duration;
 
-use super::own_policy::{OwnPolicy, fingerprint};
-use super::page::{Occupant, tag};
-use crate::algorithm::{Cause, Change, Excess, Params, PauseLog, Rules, State};
-use crate::state::{Engine, Masked};
-use crate::time::Reading;
+use super::call::Moment;
+use super::own_policy::{OwnPolicy, fingerprint, tag};
+use crate::account::Command;
+use crate::flavors::{Decide, Forgetting, Ledger};
+use crate::packed::{Gate, Masked, Params, State};
 
 /// What a page keeps beside a key's slot.
 pub(super) struct Record {
@@ -17,6 +17,13 @@ pub(super) struct Record {
     pub(super) own: Option<OwnPolicy>,
     /// While this is there, the slot's word is sealed, so that every call takes the lock.
     pub(super) held: Option<Box<Held>>,
+}
+
+/// A key that has been taken out of its slot, or is on its way into one.
+pub(super) struct Occupant {
+    pub(super) tag: u64,
+    pub(super) word: Masked,
+    pub(super) record: Option<Box<Record>>,
 }
 
 impl Record {
@@ -28,102 +35,75 @@ impl Record {
 }
 
 /// A state, with the things that can't be updated in one CAS with it.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Held {
-    state: State,
-    /// Of the table's settings that the state is counted in, if it is.
+    ledger: Ledger,
+    gate: Gate,
+    /// Of the table's settings that it has followed.
     mask: u64,
-    pause_end: Option<Duration>,
-    /// During its own pause, and during the table's once it has booked.
-    pause_log: Option<PauseLog>,
-    excess: Option<Excess>,
-}
-
-/// The table's settings and the time, read once for a call.
-#[derive(Clone, Copy)]
-pub(super) struct Moment<'a> {
-    pub(super) engine: &'a Engine,
-    pub(super) table: &'a Params,
-    pub(super) reading: Reading,
-}
-
-impl Moment<'_> {
-    #[inline]
-    pub(super) fn rules<'p>(&self, params: &'p Params) -> Rules<'p> {
-        Rules::at_reading(self.engine.algorithm, params, self.reading)
-    }
-
-    /// The settings of a key with this policy and pause.
-    pub(super) fn params(&self, own: Option<&OwnPolicy>, pause_end: Option<Duration>) -> Params {
-        let params = own.map_or(*self.table, |own| own.params(&self.engine.stopwatch));
-        params.paused_until(self.engine.algorithm, pause_end.max(self.table.pause_end()))
-    }
-
-    fn age(&self) -> Duration {
-        self.rules(self.table).age()
-    }
-
-    fn change<'p>(&self, old: &'p Params, new: &'p Params) -> Change<'p> {
-        Change { algorithm: self.engine.algorithm, old, new, reading: self.reading }
-    }
 }
 
 /// A key that has been taken out of its slot, to be worked on as plain data.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct OpenKey {
     own: Option<OwnPolicy>,
     held: Held,
 }
 
 impl OpenKey {
-    /// `state` is counted in `own`, or else in the table's settings at `now`.
-    #[inline]
-    pub(super) fn new(state: State, own: Option<OwnPolicy>, now: Moment<'_>) -> Self {
-        let (pause_end, pause_log, excess) = (None, None, None);
-        Self { own, held: Held { state, mask: now.table.mask, pause_end, pause_log, excess } }
+    fn new(ledger: Ledger, own: Option<OwnPolicy>, now: Moment<'_>) -> Self {
+        Self { own, held: Held { ledger, gate: Gate::default(), mask: now.table.mask } }
     }
 
-    /// A key that isn't in the table. It is full, unless the clock is before `refilled_by`.
+    /// A key that isn't in the table. It is full, unless the table has backed off or the clock is
+    /// before `refilled_by`.
     pub(super) fn unknown(own: Option<OwnPolicy>, refilled_by: Duration, now: Moment<'_>) -> Self {
-        Self::new(now.rules(&now.params(own.as_ref(), None)).unknown_state(refilled_by), own, now)
+        let params = &now.common.params(now.table, own.as_ref(), Gate::default());
+        let mut key =
+            Self::new(Ledger::new(now.forgetting(params).unknown_state(refilled_by)), own, now);
+        if own.is_some() {
+            key.back_off(now);
+        } else if now.table.back_off_end > 0 {
+            let ticket = now.stranger().state.ticket.max(key.held.ledger.state.ticket);
+            key.held.ledger.state = State::at(ticket);
+        }
+        key
     }
 
-    /// The key that had this `word` and `record` in its slot.
+    /// The key that had this `word` and `record` in its slot, brought up to date.
     pub(super) fn open(word: Masked, record: Option<&Record>, now: Moment<'_>) -> Self {
         let own = record.and_then(|record| record.own);
-        if let Some(held) = record.and_then(|record| record.held.as_deref()) {
-            return Self::from_held(own, held, now);
+        let Some(held) = record.and_then(|record| record.held.as_deref()) else {
+            let ledger = own.map_or_else(
+                || now.ledger_in(word),
+                |own| Ledger::new(word.under(own.mask()).expect("a policy has one mask")),
+            );
+            return Self::new(ledger, own, now);
+        };
+        let mut key = Self { own, held: Held { mask: now.table.mask, ..held.clone() } };
+        if held.mask != now.table.mask {
+            let table = &now.common.settings.engine.live.of(Masked::new(State::at(0), held.mask));
+            key.follow(&key.params(Moment { table, ..now }), now);
         }
-        let params = &now.params(own.as_ref(), None);
-        let state =
-            word.under(params.mask).or_else(|| now.engine.converted(word, params, now.reading));
-        Self::new(state.expect("a change can't be finished while a page is locked"), own, now)
-    }
-
-    /// Brings a held state up to date with the table's settings and the time.
-    fn from_held(own: Option<OwnPolicy>, held: &Held, now: Moment<'_>) -> Self {
-        let mut key = Self { own, held: Held { mask: now.table.mask, ..*held } };
-        let previous = (held.mask != now.table.mask).then(|| now.engine.previous_params());
-        let before = Moment { table: previous.as_ref().unwrap_or(now.table), ..now };
-        if held.pause_end.is_some_and(|end| end <= now.age())
-            && !now.rules(before.table).is_paused()
-        {
-            // What the pause has cost is kept in the state from now on.
-            key.held.state = now.rules(&key.params(before)).holding_pause(held.state);
-            key.held.pause_end = None;
+        if held.gate.end <= Some(now.rules(now.table).age()) {
+            key.held.gate = Gate::default();
         }
-        if previous.is_some() {
-            key.follow(&key.params(before), now);
-        }
-        let params = &key.params(now);
-        let rules = now.rules(params);
-        key.held.pause_log.take_if(|_| !rules.is_paused());
-        key.held.excess.take_if(|excess| excess.is_earned_back(&rules));
+        key.decide(now, |_: &_, _: &mut _| ());
         key
     }
 
     fn params(&self, now: Moment<'_>) -> Params {
-        now.params(self.own.as_ref(), self.held.pause_end)
+        now.common.params(now.table, self.own.as_ref(), self.held.gate)
+    }
+
+    /// Converts it from the settings `old`, which have another policy or another gate.
+    fn follow(&mut self, old: &Params, now: Moment<'_>) {
+        now.follow(old, &self.params(now), &mut self.held.ledger);
+    }
+
+    /// Leaves it one permit at the end of the last back-off.
+    pub(super) fn back_off(&mut self, now: Moment<'_>) {
+        self.decide(now, |rules: &_, ledger: &mut _| now.common.flavor().back_off(rules, ledger));
     }
 
     /// Moves it to the policy `to`, keeping what it has used.
@@ -131,93 +111,50 @@ impl OpenKey {
         if fingerprint(to.as_ref()) != fingerprint(self.own.as_ref()) {
             let old = &self.params(now);
             self.own = to;
-            let new = &self.params(now);
-            let change = now.change(old, new);
-            (self.held.state, self.held.excess) = change.switch(self.held.state, self.held.excess);
-            self.held.pause_log = self.held.pause_log.map(|log| log.repriced(&change));
+            self.follow(old, now);
         }
     }
 
-    pub(super) fn decide<T>(
-        &mut self,
-        now: Moment<'_>,
-        decide: impl Fn(&Rules<'_>, State) -> (State, T),
-    ) -> T {
-        let params = &self.params(now);
-        let (rules, old) = (now.rules(params), self.held.state);
-        let (new, answer) = decide(&rules, old);
-        if let Some(excess) = &mut self.held.excess {
-            excess.note_charge(&rules, old, new);
+    pub(super) fn decide<T>(&mut self, now: Moment<'_>, decide: impl Decide<T>) -> T {
+        let (params, mut answer) = (&self.params(now), None);
+        let rules = &now.rules(params);
+        let mut work = |ledger: &mut Ledger| answer = Some(decide(rules, ledger));
+        now.common.flavor().apply(rules, &mut self.held.ledger, &mut work);
+        answer.expect("it was applied")
+    }
+
+    pub(super) fn obey(&mut self, command: Command, now: Moment<'_>) {
+        if command == Command::Reset {
+            return *self = Self::unknown(None, Duration::ZERO, now);
         }
-        if rules.is_paused() && new != old {
-            self.held.pause_log.get_or_insert_with(|| PauseLog::new(old).counting_from(&rules));
-        }
-        self.held.state = new;
-        answer
+        let old = &self.params(now);
+        self.held.gate = command.applied_to(self.held.gate, now.rules(now.table).age());
+        self.follow(old, now);
     }
 
-    pub(super) fn pause_for(&mut self, duration: Duration, now: Moment<'_>) {
-        let old = self.params(now);
-        self.held
-            .pause_log
-            .get_or_insert(PauseLog::new(self.held.state).counting_from(&now.rules(&old)));
-        self.held.pause_end = self.held.pause_end.max(Some(now.age().saturating_add(duration)));
-        self.follow(&old, now);
-    }
-
-    /// Ends the key's own pause.
-    pub(super) fn resume(&mut self, now: Moment<'_>) {
-        let old = self.params(now);
-        self.held.pause_end = self.held.pause_end.min(Some(now.age()));
-        self.follow(&old, now);
-    }
-
-    /// Converts the state from the settings `old`, which have another rate or another pause.
-    fn follow(&mut self, old: &Params, now: Moment<'_>) {
-        let (new, Held { state, pause_log, .. }) = (&self.params(now), self.held);
-        let (change, rules) = (now.change(old, new), now.rules(old));
-        if rules.is_paused() && new.pause_end() == old.pause_end() {
-            // Its bookings stay in the state, and follow the same rule as that.
-            self.held.state = change.apply(state);
-            self.held.pause_log = pause_log.map(|log| log.repriced(&change));
-            return;
-        }
-        let is_cut_short = rules.is_paused() && new.pause_end() < old.pause_end();
-        let log = pause_log.map(|log| {
-            if rules.is_paused() { log.noting(&rules, state) } else { PauseLog::new(state) }
-        });
-        let cause = log.filter(|_| is_cut_short).map_or(Cause::Settings, Cause::Resume);
-        self.held.state = change.apply_for(cause, state);
-        self.held.pause_log =
-            log.map(|log| log.repriced(&change).restarting_at(self.held.state, &now.rules(new)));
-    }
-
-    /// Calls `look` with its rules and state, unless it must be kept whatever those are.
+    /// Calls `look` with its state, unless it must be kept whatever that is.
     pub(super) fn if_plain<T>(
         &self,
         now: Moment<'_>,
-        look: impl FnOnce(&Rules<'_>, State) -> T,
+        look: impl FnOnce(&Forgetting<'_>, State) -> Option<T>,
     ) -> Option<T> {
-        self.fits_word().then(|| look(&now.rules(&self.params(now)), self.held.state))
+        self.fits_word()
+            .then(|| look(&now.forgetting(&self.params(now)), self.held.ledger.state))?
     }
 
     fn fits_word(&self) -> bool {
-        let Held { pause_end, pause_log, excess, .. } = self.held;
-        pause_end.is_none() && pause_log.is_none() && excess.is_none()
+        self.held.gate == Gate::default() && !self.held.ledger.has_notes()
     }
 
     pub(super) fn is_same(&self, other: &Self) -> bool {
-        self.held.state == other.held.state && self.fits_word() && other.fits_word()
+        self.held.ledger.state == other.held.ledger.state && self.fits_word() && other.fits_word()
     }
 
-    /// Stores it as a page's `overflow` limit. That stays cold: one key's use must not speed up
+    /// What to keep as a page's overflow limit. That stays cold: one key's use must not speed up
     /// another.
-    pub(super) fn share(mut self, overflow: &mut Option<Box<Record>>, now: Moment<'_>) {
-        self.held.state = now.rules(now.table).made_cold(self.held.state);
-        let record =
-            overflow.get_or_insert_with(|| Box::new(Record { key: 0, own: None, held: None }));
-        record.own = self.own;
-        **record.held.get_or_insert_with(|| Box::new(self.held)) = self.held;
+    pub(super) fn into_overflow(mut self) -> Record {
+        self.held.ledger.state.warmth = 0;
+        self.into_record(0)
     }
 
     /// All of it, for a key that has no slot.
@@ -225,23 +162,16 @@ impl OpenKey {
         Record { key, own: self.own, held: Some(Box::new(self.held)) }
     }
 
-    /// What to put in its slot. `spare` is the record that it had, whose memory can serve again.
-    pub(super) fn close(self, key: u64, spare: Option<Box<Record>>, now: Moment<'_>) -> Occupant {
-        let (own, tag) = (self.own, tag(key, fingerprint(self.own.as_ref())));
-        let word = match self.fits_word() {
-            true => Masked::new(self.held.state, self.params(now).mask),
-            false => Masked::SEALED,
-        };
-        let record = (own.is_some() || !self.fits_word()).then(|| {
-            let mut record = spare.unwrap_or_else(|| Box::new(Record { key, own, held: None }));
-            record.own = own;
-            match &mut record.held {
-                held if self.fits_word() => *held = None,
-                Some(held) => **held = self.held,
-                none => *none = Some(Box::new(self.held)),
-            }
-            record
-        });
-        Occupant { tag, word, record }
+    /// What to put in its slot.
+    pub(super) fn close(self, key: u64) -> Occupant {
+        if !self.fits_word() {
+            return self.into_record(key).into_occupant();
+        }
+        let (own, mask) = (self.own, self.own.map_or(self.held.mask, |own| own.mask()));
+        Occupant {
+            tag: tag(key, fingerprint(own.as_ref())),
+            word: Masked::new(self.held.ledger.state, mask),
+            record: own.is_some().then(|| Box::new(Record { key, own, held: None })),
+        }
     }
 }

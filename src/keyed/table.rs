@@ -1,32 +1,59 @@
 //! The states of all keys: found without a lock if that can be, and otherwise under their page's.
 
+use super::annex::{add_to_annex, work_in_annex};
+use super::call::{Call, Common, Moment};
 use super::directory::Directory;
-use super::own_policy::{OwnPolicy, fingerprint};
-use super::page::{LockedPage, Occupant, Slot, tag};
-use super::record::{Moment, OpenKey};
-use crate::algorithm::{Params, Rules, State};
-use crate::state::{Access, Decide, Engine, Masked, OwnedWord, Word};
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use super::eviction::Counts;
+use super::own_policy::{OwnPolicy, fingerprint, tag};
+use super::page::{LockedPage, Slot};
+use super::record::{Occupant, OpenKey};
+use crate::flavors::{Access, Decide, Flavor, without_notes};
+use crate::packed::{Gate, Masked, OwnedWord, Params, Rules, State, Word};
+use crate::sync::Ordering::Relaxed;
 
 pub(super) struct Table<W> {
-    pub(super) pages: Directory<W>,
+    pages: Directory<W>,
     pub(super) counts: Box<Counts>,
 }
 
-/// Apart from what takers read, because a flood writes them all the time.
-#[derive(Default)]
-pub(super) struct Counts {
-    pub(super) evicted: AtomicU64,
-    pub(super) overflowed: AtomicU64,
+/// A slot's word, under the key's own policy.
+struct OwnSlot<'a, W> {
+    slot: Slot<'a, W>,
+    common: &'a Common,
+    own: &'a OwnPolicy,
 }
 
-/// One call on one key.
-#[derive(Clone, Copy)]
-pub(super) struct Call<'a> {
-    pub(super) engine: &'a Engine,
-    pub(super) key: u64,
-    pub(super) own: Option<&'a OwnPolicy>,
-    pub(super) kind: Access,
+impl<W: Word> Word for OwnSlot<'_, W> {
+    const HAS_OWN_MASK: bool = true;
+
+    #[inline]
+    fn load(&self) -> Masked {
+        self.slot.load()
+    }
+
+    #[inline]
+    fn replace(&self, old: Masked, new: Masked) -> bool {
+        self.slot.replace(old, new)
+    }
+
+    #[inline]
+    fn adapt(&self, table: Params) -> Params {
+        self.common.params(&table, Some(self.own), Gate::default())
+    }
+
+    #[inline]
+    fn address(&self) -> usize {
+        self.slot.address()
+    }
+}
+
+type Work<'w> = &'w mut dyn FnMut(&mut OpenKey, Moment<'_>);
+
+enum Room {
+    Own(usize),
+    Annex,
+    Free(usize),
+    Overflow,
 }
 
 impl<W: OwnedWord> Table<W> {
@@ -41,19 +68,18 @@ impl<W: OwnedWord> Table<W> {
 
     /// Applies `decide` to the key's state as one atomic step. `None` if there is none to forgive.
     #[inline]
-    pub(super) fn update<T>(&self, call: Call<'_>, decide: impl Decide<T>) -> Option<T> {
-        let Call { engine, key, own, .. } = call;
-        // A booking during a pause has to be noted for `resume`, which takes the lock.
-        let unless_booked_in_pause = move |rules: &Rules<'_>, old: State| match decide(rules, old) {
-            (new, _) if new != old && rules.is_paused() => (old, None),
-            (new, answer) => (new, Some(answer)),
-        };
+    pub(super) fn update<T>(
+        &self,
+        flavor: &(impl Flavor + ?Sized),
+        call: Call<'_>,
+        decide: impl Decide<T>,
+    ) -> Option<T> {
+        let Call { common, key, own, .. } = call;
+        let on_word = move |rules: &Rules<'_>, state: State| without_notes(decide, rules, state);
         let answer = self.find(key, fingerprint(own)).and_then(|slot| match own {
-            None => engine.update(&slot, unless_booked_in_pause)?,
+            None => common.settings.engine.update(flavor, &slot, on_word)?,
             Some(own) => {
-                let params =
-                    |table: &Params| Moment { engine, table, reading: 0 }.params(Some(own), None);
-                engine.update_under(params, &slot, unless_booked_in_pause)?
+                common.settings.engine.update(flavor, &OwnSlot { slot, common, own }, on_word)?
             }
         });
         answer.or_else(|| self.update_locked(call, decide))
@@ -63,8 +89,9 @@ impl<W: OwnedWord> Table<W> {
     pub(super) fn update_locked<T>(&self, call: Call<'_>, decide: impl Decide<T>) -> Option<T> {
         let (_, mut page) = self.pages.lock_page_of(call.key);
         if call.own.is_none()
+            && call.access != Access::Forgive
             && let Err(free) = page.search(call.key)
-            && !self.is_crowded(&page)
+            && !self.pages.is_crowded(&page)
             && !page.details.annex.contains_key(&call.key)
             && let Some(answer) = Self::add_plain_key(&mut page, free, call, decide)
         {
@@ -73,7 +100,7 @@ impl<W: OwnedWord> Table<W> {
         drop(page);
         let mut answer = None;
         self.work_on(call, &mut |key, now| {
-            if !matches!(call.kind, Access::Forgive | Access::Lower) {
+            if !matches!(call.access, Access::Forgive | Access::Lower) {
                 key.switch(call.own.copied(), now);
             }
             answer = Some(key.decide(now, decide));
@@ -86,149 +113,152 @@ impl<W: OwnedWord> Table<W> {
     fn add_plain_key<T>(
         page: &mut LockedPage<'_, W>,
         free: usize,
-        Call { engine, key, .. }: Call<'_>,
+        Call { common, key, .. }: Call<'_>,
         decide: impl Decide<T>,
     ) -> Option<T> {
-        let params = &engine.params();
-        let rules = Rules::at_reading(engine.algorithm, params, engine.stopwatch.read());
-        if rules.is_paused() {
+        let table = &common.settings.latest();
+        let now = Moment { common, table, reading: common.settings.engine.stopwatch.read() };
+        if table.back_off_end > 0 {
             return None;
         }
-        let old = rules.unknown_state(page.details.refilled_by);
-        let (new, answer) = decide(&rules, old);
+        let old = now.forgetting(table).unknown_state(page.details.refilled_by);
+        let (new, answer) = without_notes(decide, &now.rules(table), old);
         if new != old {
-            page.put(
-                free,
-                Occupant { tag: key, word: Masked::new(new, params.mask), record: None },
-            );
+            page.put(free, Occupant { tag: key, word: Masked::new(new, table.mask), record: None });
         }
-        Some(answer)
+        answer
     }
 
     /// Lets `work` at the key under its page's lock.
-    pub(super) fn work_on(&self, call: Call<'_>, work: &mut dyn FnMut(&mut OpenKey, Moment<'_>)) {
-        let Call { engine, key, own, kind } = call;
-        let (mut page, place) = self.place_for(call);
-        let mut work = |key: &mut OpenKey, now: Moment<'_>| match kind {
-            Access::Query => work(&mut { *key }, now),
+    pub(super) fn work_on(&self, call: Call<'_>, work: Work<'_>) {
+        let Call { common, key, own, access } = call;
+        let (mut page, room) = self.room_for(call);
+        let work: Work<'_> = &mut |key, now| match access {
+            Access::Query => work(&mut key.clone(), now),
             _ => work(key, now),
         };
-        match place {
-            Place::Own(index) => Self::work_on_slot(engine, &mut page, index, key, &mut work),
-            Place::Annex => self.work_in_annex(engine, &mut page, key, &mut work),
-            _ if kind == Access::Forgive => {}
-            Place::Free(index) => engine.at_one_moment(|table, reading| {
-                let now = Moment { engine, table, reading };
+        match room {
+            Room::Own(index) => Self::work_on_slot(common, &mut page, index, key, work),
+            Room::Annex => work_in_annex(&self.pages, common, &mut page, key, work),
+            _ if access == Access::Forgive => {}
+            Room::Free(index) => common.at_one_moment(|now| {
                 let unknown = OpenKey::unknown(own.copied(), page.details.refilled_by, now);
-                let mut open = unknown;
+                let mut open = unknown.clone();
                 work(&mut open, now);
                 if !open.is_same(&unknown) {
-                    page.put(index, open.close(key, None, now));
+                    page.put(index, open.close(key));
                 }
             }),
-            Place::Overflow if kind == Access::Pause => {
-                self.add_to_annex(call, &mut page, &mut work)
+            Room::Overflow if access == Access::Pause => {
+                let is_kept = add_to_annex(call, &mut page, work);
+                self.counts.overflowed.fetch_add((!is_kept).into(), Relaxed);
             }
-            Place::Overflow => {
+            Room::Overflow => {
                 self.counts.overflowed.fetch_add(1, Relaxed);
-                Self::work_on_overflow(engine, &mut page, &mut work);
+                Self::work_on_overflow(common, &mut page, work);
             }
         }
     }
 
-    fn place_for(&self, call: Call<'_>) -> (LockedPage<'_, W>, Place) {
+    fn room_for(&self, call: Call<'_>) -> (LockedPage<'_, W>, Room) {
         loop {
             let (index, mut page) = self.pages.lock_page_of(call.key);
             if let Ok(slot) = page.search(call.key) {
-                return (page, Place::Own(slot));
+                return (page, Room::Own(slot));
             }
             if page.details.annex.contains_key(&call.key) {
-                return (page, Place::Annex);
+                return (page, Room::Annex);
             }
-            if call.kind != Access::Forgive
-                && self.is_crowded(&page)
-                && self.make_room(call.engine, index, &mut page)
+            if call.access != Access::Forgive
+                && self.pages.is_crowded(&page)
+                && self.pages.make_room(call.common, &self.counts, index, &mut page)
             {
                 continue;
             }
-            let place = match page.search(call.key) {
-                Err(free) if !self.is_crowded(&page) => Place::Free(free),
-                _ => Place::Overflow,
+            let room = match page.search(call.key) {
+                Err(free) if !self.pages.is_crowded(&page) => Room::Free(free),
+                _ => Room::Overflow,
             };
-            return (page, place);
+            return (page, room);
         }
     }
 
     fn work_on_slot(
-        engine: &Engine,
+        common: &Common,
         page: &mut LockedPage<'_, W>,
         index: usize,
         key: u64,
-        work: &mut dyn FnMut(&mut OpenKey, Moment<'_>),
+        work: Work<'_>,
     ) {
         let word = page.slot(index).seal();
-        engine.at_one_moment(|table, reading| {
-            let now = Moment { engine, table, reading };
-            let record = page.take_record(index);
-            let mut open = OpenKey::open(word, record.as_deref(), now);
+        common.at_one_moment(|now| {
+            let mut open = OpenKey::open(word, page.take_record(index).as_deref(), now);
             work(&mut open, now);
-            page.put(index, open.close(key, record, now));
+            page.put(index, open.close(key));
         });
     }
 
-    fn work_on_overflow(
-        engine: &Engine,
-        page: &mut LockedPage<'_, W>,
-        work: &mut dyn FnMut(&mut OpenKey, Moment<'_>),
-    ) {
-        engine.at_one_moment(|table, reading| {
-            let (now, details) = (Moment { engine, table, reading }, &mut *page.details);
-            let mut open = match &details.overflow {
+    fn work_on_overflow(common: &Common, page: &mut LockedPage<'_, W>, work: Work<'_>) {
+        common.at_one_moment(|now| {
+            let mut open = match &page.details.overflow {
                 Some(record) => OpenKey::open(Masked::SEALED, Some(record), now),
-                None => OpenKey::unknown(None, details.refilled_by, now),
+                None => OpenKey::unknown(None, page.details.refilled_by, now),
             };
             work(&mut open, now);
-            open.share(&mut details.overflow, now);
+            page.details.overflow = Some(open.into_overflow());
         });
     }
 
-    /// Brings every state up to date with the table's settings.
-    pub(super) fn visit(&self, engine: &Engine) {
-        let work: &mut dyn FnMut(&mut OpenKey, Moment<'_>) = &mut |_, _| {};
+    /// Brings every state up to date with the table's settings, which may have a new back-off.
+    pub(super) fn visit(&self, common: &Common, backs_off: bool) {
+        let table = &common.settings.latest();
+        common.at_one_moment(|now| {
+            common.stranger.store(Masked::new(now.stranger().state, table.mask))
+        });
+        let work: Work<'_> = &mut |key, now| _ = backs_off.then(|| key.back_off(now));
         self.pages.for_each_page(|page| {
             for index in 0..page.slot_count() {
-                match (page.key(index), page.record(index)) {
-                    (Some(key), Some(record)) if record.held.is_some() => {
-                        Self::work_on_slot(engine, page, index, key, work);
-                    }
-                    (Some(_), None) => _ = engine.update(&page.slot(index), |_, it| (it, ())),
+                let Some(key) = page.key(index) else { continue };
+                let needs_work = match page.record(index) {
                     // A policy of its own doesn't change with the table's.
-                    _ => {}
+                    Some(record) => record.held.is_some() || backs_off,
+                    None => !Self::convert(common, table, &page.slot(index)),
+                };
+                if needs_work {
+                    Self::work_on_slot(common, page, index, key, work);
                 }
             }
             for key in Vec::from_iter(page.details.annex.keys().copied()) {
-                self.work_in_annex(engine, page, key, work);
+                work_in_annex(&self.pages, common, page, key, work);
             }
             if page.details.overflow.is_some() {
-                Self::work_on_overflow(engine, page, work);
+                Self::work_on_overflow(common, page, work);
             }
         });
+    }
+
+    /// Converts a word without holding up its takers. False if that takes notes, or lost a race.
+    fn convert(common: &Common, table: &Params, slot: &Slot<'_, W>) -> bool {
+        let word = slot.load();
+        let ledger = Moment { common, table, reading: common.settings.engine.stopwatch.read() }
+            .ledger_in(word);
+        !ledger.has_notes() && slot.replace(word, Masked::new(ledger.state, table.mask))
     }
 
     /// Moves the keys to pages for `max_keys`, which they fit in.
     pub(super) fn resize(&mut self, max_keys: usize) {
         let old = std::mem::replace(&mut self.pages, Directory::new(max_keys));
         old.for_each_page(|from| {
-            for (slot, key) in (0..from.slot_count())
-                .filter_map(|it| Some((it, from.key(it)?)))
-                .collect::<Vec<_>>()
-            {
+            let keys = (0..from.slot_count()).filter_map(|it| Some((it, from.key(it)?)));
+            for (slot, key) in Vec::from_iter(keys) {
                 from.move_out(slot, key, &mut self.page_with_room(key));
             }
             for record in std::mem::take(&mut from.details.annex).into_values() {
                 let mut page = self.page_with_room(record.key);
                 match page.search(record.key) {
-                    Err(free) if !self.is_crowded(&page) => page.put(free, record.into_occupant()),
+                    Err(free) if !self.pages.is_crowded(&page) => {
+                        page.put(free, record.into_occupant())
+                    }
                     _ => _ = page.details.annex.insert(record.key, record),
                 }
             }
@@ -239,7 +269,7 @@ impl<W: OwnedWord> Table<W> {
     fn page_with_room(&self, key: u64) -> LockedPage<'_, W> {
         loop {
             let (index, mut page) = self.pages.lock_page_of(key);
-            if !self.is_crowded(&page) || !self.pages.can_split(&page) {
+            if !self.pages.is_crowded(&page) || !self.pages.can_split(&page) {
                 return page;
             }
             let open_line = page.open_line();
@@ -253,11 +283,4 @@ impl<W: OwnedWord> Table<W> {
         self.pages.for_each_page(|page| len += page.details.len + page.details.annex.len());
         len
     }
-}
-
-enum Place {
-    Own(usize),
-    Annex,
-    Free(usize),
-    Overflow,
 }

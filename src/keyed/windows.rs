@@ -4,12 +4,13 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use super::bounded_map::{BoundedMap, Writer};
-use super::record::Moment;
-use super::table::{Call, Counts};
-use crate::algorithm::{LogView, Rules};
-use crate::state::{Access, Log, Sliding, WithRules};
+use super::call::Call;
+use super::eviction::Counts;
+use crate::account::Command;
+use crate::flavors::{Access, Log, LogView, Sliding, WithRules};
+use crate::packed::{Gate, Rules};
 use crate::sync::{AtomicU64, Ordering::Relaxed};
-use crate::time::saturate;
+use crate::time::nanos;
 
 /// A key stays this long after its last permit has come back, unless the table is full. Otherwise
 /// a busy key with a short window would be forgotten and added again all the time.
@@ -42,8 +43,9 @@ pub(super) struct KeyLog {
     log: Log,
     /// The limit of its last charge, which says whether it has used little, and [`OWN`].
     limit: AtomicU64,
-    /// The age at which its own pause ends, in nanoseconds, or zero.
-    pause_end: AtomicU64,
+    /// The ages of its own gate, in nanoseconds, or zero.
+    gate_end: AtomicU64,
+    back_off_end: AtomicU64,
     /// The age of its last call, to the second.
     used_at: AtomicU64,
 }
@@ -58,24 +60,20 @@ pub(crate) struct KeyRules<'a> {
 impl WithRules for KeyRules<'_> {
     #[inline]
     fn with_rules<T>(self, work: impl FnOnce(&Rules<'_>) -> T) -> T {
-        let pause_end = match self.key.pause_end.load(Relaxed) {
-            0 => None,
-            nanos => Some(Duration::from_nanos(nanos)),
-        };
-        let (engine, table) = (self.call.engine, &self.call.engine.params());
-        let now = Moment { engine, table, reading: engine.stopwatch.read() };
-        let mut params = now.params(self.call.own, pause_end);
-        if self.call.kind == Access::Lower {
+        let Call { common, own, .. } = self.call;
+        let (table, reading) = (&common.settings.latest(), common.settings.engine.stopwatch.read());
+        let mut params = common.params(table, own, self.key.gate());
+        if self.call.access == Access::Lower {
             params.capacity = self.key.own_limit().unwrap_or(params.capacity);
         }
-        work(&now.rules(&params))
+        work(&Rules::at_reading(&params, reading))
     }
 }
 
 impl KeyLog {
     fn new(limit: u64) -> Self {
-        let [limit_word, pause_end, used_at] = [limit, 0, 0].map(AtomicU64::new);
-        Self { log: Log::new(limit & !OWN), limit: limit_word, pause_end, used_at }
+        let [limit_word, gate_end, back_off_end, used_at] = [limit, 0, 0, 0].map(AtomicU64::new);
+        Self { log: Log::new(limit & !OWN), limit: limit_word, gate_end, back_off_end, used_at }
     }
 
     fn own_limit(&self) -> Option<u64> {
@@ -86,14 +84,20 @@ impl KeyLog {
         Sliding { log: &self.log, source: KeyRules { call, key: self } }
     }
 
-    /// Moves the end of its own pause.
-    pub(super) fn set_pause_end(&self, end: impl FnOnce(Duration) -> Duration) {
-        let end = end(Duration::from_nanos(self.pause_end.load(Relaxed)));
-        self.pause_end.store(saturate(end.as_nanos()), Relaxed);
+    fn gate(&self) -> Gate {
+        let age = |word: &AtomicU64| {
+            Some(word.load(Relaxed)).filter(|&it| it > 0).map(Duration::from_nanos)
+        };
+        Gate { end: age(&self.gate_end), back_off_end: age(&self.back_off_end) }
+    }
+
+    fn set_gate(&self, gate: Gate) {
+        self.gate_end.store(gate.end.map_or(0, nanos), Relaxed);
+        self.back_off_end.store(gate.back_off_end.map_or(0, nanos), Relaxed);
     }
 
     fn is_paused(&self, view: &LogView<'_>) -> bool {
-        u128::from(self.pause_end.load(Relaxed)) > view.rules.age().as_nanos()
+        u128::from(self.gate_end.load(Relaxed)) > view.rules.age().as_nanos()
     }
 }
 
@@ -114,22 +118,34 @@ impl WindowTable {
         limit: u64,
         verb: impl Fn(Sliding<'_, KeyRules<'_>>) -> Option<T>,
     ) -> Option<T> {
-        let is_current = |key: &&KeyLog| {
-            call.kind != Access::Charge || key.limit.load(Relaxed) == marked(limit, call)
-        };
-        let known = self
-            .keys
-            .entries
-            .pin()
-            .get(&call.key)
-            .filter(is_current)
-            .and_then(|it| verb(it.sliding(call)));
+        let entries = self.keys.entries.pin();
+        let known = entries.get(&call.key).and_then(|key| {
+            if is_charge(call) && key.limit.load(Relaxed) != marked(limit, call) {
+                key.limit.store(marked(limit, call), Relaxed);
+            }
+            // A log that is too short for a higher limit still keeps it, so nobody waits to replace it.
+            let is_replaced =
+                is_charge(call) && !key.log.fits(limit) && !self.keys.is_being_written();
+            (!is_replaced).then(|| verb(key.sliding(call)))?
+        });
         known.or_else(|| self.update_locked(call, limit, |_, sliding| verb(sliding)))
+    }
+
+    pub(super) fn obey(&self, call: Call<'_>, limit: u64, command: Command) {
+        self.update_locked(call, limit, |key, window| {
+            if command == Command::Reset {
+                window.log.clear(window.source);
+            }
+            key.set_gate(
+                command.applied_to(key.gate(), call.common.settings.engine.stopwatch.age()),
+            );
+            Some(())
+        });
     }
 
     /// The same under the writers' lock, where no log is sealed.
     #[inline(never)]
-    pub(super) fn update_locked<T>(
+    fn update_locked<T>(
         &self,
         call: Call<'_>,
         limit: u64,
@@ -137,7 +153,7 @@ impl WindowTable {
     ) -> Option<T> {
         let (mut writer, entries) = (self.keys.writer(), self.keys.entries.pin());
         if let Some(mut key) = entries.get(&call.key) {
-            if call.kind == Access::Charge {
+            if is_charge(call) {
                 key.limit.store(marked(limit, call), Relaxed);
                 if !key.log.fits(limit) {
                     entries.insert(call.key, Self::enlarged(key, call, limit));
@@ -146,15 +162,15 @@ impl WindowTable {
             }
             return verb(key, key.sliding(call));
         }
-        if call.kind == Access::Forgive {
+        if call.access == Access::Forgive {
             return None;
         }
         // Pauses have as many places again, as sharing one would hold up others.
-        let spare = if call.kind == Access::Pause { self.max_keys.max(1) } else { 0 };
+        let spare = if call.access == Access::Pause { self.max_keys.max(1) } else { 0 };
         self.make_room(&mut writer, call);
         if writer.len() >= self.max_keys.saturating_add(spare) {
             self.counts.overflowed.fetch_add(1, Relaxed);
-            if call.kind == Access::Pause {
+            if call.access == Access::Pause {
                 return None;
             }
             let count = (self.max_keys / KEYS_PER_OVERFLOW_LIMIT).clamp(1, MOST_OVERFLOW_LIMITS);
@@ -165,7 +181,7 @@ impl WindowTable {
         let key = KeyLog::new(marked(limit, call));
         let answer = verb(&key, key.sliding(call));
         if key.sliding(call).read(|view| !view.is_idle() || key.is_paused(view)) == Some(true) {
-            key.used_at.store(call.engine.stopwatch.elapsed().as_secs(), Relaxed);
+            key.used_at.store(call.common.settings.engine.stopwatch.age().as_secs(), Relaxed);
             writer.insert(&self.keys.entries, call.key, key);
         }
         answer
@@ -174,7 +190,7 @@ impl WindowTable {
     /// A copy with room for a higher limit. It seals the original.
     fn enlarged(old: &KeyLog, call: Call<'_>, limit: u64) -> KeyLog {
         let new = KeyLog::new(marked(limit, call));
-        new.pause_end.store(old.pause_end.load(Relaxed), Relaxed);
+        new.set_gate(old.gate());
         let contents = old.log.seal(old.sliding(call).source);
         let (entries, floor) = contents.expect("a log in the table is sealed only under the lock");
         new.log.extend(new.sliding(call).source, &entries, floor);
@@ -215,6 +231,10 @@ impl WindowTable {
             self.counts.evicted.fetch_add(1, Relaxed);
         }
     }
+}
+
+fn is_charge(call: Call<'_>) -> bool {
+    matches!(call.access, Access::Try | Access::Book)
 }
 
 #[inline]

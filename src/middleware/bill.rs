@@ -11,9 +11,8 @@ use super::headers::{Quota, Standing};
 use super::rule::Scope;
 use super::target::Target;
 use super::{ClientKey, Decision, LayerConfig, Outcome, Rule, Tier};
-use crate::all::All;
+use crate::account::{AnyLimit, Order, Visitor, with_parts};
 use crate::error::Denied;
-use crate::limit::{Action, Times, take_all};
 use crate::policy::Policy;
 
 /// Lists with an item for each rule allocate only if they are longer than this.
@@ -45,6 +44,17 @@ pub(super) enum State {
     /// At this time on its limit's clock.
     Charged(Duration),
     Refused(Denied),
+}
+
+/// The targets of some items, with their costs.
+struct Members<'a>(PerRule<(Target<'a>, u64)>);
+
+impl AnyLimit for Members<'_> {
+    fn mention<'a>(&'a self, mut visitor: Visitor<'_, 'a>) {
+        for (index, (target, cost)) in self.0.iter().enumerate().filter(|(_, it)| it.1 > 0) {
+            target.mention(visitor.at(index).times(*cost));
+        }
+    }
 }
 
 impl Item {
@@ -163,17 +173,26 @@ impl Bill {
 
     /// Charges local limits all or none, and returns which of the two.
     pub(super) fn take_local(&mut self, rules: &[Rule], group: &[usize]) -> bool {
-        let member = |&at: &usize| Times::new(self.items[at].target(rules), self.items[at].cost);
-        let (members, mut taken): (PerRule<_>, PerRule<_>) =
-            (group.iter().map(member).collect(), PerRule::new());
-        let outcome = take_all(
-            &All::new(&members[..]),
-            1,
-            &|_| Action::Take { as_of: None },
-            &mut |part, it| {
-                taken.extend(part.index.map(|index| (group[index], it.due_age())));
-            },
-        );
+        let member = |&at: &usize| (self.items[at].target(rules), self.items[at].cost);
+        let (members, mut taken) = (Members(group.iter().map(member).collect()), PerRule::new());
+        let outcome = with_parts(&members, |parts| {
+            let mut receipts = PerRule::new();
+            for part in parts {
+                match part.take(Order::now(part.times)) {
+                    Ok(receipt) => receipts.push(receipt),
+                    Err(denied) => {
+                        parts
+                            .iter()
+                            .zip(receipts)
+                            .for_each(|(part, it)| part.give_back(it, it.permits));
+                        return Err(denied.by(part.index));
+                    }
+                }
+            }
+            let charges = parts.iter().zip(receipts);
+            taken.extend(charges.filter_map(|(part, it)| Some((group[part.index?], it.due_age()))));
+            Ok(())
+        });
         drop(members);
         taken.into_iter().for_each(|(at, age)| self.items[at].state = State::Charged(age));
         outcome.map_err(|denied| self.refuse(denied.member().map(|it| group[it]), denied)).is_ok()

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, response};
 
-use crate::limit::Status;
+use crate::account::Status;
 use crate::policy::Rate;
 
 /// The largest integer that a structured field can hold.

@@ -10,11 +10,11 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use crate::limit::Member;
+use crate::limit::Limit;
 use crate::wait::{Request, RequestFuture};
 
 type BoxError = Box<dyn Error + Send + Sync>;
-type SharedLimit = Arc<dyn Member + Send>;
+type SharedLimit = Arc<dyn Limit + Send>;
 
 /// Holds each request back until its permits are there.
 ///
@@ -71,7 +71,7 @@ impl<R, F: Fn(&R) -> u64> Cost<R> for F {
 impl PaceLayer {
     /// Charges each request one permit of `limit`: a limiter, an owned key or an
     /// [`All`](crate::All), or an `Arc` of one.
-    pub fn new(limit: impl Member + Send + 'static) -> Self {
+    pub fn new(limit: impl Limit + Send + 'static) -> Self {
         Self { limit: Arc::new(limit), cost: OnePermit, max_wait: None }
     }
 }

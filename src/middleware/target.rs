@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::limits::{Cap, Table};
 use super::rule::Scope;
 use super::{ClientKey, Tier};
+use crate::account::{Account, AnyLimit, Status, Visitor, with_parts};
 use crate::error::{ConfigError, Denied};
 use crate::keyed::Key;
-use crate::limit::{Limit, Member, Status, Visitor, for_each_part};
 use crate::limiter::Limiter;
 use crate::policy::Policy;
 #[cfg(feature = "redis")]
@@ -56,10 +56,8 @@ impl<'a> Target<'a> {
     }
 
     /// What `look` says of a local limit.
-    fn local<T>(&self, look: impl Fn(&dyn Limit) -> T) -> Option<T> {
-        let mut answer = None;
-        for_each_part(self, |part| answer = Some(look(part.limit)));
-        answer
+    fn local<T>(&self, look: impl Fn(&dyn Account) -> T) -> Option<T> {
+        with_parts(self, |parts| parts.first().map(|part| look(&**part)))
     }
 
     /// Refuses a cost above the burst under every policy, so that no request closes a limit for years.
@@ -79,7 +77,8 @@ impl<'a> Target<'a> {
         match self {
             #[cfg(feature = "redis")]
             Self::Shared(key) => key.known_refusal(cost).map_or(Ok(()), Err),
-            _ => self.local(|limit| limit.check(cost)).unwrap_or(Ok(())),
+            _ if cost == 0 => Ok(()),
+            _ => self.local(|limit| limit.check(cost, &mut Default::default())).unwrap_or(Ok(())),
         }
     }
 
@@ -108,12 +107,12 @@ impl<'a> Target<'a> {
 }
 
 /// A limit on a server is left out.
-impl Member for Target<'_> {
+impl AnyLimit for Target<'_> {
     #[inline]
-    fn visit<'a>(&'a self, visitor: Visitor<'_, 'a>) {
+    fn mention<'a>(&'a self, visitor: Visitor<'_, 'a>) {
         match self {
-            Self::Key(key) => key.visit(visitor),
-            Self::Cap(limiter) => limiter.visit(visitor),
+            Self::Key(key) => key.mention(visitor),
+            Self::Cap(limiter) => limiter.mention(visitor),
             #[cfg(feature = "redis")]
             Self::Shared(_) => {}
         }

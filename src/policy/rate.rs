@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Float;
+use super::float::Float;
 use crate::time::{Interval, saturate};
 
 const SECOND: Duration = Duration::from_secs(1);

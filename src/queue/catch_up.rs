@@ -52,7 +52,7 @@ impl TimerCatchUp {
         if until == 0 {
             return None;
         }
-        let (now, late) = (saturate(stopwatch.elapsed().as_nanos()), self.late.load(Relaxed));
+        let (now, late) = (saturate(stopwatch.age().as_nanos()), self.late.load(Relaxed));
         if now > until {
             // Spares later calls the clock. If this fails, there is a new allowance.
             let _ = self.until.compare_exchange(until, 0, Relaxed, Relaxed);

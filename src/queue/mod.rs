@@ -166,7 +166,7 @@ impl Queue {
             if behind.is_none() {
                 inner.watchdog.first_has_answered();
             }
-            let contested = inner.contested_until.is_some_and(|it| self.stopwatch.elapsed() <= it);
+            let contested = inner.contested_until.is_some_and(|it| self.stopwatch.age() <= it);
             let (cost, aside) = inner.line.stance(seat);
             let stance = Stance { cost, aside, wakes_at: None };
             Place {
@@ -233,7 +233,7 @@ impl Queue {
 
     /// Has the waiters who come first within `span` book ahead at once.
     pub(crate) fn contest_for(&self, span: Duration) {
-        lock(&self.inner).contested_until = self.stopwatch.elapsed().checked_add(span);
+        lock(&self.inner).contested_until = self.stopwatch.age().checked_add(span);
     }
 
     /// Has the first waiter, and any that have booked, look at the limit again.
@@ -280,7 +280,7 @@ impl Queue {
     /// Wakes the waiter at `seat`, unless it has yet to answer an earlier call.
     fn call(&self, line: &mut Line<Sleeper>, seat: Seat, deferred: &mut Deferred) {
         if let Some(sleeper) = line.get_mut(seat).filter(|it| it.called_at.is_none()) {
-            sleeper.called_at = Some(self.stopwatch.elapsed());
+            sleeper.called_at = Some(self.stopwatch.age());
             match deferred.first_call {
                 None => deferred.first_call = Some(sleeper.waker.clone()),
                 Some(_) => deferred.more_calls.push(sleeper.waker.clone()),

@@ -77,9 +77,9 @@ impl Queue {
         let Some(AlarmPlan { cancelled, new }) = plan else { return };
         drop(cancelled);
         let Some((serial, deadline)) = new else { return };
-        let (queue, wait) = (self.this.clone(), deadline.saturating_sub(self.stopwatch.elapsed()));
+        let (queue, wait) = (self.this.clone(), deadline.saturating_sub(self.stopwatch.age()));
         let ring = move || _ = queue.upgrade().map(|queue| queue.ring(serial, deadline));
-        let mut alarm = Some(self.stopwatch.alarm(wait, ring));
+        let mut alarm = Some(self.stopwatch.clock.alarm(wait, ring));
         let mut inner = lock(&self.inner);
         if inner.watchdog.serial == serial {
             std::mem::swap(&mut inner.watchdog.alarm, &mut alarm);
@@ -90,7 +90,7 @@ impl Queue {
 
     fn ring(&self, serial: u64, set_for: Duration) {
         // A manual clock stands still while the alarm runs in real time.
-        let now = self.stopwatch.elapsed().max(set_for);
+        let now = self.stopwatch.age().max(set_for);
         let silent = self.edit(None, |inner, deferred| {
             let mut silent = Vec::new();
             if inner.watchdog.serial != serial {

@@ -77,7 +77,7 @@ impl RemoteKey {
         let Unconfirmed { by_key, last } = &self.limit.unconfirmed;
         let mut last = lock(last);
         self.resend_in_order(&mut last.serial);
-        let wall_time = self.limit.store.router.stopwatch.wall_time();
+        let wall_time = self.limit.store.router.stopwatch.clock.wall_time();
         let (serial, made_at) =
             (last.serial + 1, wall_time.max(last.made_at + Duration::from_micros(1)));
         *last = Last { serial, made_at };

@@ -107,7 +107,7 @@ impl Job {
             (Vec::from_iter(calls.into_iter().map(call)), oneshot::channel());
         let router = &calls[0].key.limit.store.router;
         let (node, queued_at) =
-            (router.node_of(router.slot_of(&calls[0].redis_key)), router.stopwatch.elapsed());
+            (router.node_of(router.slot_of(&calls[0].redis_key)), router.stopwatch.age());
         let job = Self {
             calls,
             answer,
@@ -144,7 +144,7 @@ impl Job {
     /// Looks once more at whether it needs the server, now that its turn has come.
     pub(super) fn prepare(mut self) -> Prepared {
         let router = &self.calls[0].key.limit.store.router;
-        let now = router.stopwatch.elapsed();
+        let now = router.stopwatch.age();
         if self.takes() && self.redirects == 0 {
             if self.answer.is_closed() {
                 return Prepared::Answered;

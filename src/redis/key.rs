@@ -9,8 +9,8 @@ use super::control::Control;
 use super::fallback::TRY_AGAIN;
 use super::limit::{RemoteKey, refusal};
 use super::wire::Request;
+use crate::account::Status;
 use crate::error::{ConfigError, Denied};
-use crate::limit::Status;
 use crate::policy::{Policy, check_change};
 
 /// One state that replicas share, with the verbs of a local [`Limiter`](crate::Limiter).
@@ -64,7 +64,7 @@ impl Key {
         loop {
             match self.take(permits, permits, Duration::MAX).await {
                 Ok((_, wait)) => return wait,
-                Err(_) => self.0.limit.store.router.stopwatch.timer(TRY_AGAIN).await,
+                Err(_) => self.0.limit.store.router.stopwatch.clock.timer(TRY_AGAIN).await,
             }
         }
     }

@@ -59,7 +59,7 @@ impl RemoteLimit {
             tag: AtomicU64::new(0),
             replicas: Replicas::new(hasher.hash_one(())),
             hasher,
-            fallback: Keyed::on_wall_clock(policy)?,
+            fallback: Keyed::of(policy, crate::time::Clock::system(), true)?,
             owing: Mutex::default(),
             unconfirmed: Unconfirmed::default(),
         });
@@ -117,12 +117,12 @@ impl RemoteKey {
     }
 
     pub(super) fn now(&self) -> Duration {
-        self.limit.store.router.stopwatch.elapsed()
+        self.limit.store.router.stopwatch.age()
     }
 
     #[inline]
     fn now_in_nanos(&self) -> u64 {
-        self.limit.store.router.stopwatch.elapsed_nanos()
+        self.limit.store.router.stopwatch.age().as_nanos() as u64
     }
 
     pub(super) fn redis_key(&self, request: Request) -> String {

@@ -94,7 +94,7 @@ impl Keyed {
         let lease = known().unwrap_or_else(|| {
             let mut writer = self.leases.writer();
             known().unwrap_or_else(|| {
-                let now = self.limit.store.router.stopwatch.elapsed();
+                let now = self.limit.store.router.stopwatch.age();
                 let is_room_short = writer.len() >= MOST_LEASES;
                 let unused = |lease: &Arc<Lease>, (): &mut ()| {
                     Arc::strong_count(lease) == 1 && lease.is_stale(now, is_room_short)

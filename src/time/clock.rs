@@ -4,12 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Instant, SystemTime};
-
 use super::counter::Counter;
-use super::fixed::saturate;
+use super::fixed::nanos;
+use super::os::{steady_time, wall_time};
 #[cfg(feature = "async")]
-use super::timer::{AsyncSleep, Timer};
+use super::timer::{Alarm, Timer};
 use crate::sync::{AtomicU64, Ordering::Relaxed};
 
 /// Where a limiter reads the time, and how it sleeps.
@@ -17,22 +16,29 @@ use crate::sync::{AtomicU64, Ordering::Relaxed};
 /// A clock that steps back may delay permits, but no time is ever earned twice.
 #[derive(Clone)]
 pub struct Clock {
-    pub(super) source: Source,
+    /// Reads the OS clock faster.
+    pub(super) counter: Option<&'static Counter>,
+    parts: Option<Arc<Parts>>,
+}
+
+/// Boxed, so that the OS clock takes no room in a limiter.
+#[derive(Clone)]
+struct Parts {
+    source: Source,
     #[cfg(feature = "async")]
-    pub(super) async_sleep: Option<AsyncSleep>,
+    async_sleep: Option<Arc<dyn Fn(Duration) -> Timer + Send + Sync>>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Source {
-    Counter(&'static Counter),
-    Monotonic,
+enum Source {
+    Os,
     #[cfg(feature = "tokio")]
     Tokio(tokio::time::Instant),
     Manual(ManualClock),
     Custom(Arc<Custom>),
 }
 
-pub(super) struct Custom {
+struct Custom {
     now: Box<dyn Fn() -> Duration + Send + Sync>,
     sleep: Box<dyn Fn(Duration) + Send + Sync>,
 }
@@ -57,16 +63,18 @@ pub(crate) enum Sleeping {
 impl Clock {
     /// The OS's monotonic time, read as fast as the machine allows. This is the default.
     ///
+    /// Time that the machine spends asleep counts, and setting the wall clock changes nothing.
+    ///
     /// Where the CPU has a steady counter, each thread reads the OS clock once in 100 µs and the
     /// counter in between. So a counter that restarts, jumps or differs between cores does no harm.
     /// The first call in a process measures the counter's frequency, which takes up to 200 ms.
     pub fn system() -> Self {
-        Self::of(Counter::if_steady().map_or(Source::Monotonic, Source::Counter))
+        Self { counter: Counter::if_steady(), parts: None }
     }
 
-    /// Always the OS clock, [`Instant`]. It is slower to read, and needs no calibration.
+    /// Always the OS clock. It is slower to read, and needs no calibration.
     pub fn monotonic() -> Self {
-        Self::of(Source::Monotonic)
+        Self { counter: None, parts: None }
     }
 
     /// tokio's clock, which follows `tokio::time::pause` and `advance` on the runtime's threads.
@@ -117,22 +125,30 @@ impl Clock {
     where
         F: Future + Send + 'static,
     {
-        Self { async_sleep: Some(Arc::new(move |wait| Timer::new(sleep(wait)))), ..self }
+        let async_sleep = Arc::new(move |wait| Timer::new(sleep(wait)));
+        let parts = Parts { source: self.source().clone(), async_sleep: Some(async_sleep) };
+        Self { parts: Some(Arc::new(parts)), ..self }
     }
 
     fn of(source: Source) -> Self {
-        Self {
+        let parts = Parts {
             source,
             #[cfg(feature = "async")]
             async_sleep: None,
-        }
+        };
+        Self { counter: None, parts: Some(Arc::new(parts)) }
     }
 
-    /// The time since `start` on the OS clock, and since its own origin on any other.
     #[inline]
-    pub(super) fn now(&self, start: Instant) -> Duration {
-        match &self.source {
-            Source::Counter(_) | Source::Monotonic => start.elapsed(),
+    fn source(&self) -> &Source {
+        self.parts.as_ref().map_or(&Source::Os, |parts| &parts.source)
+    }
+
+    /// The time since the clock's own zero.
+    #[inline]
+    pub(super) fn now(&self) -> Duration {
+        match self.source() {
+            Source::Os => steady_time(),
             #[cfg(feature = "tokio")]
             Source::Tokio(origin) => origin.elapsed(),
             Source::Manual(manual) => manual.now(),
@@ -141,15 +157,15 @@ impl Clock {
     }
 
     /// The time since the Unix epoch, which on any but the OS clock is the clock's own zero.
-    pub(super) fn wall_time(&self, start: Instant) -> Duration {
-        match self.source {
-            Source::Counter(_) | Source::Monotonic => wall_time(),
-            _ => self.now(start),
+    pub(crate) fn wall_time(&self) -> Duration {
+        match self.source() {
+            Source::Os => wall_time(),
+            _ => self.now(),
         }
     }
 
-    pub(super) fn sleeping(&self) -> Sleeping {
-        match self.source {
+    pub(crate) fn sleeping(&self) -> Sleeping {
+        match self.source() {
             Source::Manual(_) => Sleeping::Jumps,
             Source::Custom(_) => Sleeping::Custom,
             _ => Sleeping::RealTime,
@@ -158,7 +174,7 @@ impl Clock {
 
     /// Sleeps for `wait`, which was worked out when the clock read `since`.
     pub(super) fn sleep(&self, since: Duration, wait: Duration) {
-        match &self.source {
+        match self.source() {
             Source::Manual(manual) => manual.update(|now| now.max(since.saturating_add(wait))),
             Source::Custom(custom) => (custom.sleep)(wait),
             _ => std::thread::sleep(wait),
@@ -166,13 +182,51 @@ impl Clock {
     }
 }
 
-pub(super) fn wall_time() -> Duration {
-    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
+#[cfg(feature = "async")]
+impl Clock {
+    fn async_sleep(&self) -> Option<&(dyn Fn(Duration) -> Timer + Send + Sync)> {
+        self.parts.as_ref()?.async_sleep.as_deref()
+    }
+
+    /// Whether an async sleep would only move the clock, like a blocking one.
+    pub(crate) fn timers_jump(&self) -> bool {
+        self.sleeping() == Sleeping::Jumps && self.async_sleep().is_none()
+    }
+
+    /// Starts an async sleep.
+    pub(crate) fn timer(&self, wait: Duration) -> Timer {
+        let wait = wait.min(super::ticks::FOREVER);
+        #[cfg(feature = "tokio")]
+        if self.tokio_runtime().is_some() {
+            return Timer::new(tokio::time::sleep(wait));
+        }
+        self.async_sleep().map_or_else(|| Timer::real(wait), |sleep| sleep(wait))
+    }
+
+    /// Calls `ring` after `wait`, unless the alarm is dropped first.
+    pub(crate) fn alarm(&self, wait: Duration, ring: impl FnOnce() + Send + 'static) -> Alarm {
+        #[cfg(feature = "tokio")]
+        if let Some(runtime) = self.tokio_runtime() {
+            // On the runtime, because polling its timer after it has shut down would panic.
+            let run = move |step: async_task::Runnable| drop(runtime.spawn(async { step.run() }));
+            return Alarm::start(self.timer(wait), ring, run);
+        }
+        Alarm::start(self.timer(wait), ring, |step| _ = step.run())
+    }
+
+    /// The runtime whose timers it sleeps on, if there is one.
+    #[cfg(feature = "tokio")]
+    fn tokio_runtime(&self) -> Option<tokio::runtime::Handle> {
+        let may_be_paused = matches!(self.source(), Source::Tokio(_) | Source::Custom(_));
+        (may_be_paused && self.async_sleep().is_none())
+            .then(tokio::runtime::Handle::try_current)?
+            .ok()
+    }
 }
 
 impl fmt::Debug for Clock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Clock").field(&self.source).finish()
+        f.debug_tuple("Clock").field(self.source()).finish()
     }
 }
 
@@ -237,7 +291,7 @@ impl ManualClock {
     }
 
     fn update(&self, to: impl Fn(Duration) -> Duration) {
-        let step = |nanos| Some(saturate(to(Duration::from_nanos(nanos)).as_nanos()));
+        let step = |now| Some(nanos(to(Duration::from_nanos(now))));
         // `step` never declines.
         let _ = self.nanos.fetch_update(Relaxed, Relaxed, step);
     }

@@ -9,9 +9,8 @@ use std::sync::LazyLock;
 use std::thread::LocalKey;
 use std::time::Duration;
 
-use super::Instant;
-use super::clock::wall_time;
-use super::fixed::{Fixed, saturate};
+use super::fixed::{Fixed, nanos};
+use super::os::{steady_time, wall_time};
 
 /// How long a thread goes by the counter alone. No fault of the counter moves the time by more.
 const TRUSTED_FOR: Duration = Duration::from_micros(100);
@@ -59,15 +58,15 @@ struct Frequency(Fixed);
 
 impl Frequency {
     fn counts(self, span: Duration) -> u64 {
-        self.0.repeated(saturate(span.as_nanos())).whole()
+        self.0.repeated(nanos(span)).whole()
     }
 }
 
 #[derive(Debug)]
 pub(super) struct Counter {
     source: quanta::Clock,
-    start: Instant,
     frequency: Frequency,
+    pub(super) nanos_per_count: Fixed,
 }
 
 impl Counter {
@@ -85,11 +84,7 @@ impl Counter {
         let source = quanta::Clock::new();
         let nanos = Fixed::new(source.delta_as_nanos(0, SAMPLE), 0);
         let frequency = Frequency(Fixed::new(SAMPLE, 0).over(nanos));
-        Self { source, start: Instant::now(), frequency }
-    }
-
-    pub(super) fn nanos_per_count(&self) -> Fixed {
-        Fixed::ONE.over(self.frequency.0)
+        Self { source, frequency, nanos_per_count: Fixed::ONE.over(frequency.0) }
     }
 
     /// The time, in counts.
@@ -108,7 +103,7 @@ impl Counter {
 
     /// The time by the OS clock itself, in counts.
     pub(super) fn read_os(&self) -> u64 {
-        self.counts(self.start.elapsed())
+        self.counts(steady_time())
     }
 
     pub(super) fn counts(&self, span: Duration) -> u64 {

@@ -1,5 +1,7 @@
 //! Saturating arithmetic beyond 64 bits.
 
+use std::time::Duration;
+
 /// A number with 64 bits on each side of the point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Fixed(pub(crate) u128);
@@ -106,6 +108,12 @@ fn mul_div_by_limbs(a: u128, b: u128, small: u64, shift: u32) -> (u128, u128) {
 #[inline]
 pub(crate) fn saturate(value: u128) -> u64 {
     u64::try_from(value).unwrap_or(u64::MAX)
+}
+
+/// Saturates at 584 years.
+#[inline]
+pub(crate) fn nanos(span: Duration) -> u64 {
+    saturate(span.as_nanos())
 }
 
 #[cfg(all(test, not(nextfree_loom)))]

@@ -3,24 +3,20 @@
 mod clock;
 mod counter;
 mod fixed;
+mod os;
 mod stopwatch;
 mod ticks;
 #[cfg(feature = "async")]
 mod timer;
 
-#[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
-pub(crate) use std::time::{Instant, SystemTime};
-
-// The standard library's clocks trap there.
-#[cfg(all(target_family = "wasm", target_os = "unknown"))]
-pub(crate) use web_time::{Instant, SystemTime};
-
 pub(crate) use self::clock::Sleeping;
 pub use self::clock::{Clock, ManualClock};
-pub(crate) use self::fixed::{Fixed, mul_div, saturate};
+pub(crate) use self::fixed::{Fixed, mul_div, nanos, saturate};
+pub(crate) use self::os::Instant;
+pub(crate) use self::stopwatch::SharedReading;
 pub(crate) use self::stopwatch::{Reading, Stopwatch};
 pub(crate) use self::ticks::{
-    BIRTH, FOREVER, Interval, LAST, MAX_BURST, NEVER, Scale, Ticks, Unit,
+    BIRTH, FOREVER, Interval, LAST, MAX_BURST, NEVER, Scale, Ticks, Unit, rarely, saturating_end,
 };
 #[cfg(feature = "async")]
 pub(crate) use self::timer::{Alarm, Timer};

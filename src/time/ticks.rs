@@ -25,7 +25,7 @@ pub(crate) const MAX_BURST: Duration = Duration::from_secs(1_461 * 86_400);
 pub(crate) const BIRTH: Ticks = ((MAX_BURST.as_nanos() + 1) * MOST_TICKS_PER_NANO) as u64;
 /// Where the clock stops.
 pub(crate) const LAST: Ticks = NEVER - 1;
-/// An instant that the clock never reaches. The values above it are left for `state::word`.
+/// An instant that the clock never reaches. The values above it are left for `packed::word`.
 pub(crate) const NEVER: Ticks = (1 << 63) - (1 << 48) - 1;
 /// The longest wait, and the one for [`NEVER`] from any instant: 36 years.
 pub(crate) const FOREVER: Duration = Duration::from_nanos((1 << 60) - 1);
@@ -121,6 +121,11 @@ impl Scale {
         }
     }
 
+    /// The same span in ticks of the size `to`.
+    pub(crate) fn rescale_span(self, span: Fixed, to: Self) -> Fixed {
+        Fixed(mul_div(span.0, to.0.into(), self.0.into()).0)
+    }
+
     /// The first age, in whole nanoseconds, that has reached `instant`.
     pub(crate) fn age(self, instant: Ticks) -> Duration {
         let ticks = u128::from(instant.saturating_sub(BIRTH));
@@ -140,3 +145,19 @@ impl Scale {
         }
     }
 }
+
+/// The sum of two values of at most [`NEVER`], which can't overflow, saturated there.
+#[inline(always)]
+pub(crate) fn saturating_end(start: Ticks, cost: Ticks) -> Ticks {
+    let end = start + cost;
+    if end > NEVER {
+        rarely();
+        return NEVER;
+    }
+    end
+}
+
+/// Has the compiler branch around the caller's block, rather than blend it into the hot path.
+#[cold]
+#[inline]
+pub(crate) fn rarely() {}

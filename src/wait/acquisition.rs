@@ -16,9 +16,9 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::booking::{Claim, MOST_REBOOKINGS, book_ahead, is_out_of_reach, release_bookings};
-use super::{Keep, Outcome, Want, catch_up};
+use super::{Keep, Outcome, Want, take_all};
+use crate::account::{AnyLimit, Order, Outlook, Part, with_parts};
 use crate::error::Denied;
-use crate::limit::{Action, Member, Order, Outlook, Part, for_each_distinct_part, take_all};
 use crate::queue::{Rank, Stance, Waiter, next_arrival};
 use crate::time::{FOREVER, Stopwatch};
 
@@ -66,19 +66,25 @@ pub(super) enum Purpose {
     Stop,
 }
 
-fn parts_of(member: &dyn Member) -> Vec<Part<'_>> {
-    let mut parts = Vec::new();
-    for_each_distinct_part(member, |part| parts.push(part));
-    parts
+fn parts_of(member: &dyn AnyLimit) -> Vec<Part<'_>> {
+    with_parts(member, <[_]>::to_vec)
+}
+
+fn refusal(parts: &[Part<'_>], wait: Duration, within: Duration, index: Option<usize>) -> Denied {
+    let is_paused = parts.iter().any(|it| it.index == index && it.status().paused_for().is_some());
+    let denied = match wait {
+        Duration::MAX => Denied::NEVER,
+        _ => Denied::after(wait.saturating_sub(within).max(Duration::from_nanos(1))),
+    };
+    denied.during_pause(is_paused).by(index)
 }
 
 impl Acquisition {
     /// `member` has at least one limit, and at least one permit is wanted.
-    pub(super) fn new(member: &dyn Member, want: Want, is_thread: bool) -> Self {
+    pub(super) fn new(member: &dyn AnyLimit, want: Want, is_thread: bool) -> Self {
         let parts = parts_of(member);
         let claims: Vec<_> = parts.iter().map(|part| Claim::new(part, want.permits)).collect();
-        let hash =
-            |part: &Part<'_>| BuildHasherDefault::<DefaultHasher>::new().hash_one(part.limit.id());
+        let hash = |part: &Part<'_>| BuildHasherDefault::<DefaultHasher>::new().hash_one(part.id());
         let waiter = Waiter {
             group: parts.iter().map(hash).fold(0, u64::wrapping_add),
             rank: Rank {
@@ -88,7 +94,7 @@ impl Acquisition {
             is_thread,
             queues: claims.iter().map(|claim| Arc::downgrade(&claim.queue)).collect(),
         };
-        let (waiter, arrived) = (Arc::new(waiter), parts[0].limit.stopwatch().elapsed());
+        let (waiter, arrived) = (Arc::new(waiter), parts[0].age());
         let mut this = Self {
             want,
             waiter,
@@ -109,10 +115,10 @@ impl Acquisition {
     }
 
     /// The refusal for a newcomer whose deadline the waiters ahead make hopeless.
-    pub(super) fn hopeless(&self, member: &dyn Member) -> Option<Denied> {
+    pub(super) fn hopeless(&self, member: &dyn AnyLimit) -> Option<Denied> {
         let within = self.want.within?;
         let (wait, index) = self.expected_wait(&parts_of(member));
-        (wait > within).then(|| Denied::after(wait - within).by(index))
+        (wait > within).then(|| refusal(&parts_of(member), wait, within, index))
     }
 
     /// What a newcomer with this request would have to wait, and for which member.
@@ -126,7 +132,7 @@ impl Acquisition {
     ) -> impl Iterator<Item = (Duration, Option<usize>)> {
         parts.iter().zip(&self.claims).map(|(part, claim)| {
             let ahead = claim.queue.cost_ahead(self.waiter.group, self.waiter.rank.priority);
-            (part.limit.wait_behind(ahead, claim.cost), part.index)
+            (part.wait_behind(ahead, claim.cost), part.index)
         })
     }
 
@@ -137,7 +143,7 @@ impl Acquisition {
 
     /// Moves a manual clock to the end of `nap`.
     pub(super) fn jump(&mut self, nap: Nap) {
-        let now = self.stopwatch(nap).elapsed();
+        let now = self.stopwatch(nap).age();
         self.stopwatch(nap).sleep(now, nap.until.saturating_sub(now));
         self.has_jumped = true;
     }
@@ -149,7 +155,7 @@ impl Acquisition {
     }
 
     /// Goes as far as it can without sleeping. `waker` is woken when it is called.
-    pub(super) fn step(&mut self, member: &dyn Member, waker: &Waker, keep: Keep<'_>) -> Step {
+    pub(super) fn step(&mut self, member: &dyn AnyLimit, waker: &Waker, keep: Keep<'_>) -> Step {
         let parts = &parts_of(member);
         let fewer = self.want.shrink_to.map(|most| most(member));
         if let Some(permits) = fewer.filter(|&it| it < self.want.permits / 2) {
@@ -179,7 +185,7 @@ impl Acquisition {
                     continue;
                 }
                 if self.claims.iter().all(Claim::is_ready) {
-                    if self.take_unbooked(member, parts, keep) {
+                    if self.take_unbooked(parts, keep) {
                         return self.grant(parts, keep);
                     }
                     self.overtaken = true;
@@ -203,29 +209,22 @@ impl Acquisition {
     /// If the last nap is over, lets the limits make up for its timer's lateness.
     fn end_nap(&mut self) -> Option<Purpose> {
         let nap = self.nap.take()?;
-        let late = self.stopwatch(nap).elapsed().checked_sub(nap.until);
+        let late = self.stopwatch(nap).age().checked_sub(nap.until);
         let late = late.or(std::mem::take(&mut self.has_jumped).then_some(Duration::ZERO))?;
         if nap.purpose == Purpose::Permits {
             for (index, Claim { queue, .. }) in self.claims.iter().enumerate() {
                 // The wait was rounded up to a nanosecond. Going back over that also gives a step's
                 // permits to the waiters, before the excess over the capacity is lost.
                 let rounding = Duration::from_nanos((index == nap.claim).into());
-                queue.catch_up.note(queue.stopwatch().elapsed(), late + rounding);
+                queue.catch_up.note(queue.stopwatch().age(), late + rounding);
             }
         }
         Some(nap.purpose)
     }
 
-    fn take_unbooked(&self, member: &dyn Member, parts: &[Part<'_>], keep: Keep<'_>) -> bool {
-        let is_booked = |part: &Part<'_>| {
-            let mut claims = parts.iter().zip(&self.claims);
-            claims.any(|(other, claim)| claim.is_booked() && other.limit.id() == part.limit.id())
-        };
-        let plan = |part: &Part<'_>| match is_booked(part) {
-            true => Action::Skip,
-            false => Action::Take { as_of: catch_up(part) },
-        };
-        take_all(member, self.want.permits, &plan, keep).is_ok()
+    fn take_unbooked(&self, parts: &[Part<'_>], keep: Keep<'_>) -> bool {
+        let unbooked = parts.iter().zip(&self.claims).filter(|(_, claim)| !claim.is_booked());
+        take_all(unbooked.map(|(part, _)| part), self.want.permits, keep)
     }
 
     /// A nap until the slowest limit is ready, but for `most` at most.
@@ -239,7 +238,7 @@ impl Acquisition {
         let outlooks = self.claims.iter().map(|claim| claim.outlook).enumerate();
         let (claim, Outlook { progress: slowest, .. }) =
             outlooks.min_by_key(|(_, it)| Reverse(slowness(it))).unwrap_or_default();
-        let now = || self.claims[claim].queue.stopwatch().elapsed();
+        let now = || self.claims[claim].queue.stopwatch().age();
         let is_endless = self.claims.iter().any(|it| it.outlook.total_wait >= FOREVER);
         let (until, purpose) = match slowest.wait {
             _ if slowest.stopped => (now() + FOREVER, Purpose::Stop),
@@ -255,7 +254,7 @@ impl Acquisition {
     }
 
     pub(super) fn waited(&self) -> Duration {
-        self.claims[0].queue.stopwatch().elapsed().saturating_sub(self.arrived)
+        self.claims[0].queue.stopwatch().age().saturating_sub(self.arrived)
     }
 
     /// `nap`, or one until the deadline if that comes first.
@@ -263,7 +262,7 @@ impl Acquisition {
         let Some(within) = self.want.within.filter(|&it| it < FOREVER) else { return nap };
         let time_left = within.saturating_sub(self.waited());
         let deadline = Nap { claim: 0, until: self.arrived + within, purpose: Purpose::Deadline };
-        let ends_first = |nap: &Nap| nap.until <= self.stopwatch(*nap).elapsed() + time_left;
+        let ends_first = |nap: &Nap| nap.until <= self.stopwatch(*nap).age() + time_left;
         nap.filter(ends_first).or(Some(deadline))
     }
 
@@ -277,7 +276,7 @@ impl Acquisition {
             let due = own_nap.filter(|it| it.purpose == Purpose::Permits).map(|it| it.until);
             let deadline = own_nap
                 .and(time_left)
-                .and_then(|left| claim.queue.stopwatch().elapsed().checked_add(left));
+                .and_then(|left| claim.queue.stopwatch().age().checked_add(left));
             Stance {
                 cost: if claim.is_booked() { 0 } else { claim.cost },
                 aside: match nap {
@@ -309,8 +308,7 @@ impl Acquisition {
     fn refuse(&mut self, parts: &[Part<'_>]) -> Step {
         self.step_out(parts);
         let (wait, index) = self.expected_wait(parts);
-        let beyond = wait.saturating_sub(self.want.within.unwrap_or_default());
-        Step::Done(Err(Denied::after(beyond.max(Duration::from_nanos(1))).by(index)))
+        Step::Done(Err(refusal(parts, wait, self.want.within.unwrap_or_default(), index)))
     }
 
     /// Gives back what it has booked and not used, and then lets the next waiters go on.
@@ -321,9 +319,9 @@ impl Acquisition {
         }
     }
 
-    pub(super) fn leave(mut self, member: &dyn Member) {
+    pub(super) fn leave(mut self, member: &dyn AnyLimit) {
         let parts = parts_of(member);
         self.step_out(&parts);
-        parts.iter().for_each(|part| part.limit.left_queue());
+        parts.iter().zip(&self.claims).for_each(|(part, claim)| part.left_queue(&claim.queue));
     }
 }

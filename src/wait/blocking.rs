@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use super::acquisition::{Acquisition, Nap, Purpose, Step};
 use super::{Keep, Outcome, Want, take_at_once};
-use crate::error::Denied;
-use crate::limit::{Limit, Member, Order};
+use crate::account::{AnyLimit, Order, Part, with_parts};
 use crate::sync::{Condvar, Mutex, lock};
 use crate::time::Sleeping;
 
@@ -15,60 +14,53 @@ use crate::time::Sleeping;
 /// of the wait so far, and changes reach the waiter in between.
 const SHORTEST_SLICE: Duration = Duration::from_millis(100);
 
-/// Books `permits` and sleeps until they are due.
-pub(crate) fn acquire(limit: &(impl Limit + Member), permits: u64) -> Duration {
-    // Waits saturate far below `Duration::MAX`, so a caller with that patience is never refused.
-    book_and_sleep(limit, permits, Duration::MAX).unwrap_or(Duration::MAX)
+/// Blocks until it has `permits`.
+pub(crate) fn acquire(limit: &dyn AnyLimit, permits: u64) -> Duration {
+    // Without a deadline, it is never refused.
+    wait(limit, Want::new(permits)).unwrap_or(Duration::MAX)
 }
 
-/// Books `permits` if they are due within `max_wait`, and sleeps until then.
-pub(crate) fn acquire_within(
-    limit: &(impl Limit + Member),
-    permits: u64,
-    max_wait: Duration,
-) -> Outcome {
-    match limit.is_too_large(permits) {
-        true => Err(Denied::NEVER),
-        false => book_and_sleep(limit, permits, max_wait),
-    }
+pub(crate) fn acquire_within(limit: &dyn AnyLimit, permits: u64, max_wait: Duration) -> Outcome {
+    super::request::check_costs(limit, permits)?;
+    wait(limit, Want { within: Some(max_wait), ..Want::new(permits) })
 }
 
-/// During a pause it lines up instead, so that it goes on if the pause is ended early.
-fn book_and_sleep(limit: &(impl Limit + Member), permits: u64, max_wait: Duration) -> Outcome {
-    loop {
-        if let Ok(receipt) =
-            limit.take(Order { during_pause: false, ..Order::within(permits, max_wait) })
-        {
-            let wait = receipt.wait();
-            if !wait.is_zero() {
-                limit.stopwatch().sleep(receipt.booked_at(), wait);
-            }
-            return Ok(wait);
+/// One account is booked, unless it is paused. Then it lines up, so that `resume` reaches it.
+fn wait(limit: &dyn AnyLimit, want: Want) -> Outcome {
+    let book = |part: &Part<'_>| {
+        let order = Order::within(part.cost(want.permits), want.within.unwrap_or(Duration::MAX));
+        let receipt = match part.take(Order { during_pause: false, ..order }) {
+            Err(denied) if !denied.is_paused() => return Some(Err(denied)),
+            taken => taken.ok()?,
+        };
+        if !receipt.wait().is_zero() {
+            let since = receipt.scale.age(receipt.booked_at);
+            let queue = part.join_queue();
+            part.left_queue(&queue);
+            queue.stopwatch().sleep(since, receipt.wait());
         }
-        let outlook = limit.outlook(permits, None);
-        if outlook.total_wait > max_wait {
-            // Asked again for its refusal. If it has just become possible, start over.
-            match limit.take(Order::within(permits, max_wait)) {
-                Err(denied) => return Err(denied),
-                Ok(receipt) => limit.give_back(receipt, permits),
-            }
-        } else if outlook.progress.paused {
-            let within = Some(max_wait).filter(|&it| it < Duration::MAX);
-            return block_on(limit, Want { within, ..Want::new(permits) }, &mut |_, _| {});
-        }
-    }
+        Some(Ok(receipt.wait()))
+    };
+    let booked = with_parts(limit, |parts| match parts {
+        [part] if part.is_built_in() && part.index.is_none() => book(part),
+        _ => None,
+    });
+    booked.unwrap_or_else(|| match take_at_once(limit, want.permits, &mut |_, _| {}) {
+        true => Ok(Duration::ZERO),
+        false => line_up(limit, want, &mut |_, _| {}),
+    })
 }
 
 /// Lines up, and blocks the thread until it has the permits or gives up.
 #[inline]
-pub(crate) fn block_on(member: &impl Member, want: Want, keep: Keep<'_>) -> Outcome {
+pub(crate) fn block_on(member: &impl AnyLimit, want: Want, keep: Keep<'_>) -> Outcome {
     match take_at_once(member, want.permits, keep) {
         true => Ok(Duration::ZERO),
         false => line_up(member, want, keep),
     }
 }
 
-fn line_up(member: &dyn Member, want: Want, keep: Keep<'_>) -> Outcome {
+fn line_up(member: &dyn AnyLimit, want: Want, keep: Keep<'_>) -> Outcome {
     let mut guard = LeaveOnDrop(None, member);
     let acquisition = guard.0.insert(Acquisition::new(member, want, true));
     if let Some(denied) = acquisition.hopeless(member) {
@@ -88,7 +80,7 @@ fn line_up(member: &dyn Member, want: Want, keep: Keep<'_>) -> Outcome {
 }
 
 /// A custom clock may panic, and those behind must not wait for a thread that is gone.
-struct LeaveOnDrop<'a>(Option<Acquisition>, &'a dyn Member);
+struct LeaveOnDrop<'a>(Option<Acquisition>, &'a dyn AnyLimit);
 
 impl Drop for LeaveOnDrop<'_> {
     fn drop(&mut self) {
@@ -130,9 +122,9 @@ impl Signal {
     /// Sleeps through `nap` or a part of it, and returns how long a custom clock slept.
     fn sleep(&self, acquisition: &mut Acquisition, nap: Nap, slice: Duration) -> Duration {
         let (stopwatch, is_first) = (acquisition.stopwatch(nap), acquisition.waits_for_permits());
-        let now = stopwatch.elapsed();
+        let now = stopwatch.age();
         let wait = nap.until.saturating_sub(now);
-        match stopwatch.sleeping() {
+        match stopwatch.clock.sleeping() {
             // Only the first waiter may move a simulated clock, or the others would skip its turn.
             Sleeping::Jumps if is_first => acquisition.jump(nap),
             Sleeping::Custom if is_first && nap.purpose != Purpose::Stop => {

@@ -15,7 +15,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::catch_up;
-use crate::limit::{Order, Outlook, Part, Receipt};
+use crate::account::{Order, Outlook, Part, Receipt};
 use crate::queue::{Demand, Place, Queue, Waiter};
 use crate::time::FOREVER;
 
@@ -59,7 +59,7 @@ pub(super) struct Claim {
 impl Claim {
     pub(super) fn new(part: &Part<'_>, permits: u64) -> Self {
         Self {
-            queue: part.limit.join_queue(),
+            queue: part.join_queue(),
             cost: part.cost(permits),
             place: Place::default(),
             outlook: Outlook::default(),
@@ -101,12 +101,11 @@ impl Claim {
     /// Looks at the limit, and returns whether the waiter has been overtaken on it.
     pub(super) fn look(&mut self, part: &Part<'_>) -> bool {
         if let Some(receipt) = &mut self.booking {
-            (self.outlook.progress, self.is_last) = part.limit.follow(receipt);
+            (self.outlook.progress, self.is_last) = part.follow(receipt);
             self.outlook.total_wait = self.outlook.progress.wait;
             return false;
         }
-        let (settings, outlook) =
-            (self.outlook.settings, part.limit.outlook(self.cost, catch_up(part)));
+        let (settings, outlook) = (self.outlook.settings, part.outlook(self.cost, catch_up(part)));
         let progress = outlook.progress;
         let has_to_wait = !progress.wait.is_zero() && !progress.paused;
         let is_delayed = has_to_wait && self.promised.is_some_and(|it| progress.due > it);
@@ -120,7 +119,7 @@ impl Claim {
 
     /// Returns whether it has a booking now.
     pub(super) fn book(&mut self, part: &Part<'_>, order: Order) -> bool {
-        self.booking = self.booking.or_else(|| part.limit.take(order).ok());
+        self.booking = self.booking.or_else(|| part.take(order).ok());
         self.is_booked()
     }
 
@@ -129,14 +128,14 @@ impl Claim {
         let receipt = self.booking.take()?;
         if !self.is_last {
             // The next waiter would be overtaken too, and lose a turn in finding that out.
-            self.queue.contest_for(part.limit.wait_behind(0, 1));
+            self.queue.contest_for(part.wait_behind(0, 1));
         }
         Some(receipt)
     }
 
     pub(super) fn release(&mut self, part: &Part<'_>) {
         if let Some(receipt) = self.booking.take() {
-            part.limit.give_back(receipt, self.cost);
+            part.give_back(receipt, self.cost);
             self.promised = None;
         }
     }
@@ -182,7 +181,7 @@ pub(super) fn book_ahead(
             most = most.min(delay);
             continue;
         }
-        claim.booked_for = part.limit.stopwatch().elapsed() + go_in;
+        claim.booked_for = part.age() + go_in;
         let is_slowest = total_wait == go_in || exceeds_capacity;
         let as_of = if is_slowest { catch_up(part) } else { Some(claim.booked_for) };
         let order = Order { permits: claim.cost, max_wait: time_left, as_of, during_pause: false };
@@ -222,7 +221,7 @@ pub(super) fn release_bookings(
     // Used that much later than it fell due, it could come on top of a full burst.
     let is_stale = *rebookings_left > 0
         && booked().any(|claim| {
-            let late = (claim.queue.stopwatch().elapsed() + go_in).saturating_sub(claim.booked_for);
+            let late = (claim.queue.stopwatch().age() + go_in).saturating_sub(claim.booked_for);
             let is_slowest = claim.outlook.total_wait == go_in;
             !is_slowest && late > TOLERANCE && (claim.is_last || late > STALE)
         });

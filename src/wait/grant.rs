@@ -1,41 +1,30 @@
 //! A request that was granted, and whose charges can be corrected.
 
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::limit::{LimitId, Member, Part, Receipt, for_each_distinct_part};
-use crate::sync::{AtomicU64, Ordering::Relaxed};
-
-/// As many as the longest tuple has. A grant for more limits allocates.
-const INLINE_CHARGES: usize = 8;
+use crate::account::{AccountId, AnyLimit, Part, Receipt, Receipts, with_parts};
 
 /// The permits of a [`Request`](crate::Request) were taken. Dropping it changes nothing.
 #[derive(Default)]
 pub struct Grant {
     pub(super) waited: Duration,
-    first_charges: [Option<Charge>; INLINE_CHARGES],
-    more_charges: Vec<Charge>,
+    /// Not loom's lock: it only orders a grant's own settles.
+    charges: Mutex<Receipts<Charge>>,
 }
 
 struct Charge {
-    limit: LimitId,
-    /// The limit's age when they fell due.
-    due: Duration,
-    /// Relaxed: it publishes nothing but itself.
-    permits: AtomicU64,
+    account: AccountId,
+    first: Receipt,
+    /// From settling for more, the newest last.
+    later: Vec<Receipt>,
 }
 
 impl Grant {
     pub(super) fn record(&mut self, part: &Part<'_>, receipt: Receipt) {
-        let charge = Charge {
-            limit: part.limit.id(),
-            due: receipt.due_age(),
-            permits: AtomicU64::new(receipt.permits()),
-        };
-        match self.first_charges.iter_mut().find(|charge| charge.is_none()) {
-            Some(free) => *free = Some(charge),
-            None => self.more_charges.push(charge),
-        }
+        let charges = self.charges.get_mut().unwrap_or_else(PoisonError::into_inner);
+        charges.push(Charge { account: part.id(), first: receipt, later: Vec::new() });
     }
 
     /// How long the request waited.
@@ -43,14 +32,15 @@ impl Grant {
         self.waited
     }
 
-    /// Corrects the charge to `member`, once it is known that the call `used` so many of its permits.
+    /// Corrects the charge to `limit`, once it is known that the call `used` so many of its permits.
     ///
     /// `used` is the limit's total, whatever `times` had estimated. For an [`All`](crate::All) it is
     /// that `All`'s permits, for which each member pays its cost.
     ///
-    /// What was charged in excess is refunded, to a window only while it still counts there. What is
-    /// missing is booked without a wait, so later callers pay for it. Settling again corrects the last
-    /// figure.
+    /// What was charged in excess is refunded as far as it still counts: not once its window has ended,
+    /// or a bucket has earned it back, so it never frees another caller's permits. What is missing is
+    /// charged without a wait, so later callers pay for it, and what doesn't fit in a window counts
+    /// against the next. Settling again corrects the last figure.
     ///
     /// Returns false, and changes nothing, for a limit that this grant wasn't charged to.
     ///
@@ -64,20 +54,33 @@ impl Grant {
     /// assert_eq!(tokens.available(), 680);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn settle(&self, member: impl Member, used: u64) -> bool {
-        let mut was_charged = false;
-        for_each_distinct_part(&member, |part| {
-            let (limit, is_in_all) = (part.limit, part.index.is_some());
-            let used = if is_in_all { part.cost(used) } else { used };
-            let mut charges = self.first_charges.iter().flatten().chain(&self.more_charges);
-            let Some(charge) = charges.find(|charge| charge.limit == limit.id()) else { return };
-            was_charged = true;
-            match charge.permits.swap(used, Relaxed) {
-                charged if charged > used => limit.refund_from(charged - used, charge.due),
-                charged => _ = limit.book(used - charged),
-            }
-        });
-        was_charged
+    pub fn settle(&self, limit: impl AnyLimit, used: u64) -> bool {
+        let mut charges = self.charges.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut settle = |part: &Part<'_>| {
+            let used = if part.index.is_some() { part.cost(used) } else { used };
+            let charge = charges.iter_mut().find(|charge| charge.account == part.id());
+            charge.map(|charge| charge.settle(part, used)).is_some()
+        };
+        with_parts(&limit, |parts| parts.iter().fold(false, |any, part| settle(part) | any))
+    }
+}
+
+impl Charge {
+    /// Adds charges, or takes back the newest, until they come to `used`.
+    fn settle(&mut self, part: &Part<'_>, used: u64) {
+        let mut charged = self.later.iter().fold(self.first.permits, |sum, it| sum + it.permits);
+        for receipt in self.later.iter_mut().rev().chain([&mut self.first]) {
+            let unused = receipt.permits.min(charged.saturating_sub(used));
+            part.give_back(*receipt, unused);
+            (*receipt, charged) = (receipt.without(unused), charged - unused);
+        }
+        self.later.retain(|receipt| receipt.permits > 0);
+        while charged < used
+            && let receipt @ Receipt { permits: 1.., .. } = part.charge(used - charged)
+        {
+            self.later.push(receipt);
+            charged += receipt.permits;
+        }
     }
 }
 

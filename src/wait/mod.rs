@@ -17,8 +17,9 @@ pub(crate) use self::polling::{Polled, acquire_async};
 pub use self::request::Request;
 #[cfg(feature = "async")]
 pub use self::request::RequestFuture;
+use crate::account::{AnyLimit, Order, Part, Receipt, Receipts, with_parts};
 use crate::error::Denied;
-use crate::limit::{Action, Member, Part, Receipt, for_each_part, take_all};
+use crate::time::SharedReading;
 
 /// What a caller is waiting for.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +30,7 @@ pub(crate) struct Want {
     /// A place in the order of arrival that it holds already.
     pub(crate) arrival: Option<u64>,
     /// It takes only as many permits as this says, if that comes to less than half.
-    pub(crate) shrink_to: Option<fn(&dyn Member) -> u64>,
+    pub(crate) shrink_to: Option<fn(&dyn AnyLimit) -> u64>,
 }
 
 impl Want {
@@ -46,26 +47,52 @@ pub(crate) type Keep<'k> = &'k mut dyn FnMut(&Part<'_>, Receipt);
 
 /// Takes `permits` if they are at hand and it is nobody else's turn. No lock, timer or allocation.
 #[inline]
-fn take_at_once(member: &(impl Member + ?Sized), permits: u64, keep: Keep<'_>) -> bool {
+fn take_at_once(member: &(impl AnyLimit + ?Sized), permits: u64, keep: Keep<'_>) -> bool {
     if permits == 0 {
         return true;
     }
-    let (mut count, mut may_go) = (0, true);
-    for_each_part(member, |part| {
-        count += 1;
-        may_go &= part.checked_cost(permits).is_ok();
-        part.limit.look_at_queue(&mut |queue| may_go &= !queue.is_busy());
-    });
-    // Several are asked first, so that a call that one of them refuses touches no other.
-    may_go
-        && (count == 1 || crate::limit::check_all(member, permits).is_ok())
-        && take_all(member, permits, &|part| Action::Take { as_of: catch_up(part) }, keep).is_ok()
+    with_parts(member, |parts| {
+        let may_go = |part: &Part<'_>| {
+            let mut is_free = true;
+            part.look_at_queue(&mut |queue| is_free = !queue.is_busy());
+            // Several are asked first, so that a call that one of them refuses touches no other.
+            let check = |cost| {
+                parts.len() == 1
+                    || catch_up(part).is_some()
+                    || part.check(cost, &mut SharedReading::default()).is_ok()
+            };
+            is_free && part.checked_cost(permits).is_ok_and(check)
+        };
+        parts.iter().all(may_go) && take_all(parts.iter(), permits, keep)
+    })
+}
+
+/// Takes `permits` from each of `parts`, and gives them all back if one refuses.
+pub(crate) fn take_all<'p, 'a: 'p>(
+    parts: impl Iterator<Item = &'p Part<'a>>,
+    permits: u64,
+    keep: Keep<'_>,
+) -> bool {
+    let mut taken = Receipts::default();
+    for part in parts {
+        let Ok(receipt) =
+            part.take(Order { as_of: catch_up(part), ..Order::now(part.cost(permits)) })
+        else {
+            taken
+                .iter()
+                .for_each(|&(part, it): &(&Part<'_>, Receipt)| part.give_back(it, it.permits));
+            return false;
+        };
+        taken.push((part, receipt));
+    }
+    taken.iter().for_each(|&(part, receipt)| keep(part, receipt));
+    true
 }
 
 /// The age as of which to charge `part`, if its waiters' timers have just been late.
 #[inline]
 fn catch_up(part: &Part<'_>) -> Option<Duration> {
     let mut as_of = None;
-    part.limit.look_at_queue(&mut |queue| as_of = queue.catch_up.as_of(part.limit.stopwatch()));
+    part.look_at_queue(&mut |queue| as_of = queue.catch_up.as_of(queue.stopwatch()));
     as_of
 }

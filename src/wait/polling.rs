@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::acquisition::{Acquisition, Nap, Purpose, Step};
 use super::{Keep, Outcome, Want, take_at_once};
-use crate::limit::{Member, Part, Receipt, Visitor, for_each_distinct_part};
+use crate::account::{AnyLimit, Part, Receipt, with_parts};
 use crate::time::Timer;
 
 /// A member, and the request that is waiting for it, if any. Dropping it cancels that.
-pub(crate) struct Polled<M: Member> {
+pub(crate) struct Polled<M: AnyLimit> {
     member: M,
     /// Boxed, so that futures stay small on the path that doesn't wait.
     waiting: Option<Box<Waiting>>,
@@ -31,9 +31,13 @@ struct Waiting {
     timer: Option<(Nap, Timer)>,
 }
 
-impl<M: Member> Polled<M> {
+impl<M: AnyLimit> Polled<M> {
     pub(crate) fn new(member: M) -> Self {
         Self { member, waiting: None, held: None }
+    }
+
+    pub(crate) fn limit(&self) -> &M {
+        &self.member
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -99,41 +103,36 @@ impl<M: Member> Polled<M> {
         if let Some(waiting) = self.waiting.take() {
             waiting.acquisition.leave(&self.member);
         }
-    }
-}
-
-impl<M: Member> Member for Polled<M> {
-    fn visit<'a>(&'a self, visitor: Visitor<'_, 'a>) {
-        self.member.visit(visitor);
-    }
-}
-
-impl<M: Member> Drop for Polled<M> {
-    #[inline]
-    fn drop(&mut self) {
-        self.cancel();
-        if let Some(held) = self.held {
+        if let Some(held) = self.held.take() {
             held.give_back(&self.member);
         }
     }
 }
 
+impl<M: AnyLimit> Drop for Polled<M> {
+    #[inline]
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
 impl Held {
     /// A window takes them back only while they count, so it has to know when they were taken.
-    fn give_back(self, member: &dyn Member) {
+    fn give_back(self, member: &dyn AnyLimit) {
         let mut first = None;
-        for_each_distinct_part(member, |part| {
-            let age = part.limit.stopwatch().elapsed();
+        let give_back = |part: &Part<'_>| {
+            let age = part.age();
             let first_age = *first.get_or_insert(age);
             let taken_at = (age + self.taken_at).saturating_sub(first_age);
-            part.limit.refund_from(part.cost(self.permits), taken_at);
-        });
+            part.refund_from(part.cost(self.permits), taken_at);
+        };
+        with_parts(member, |parts| parts.iter().for_each(give_back));
     }
 }
 
 fn poll_in_line(
     waiting: &mut Option<Box<Waiting>>,
-    member: &dyn Member,
+    member: &dyn AnyLimit,
     cx: &mut Context<'_>,
     want: Want,
     keep: Keep<'_>,
@@ -153,10 +152,11 @@ fn poll_in_line(
         timer.take_if(|(running, _)| Some(*running) != nap);
         let Some(nap) = nap else { return Poll::Pending };
         let stopwatch = acquisition.stopwatch(nap);
-        let wait = nap.until.saturating_sub(stopwatch.elapsed());
-        if !stopwatch.timers_jump() {
+        let wait = nap.until.saturating_sub(stopwatch.age());
+        if !stopwatch.clock.timers_jump() {
             ready!(
-                Pin::new(&mut timer.get_or_insert_with(|| (nap, stopwatch.timer(wait))).1).poll(cx)
+                Pin::new(&mut timer.get_or_insert_with(|| (nap, stopwatch.clock.timer(wait))).1)
+                    .poll(cx)
             );
             *timer = None;
         } else if acquisition.waits_for_permits() {
@@ -170,7 +170,7 @@ fn poll_in_line(
 
 /// Waits for `permits`, and returns how long that took.
 #[inline]
-pub(crate) async fn acquire_async(member: impl Member, permits: u64) -> Duration {
+pub(crate) async fn acquire_async(member: impl AnyLimit, permits: u64) -> Duration {
     let mut polled = Polled::new(member);
     let outcome = poll_fn(|cx| polled.poll_and_yield(cx, Want::new(permits), &mut |_, _| {}));
     // Without a deadline, it is never refused.

@@ -11,8 +11,8 @@ use std::{
 #[cfg(feature = "async")]
 use super::Polled;
 use super::{Grant, Want, block_on};
+use crate::account::{AnyLimit, Part, with_parts};
 use crate::error::Denied;
-use crate::limit::{Member, for_each_part};
 
 /// A wait for permits, with options. `.await` it, or call [`wait`](Self::wait) to block.
 ///
@@ -35,9 +35,22 @@ pub struct Request<M> {
     want: Want,
 }
 
-impl<M: Member> Request<M> {
-    pub(crate) fn new(member: M, permits: u64) -> Self {
-        Self { member, want: Want::new(permits) }
+impl<M: AnyLimit> Request<M> {
+    /// A request for `permits` that may own its `limit`, such as an `Arc`, so that it can be spawned.
+    ///
+    /// ```
+    /// use nextfree::{Bucket, Limiter, Rate, Request};
+    /// use std::sync::Arc;
+    ///
+    /// let limiter = Arc::new(Limiter::new(Bucket::new(Rate::per_day(5), 5))?);
+    /// let request = Request::new(Arc::clone(&limiter), 2);
+    /// std::thread::spawn(move || request.wait()).join().unwrap()?;
+    /// assert_eq!(limiter.available(), 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[inline]
+    pub fn new(limit: M, permits: u64) -> Self {
+        Self { member: limit, want: Want::new(permits) }
     }
 
     /// Goes before all waiters of a lower priority, for as long as it takes. The default is 0.
@@ -67,15 +80,12 @@ impl<M: Member> Request<M> {
     }
 }
 
-fn check_costs(member: &impl Member, permits: u64) -> Result<(), Denied> {
-    let mut checked = Ok(());
-    for_each_part(member, |part| {
-        let fits = |cost| {
-            if part.limit.is_too_large(cost) { Err(Denied::NEVER.by(part.index)) } else { Ok(()) }
-        };
-        checked = checked.and(part.checked_cost(permits).and_then(fits));
-    });
-    checked
+pub(super) fn check_costs(limit: &(impl AnyLimit + ?Sized), permits: u64) -> Result<(), Denied> {
+    let check = |part: &Part<'_>| match part.is_too_large(part.checked_cost(permits)?) {
+        true => Err(Denied::NEVER.by(part.index)),
+        false => Ok(()),
+    };
+    with_parts(limit, |parts| parts.iter().try_for_each(check))
 }
 
 impl<M> fmt::Debug for Request<M> {
@@ -89,7 +99,7 @@ impl<M> fmt::Debug for Request<M> {
 }
 
 #[cfg(feature = "async")]
-impl<M: Member> IntoFuture for Request<M> {
+impl<M: AnyLimit> IntoFuture for Request<M> {
     type Output = Result<Grant, Denied>;
     type IntoFuture = RequestFuture<M>;
 
@@ -103,7 +113,7 @@ impl<M: Member> IntoFuture for Request<M> {
 /// Needs the feature `async`.
 #[cfg(feature = "async")]
 #[must_use = "a future does nothing until it is polled"]
-pub struct RequestFuture<M: Member> {
+pub struct RequestFuture<M: AnyLimit> {
     polled: Polled<M>,
     want: Want,
     grant: Grant,
@@ -111,16 +121,16 @@ pub struct RequestFuture<M: Member> {
 
 /// The member is never pinned.
 #[cfg(feature = "async")]
-impl<M: Member> Unpin for RequestFuture<M> {}
+impl<M: AnyLimit> Unpin for RequestFuture<M> {}
 
 #[cfg(feature = "async")]
-impl<M: Member> Future for RequestFuture<M> {
+impl<M: AnyLimit> Future for RequestFuture<M> {
     type Output = Result<Grant, Denied>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { polled, want, grant } = self.get_mut();
         if polled.is_new() {
-            check_costs(polled, want.permits)?;
+            check_costs(polled.limit(), want.permits)?;
         }
         grant.waited =
             ready!(polled.poll_and_yield(cx, *want, &mut |part, it| grant.record(part, it)))?;
@@ -129,7 +139,7 @@ impl<M: Member> Future for RequestFuture<M> {
 }
 
 #[cfg(feature = "async")]
-impl<M: Member> fmt::Debug for RequestFuture<M> {
+impl<M: AnyLimit> fmt::Debug for RequestFuture<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RequestFuture").field("permits", &self.want.permits).finish_non_exhaustive()
     }

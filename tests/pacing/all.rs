@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nextfree::{All, Bucket, Clock, Limiter, ManualClock, Member, Policy, Rate};
+use nextfree::{All, Bucket, Clock, Limit, Limiter, ManualClock, Policy, Rate};
 use nextfree_support::threads::race;
 use nextfree_support::*;
 
@@ -48,7 +48,7 @@ fn members_come_in_any_list_and_are_charged_once_each() {
     let (a, b, _) = pair(bucket(1, 9), bucket(1, 9));
     let (a, b) = (Arc::new(a), Arc::new(b));
     let shared = vec![Arc::clone(&a), Arc::clone(&b)];
-    let mixed: Vec<&dyn Member> = vec![&*a, &b, &a];
+    let mixed: Vec<&dyn Limit> = vec![&*a, &b, &a];
     All::new((&*a, Arc::clone(&b), &a)).try_acquire(1).unwrap();
     All::new(&shared[..]).try_acquire(1).unwrap();
     All::new(shared).try_acquire(1).unwrap();

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use nextfree::{All, Limiter, ManualClock, Member, Sharded, io::Writer};
+use nextfree::{All, Limit, Limiter, ManualClock, Sharded, io::Writer};
 use nextfree_support::*;
 
 fn limiters<const N: usize>(buckets: [(u64, u64); N]) -> ([Limiter; N], ManualClock) {
@@ -93,7 +93,7 @@ fn a_status_is_the_capacity_the_balance_and_the_time_until_full() {
 fn sharded_is_a_member_with_the_same_verbs() {
     let ([small], clock) = limiters([(1, 3)]);
     let sharded = Sharded::with_clock(bucket(1_000, 64_000), &clock).unwrap();
-    let call = All::new([&small as &dyn Member, &sharded].map(|it| nextfree::Times::new(it, 1)));
+    let call = All::new([&small as &dyn Limit, &sharded].map(|it| nextfree::Times::new(it, 1)));
     assert_eq!((0..9).filter(|_| call.try_acquire(1).is_ok()).count(), 3);
     assert_eq!((sharded.status().capacity(), sharded.available()), (64_000, 63_997));
     All::new([sharded.times(1_000)]).try_acquire(60).unwrap();

@@ -9,7 +9,8 @@ mod polling;
 use std::fmt;
 use std::time::Duration;
 
-use crate::limit::{LimitId, Member, Part, Receipt, for_each_distinct_part, for_each_part};
+use crate::account::{AccountId, AnyLimit, Part, Receipt, with_parts};
+use crate::limit::Limit;
 use crate::queue::next_arrival;
 #[cfg(feature = "async")]
 use crate::wait::Polled;
@@ -22,7 +23,7 @@ const SHORTEST_PIECE: Duration = Duration::from_millis(1);
 /// With more waiters than this, pieces shrink, so that each one's turn still comes soon.
 const FEW_WAITERS: u32 = 8;
 
-pub(super) struct Meter<L: Member> {
+pub(super) struct Meter<L: Limit> {
     #[cfg(not(feature = "async"))]
     limit: L,
     #[cfg(feature = "async")]
@@ -52,13 +53,13 @@ struct Turn {
 #[derive(Default)]
 struct Paid {
     bytes: u64,
-    receipts: Vec<(LimitId, Receipt)>,
+    receipts: Vec<(AccountId, Receipt)>,
 }
 
 impl Paid {
     fn keep(&mut self, part: &Part<'_>, receipt: Receipt) {
-        self.bytes = receipt.permits() / part.times;
-        self.receipts.push((part.limit.id(), receipt));
+        self.bytes = receipt.permits / part.times;
+        self.receipts.push((part.id(), receipt));
     }
 }
 
@@ -66,18 +67,22 @@ impl Paid {
 fn piece_on(part: &Part<'_>, waiting: usize) -> u64 {
     let sharers = u32::try_from(waiting).unwrap_or(u32::MAX).max(FEW_WAITERS);
     let span = (LONGEST_PIECE * FEW_WAITERS / sharers).max(SHORTEST_PIECE);
-    let [least, most] = [SHORTEST_PIECE, span].map(|span| part.limit.earned_in(span));
+    let [least, most] = [SHORTEST_PIECE, span].map(|span| part.earned_in(span));
     // Not `clamp`, which would panic if the rate fell between the two readings.
-    (part.limit.largest_try().max(least).min(most) / part.times).max(1)
+    (part.largest_try().max(least).min(most) / part.times).max(1)
 }
 
-fn piece_if_alone(member: &dyn Member) -> u64 {
+fn for_each_part(limit: &(impl AnyLimit + ?Sized), each: impl FnMut(&Part<'_>)) {
+    with_parts(limit, |parts| parts.iter().for_each(each));
+}
+
+fn piece_if_alone(member: &dyn AnyLimit) -> u64 {
     let mut piece = u64::MAX;
-    for_each_part(member, |part| piece = piece.min(piece_on(&part, 0)));
+    for_each_part(member, |part| piece = piece.min(piece_on(part, 0)));
     piece
 }
 
-impl<L: Member> Meter<L> {
+impl<L: Limit> Meter<L> {
     pub(super) fn new(limit: L) -> Self {
         Self {
             #[cfg(not(feature = "async"))]
@@ -94,6 +99,13 @@ impl<L: Member> Meter<L> {
         }
     }
 
+    fn limit(&self) -> &L {
+        #[cfg(feature = "async")]
+        return self.limit.limit();
+        #[cfg(not(feature = "async"))]
+        &self.limit
+    }
+
     pub(super) fn waited(&self) -> Duration {
         #[cfg(feature = "async")]
         return self.waited + self.limit.waited();
@@ -104,10 +116,10 @@ impl<L: Member> Meter<L> {
     /// How many of `wanted` bytes to move at once. Starts a new turn if the last is used up.
     pub(super) fn next_piece(&mut self, wanted: usize) -> usize {
         let (mut piece, mut contested) = (u64::MAX, None::<u64>);
-        for_each_part(&self.limit, |part| {
-            let (waiting, least) = (part.limit.waiting(), contested.unwrap_or(u64::MAX));
-            piece = piece.min(piece_on(&part, waiting));
-            contested = (waiting > 0).then(|| least.min(piece_on(&part, waiting))).or(contested);
+        for_each_part(self.limit(), |part| {
+            let (waiting, least) = (part.waiting(), contested.unwrap_or(u64::MAX));
+            piece = piece.min(piece_on(part, waiting));
+            contested = (waiting > 0).then(|| least.min(piece_on(part, waiting))).or(contested);
         });
         // A turn is worth the same to all who share a limit, even if their own cut it smaller.
         let turn = contested.unwrap_or(piece);
@@ -132,12 +144,13 @@ impl<L: Member> Meter<L> {
         // A wait that an async call left behind would be in this one's way.
         #[cfg(feature = "async")]
         self.cancel();
-        let (want, paid) = (self.want(bytes), &mut self.paid);
+        let (want, paid) = (self.want(bytes), &mut std::mem::take(&mut self.paid));
         paid.bytes = want.permits;
         // Without a deadline, it is never refused.
         self.waited +=
-            block_on(&self.limit, want, &mut |part, it| paid.keep(part, it)).unwrap_or_default();
-        bytes.min(paid.bytes as usize)
+            block_on(self.limit(), want, &mut |part, it| paid.keep(part, it)).unwrap_or_default();
+        self.paid = std::mem::take(paid);
+        bytes.min(self.paid.bytes as usize)
     }
 
     /// Gives back what was paid beyond the `moved` bytes.
@@ -146,29 +159,29 @@ impl<L: Member> Meter<L> {
             self.turn.moved = self.turn.moved.saturating_add(moved as u64);
             self.turn.next.get_or_insert_with(next_arrival);
         }
-        let Paid { bytes, receipts } = &mut self.paid;
+        let Paid { bytes, receipts } = &self.paid;
         if let Some(unused @ 1..) = bytes.checked_sub(moved as u64) {
-            for_each_distinct_part(&self.limit, |part| {
-                for (_, receipt) in receipts.iter().filter(|(id, _)| *id == part.limit.id()) {
-                    part.limit.give_back(*receipt, part.cost(unused));
+            for_each_part(self.limit(), |part| {
+                for (_, receipt) in receipts.iter().filter(|(id, _)| *id == part.id()) {
+                    part.give_back(*receipt, part.cost(unused));
                 }
             });
         }
-        *bytes = 0;
-        receipts.clear();
+        self.paid.bytes = 0;
+        self.paid.receipts.clear();
     }
 }
 
-impl<L: Member> Drop for Meter<L> {
+impl<L: Limit> Drop for Meter<L> {
     fn drop(&mut self) {
         self.finish_piece(0);
     }
 }
 
-impl<L: Member> fmt::Debug for Meter<L> {
+impl<L: Limit> fmt::Debug for Meter<L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut available = i64::MAX;
-        for_each_part(&self.limit, |it| available = available.min(it.limit.status().available()));
+        for_each_part(self.limit(), |it| available = available.min(it.status().available()));
         f.debug_struct("Meter").field("available", &available).finish()
     }
 }

@@ -7,8 +7,8 @@ use std::io::Result;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::Meter;
-use crate::limit::{Member, Part, for_each_part};
+use super::{Meter, for_each_part};
+use crate::limit::Limit;
 
 /// How much more a stream is expected to move after it has used a whole piece.
 const GROWTH: usize = 128;
@@ -21,7 +21,7 @@ std::thread_local! {
     static IS_HELD_UP: Cell<bool> = const { Cell::new(false) };
 }
 
-impl<L: Member> Meter<L> {
+impl<L: Limit> Meter<L> {
     /// Pays for a piece of `wanted` bytes, and calls `transfer` with its size.
     pub(in crate::io) fn poll_transfer(
         &mut self,
@@ -83,18 +83,16 @@ impl<L: Member> Meter<L> {
 
     fn age(&self) -> Duration {
         let mut age = None;
-        for_each_part(&self.limit, |it| {
-            _ = age.get_or_insert_with(|| it.limit.stopwatch().elapsed())
-        });
+        for_each_part(self.limit(), |it| _ = age.get_or_insert_with(|| it.age()));
         age.unwrap_or_default()
     }
 
     /// The bytes that it could pay for without waiting.
     fn at_hand(&self) -> usize {
         let mut least = u64::MAX;
-        for_each_part(&self.limit, |Part { limit, times, .. }| {
+        for_each_part(self.limit(), |limit| {
             limit.look_at_queue(&mut |queue| least *= u64::from(!queue.is_busy()));
-            least = least.min(limit.status().available().max(0) as u64 / times);
+            least = least.min(limit.status().available().max(0) as u64 / limit.times);
         });
         least.try_into().unwrap_or(usize::MAX)
     }

@@ -1,0 +1,145 @@
+//! From a policy to its flavor. This is the only place that tells them apart.
+
+use std::time::Duration;
+
+use super::bucket::{CONTINUOUS, STEPPED};
+use super::bursty::BurstyFlavor;
+use super::fixed::FixedFlavor;
+use super::flavor::Flavor;
+use super::sliding;
+use super::warm::WarmFlavor;
+use crate::packed::{Arithmetic, Attempt, Engine, Params, Start, Word};
+use crate::policy::{Algorithm, Policy};
+use crate::time::{Clock, SharedReading, Stopwatch, Ticks};
+
+/// Runs `$work` with the flavor of `$algorithm` as a concrete type, or `$sliding`.
+macro_rules! with_flavor {
+    ($algorithm:expr, $flavor:ident => $work:expr, $sliding:expr) => {{
+        use $crate::flavors::{bucket, bursty, fixed, warm};
+        use $crate::policy::Algorithm;
+        match $algorithm {
+            Algorithm::Bucket => with_flavor!(@one $flavor, bucket::CONTINUOUS, $work),
+            Algorithm::SteppedBucket => with_flavor!(@one $flavor, bucket::STEPPED, $work),
+            Algorithm::Bursty => with_flavor!(@one $flavor, bursty::BurstyFlavor, $work),
+            Algorithm::WarmingUp => with_flavor!(@one $flavor, warm::WarmFlavor, $work),
+            Algorithm::FixedWindow => with_flavor!(@one $flavor, fixed::FixedFlavor, $work),
+            Algorithm::SlidingWindow => $sliding,
+        }
+    }};
+    (@one $flavor:ident, $value:expr, $work:expr) => {{
+        let $flavor = &$value;
+        $work
+    }};
+}
+pub(super) use with_flavor;
+
+/// `None` for a sliding window, whose state is a log.
+#[inline]
+pub(super) fn flavor(algorithm: Algorithm) -> Option<&'static dyn Flavor> {
+    with_flavor!(algorithm, flavor => Some(flavor), None)
+}
+
+/// With `steps_on_wall`, a stepped bucket's steps count from the Unix epoch, as a fixed window's do.
+pub(super) fn stopwatch(policy: Policy, clock: Clock, steps_on_wall: bool) -> Stopwatch {
+    match policy {
+        Policy::Window(it) if !it.is_sliding() => {
+            Stopwatch::start_on_wall(clock, it.rate().period(), it.get_offset())
+        }
+        Policy::Bucket(it) if steps_on_wall && it.is_stepped() => {
+            Stopwatch::start_on_wall(clock, it.rate().period(), Duration::ZERO)
+        }
+        _ => Stopwatch::start(clock),
+    }
+}
+
+/// The settings of a valid `policy`. A stepped bucket's steps fall `shift` earlier than from its birth.
+pub(super) fn params(policy: Policy, stopwatch: &Stopwatch, shift: Duration) -> Params {
+    match policy {
+        Policy::Bucket(it) if it.is_stepped() => {
+            STEPPED.params((it.rate(), it.capacity()), stopwatch, shift)
+        }
+        Policy::Bucket(it) => CONTINUOUS.params((it.rate(), it.capacity()), stopwatch, shift),
+        Policy::Bursty(it) => BurstyFlavor::params(it, stopwatch),
+        Policy::WarmingUp(it) => WarmFlavor::params(it, stopwatch),
+        Policy::Window(it) if it.is_sliding() => sliding::params(it, stopwatch),
+        Policy::Window(it) => FixedFlavor::params(it, stopwatch),
+    }
+}
+
+/// The idle time that `policy` starts with.
+pub(super) fn saved_at_start(policy: Policy, params: &Params) -> Ticks {
+    match policy {
+        // Idle for as long as any burst can be, so it is full at whatever rate comes.
+        _ if params.is_unlimited() => Ticks::MAX,
+        Policy::Bucket(bucket) => params.cost(bucket.starting_permits()),
+        Policy::Bursty(bursty) if !bursty.starts_full() => 0,
+        _ => params.window,
+    }
+}
+
+/// The hot path of a try for `permits`, at least one, on whichever of the words the policy uses.
+///
+/// It never answers [`Attempt::LostRace`].
+#[inline(always)]
+pub(super) fn try_words<const TAKE: bool>(
+    (engine, algorithm): (&Engine, Algorithm),
+    words: (&impl Word, &impl Word),
+    permits: u64,
+    shared: &mut SharedReading,
+) -> Attempt {
+    let mut start = Start::AfterLostRace;
+    let first = if TAKE && engine.turns.is_any_asked_for() {
+        start = Start::Fresh;
+        Attempt::LostRace
+    } else if algorithm == Algorithm::Bucket {
+        engine.try_once::<TAKE, _>(&CONTINUOUS, words.0, permits, shared)
+    } else if algorithm == Algorithm::Bursty {
+        engine.try_once::<TAKE, _>(&BurstyFlavor, words.0, permits, shared)
+    } else {
+        try_any_once::<TAKE>((engine, algorithm), words, permits, shared)
+    };
+    match first {
+        Attempt::LostRace => keep_trying((engine, algorithm), words, permits, start),
+        answer => answer,
+    }
+}
+
+/// The other flavors' arithmetic is too long to copy into every caller.
+#[inline(never)]
+fn try_any_once<const TAKE: bool>(
+    (engine, algorithm): (&Engine, Algorithm),
+    (narrow, wide): (&impl Word, &impl Word),
+    permits: u64,
+    shared: &mut SharedReading,
+) -> Attempt {
+    with_flavor!(
+        algorithm,
+        flavor => match flavor.is_wide() {
+            true => engine.try_once::<TAKE, _>(flavor, wide, permits, shared),
+            false => engine.try_once::<TAKE, _>(flavor, narrow, permits, shared),
+        },
+        Attempt::Unsure
+    )
+}
+
+#[inline(never)]
+fn keep_trying(
+    (engine, algorithm): (&Engine, Algorithm),
+    words: (&impl Word, &impl Word),
+    permits: u64,
+    start: Start,
+) -> Attempt {
+    let address =
+        if algorithm == Algorithm::WarmingUp { words.1.address() } else { words.0.address() };
+    engine.turns.until_won(address, start, || {
+        match try_any_once::<true>(
+            (engine, algorithm),
+            words,
+            permits,
+            &mut SharedReading::default(),
+        ) {
+            Attempt::LostRace => None,
+            answer => Some(answer),
+        }
+    })
+}

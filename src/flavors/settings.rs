@@ -1,0 +1,124 @@
+//! A policy on a clock: all of a limiter but its state, and all that a table's keys share.
+
+use std::time::Duration;
+
+use super::flavor::Flavor;
+use super::select;
+use super::sliding::WithRules;
+use super::steps::Steps;
+use crate::error::ConfigError;
+use crate::packed::{Attempt, Engine, Gate, Params, Rules, State, Word};
+use crate::policy::{Algorithm, Policy, check, check_change};
+use crate::sync::{Mutex, MutexGuard, Ordering::Relaxed, StaticU64, lock};
+use crate::time::{BIRTH, Clock, SharedReading};
+
+/// `X` is what else only the holder of the writers' lock may touch.
+#[repr(C)]
+pub(crate) struct Settings<X = ()> {
+    pub(crate) algorithm: Algorithm,
+    pub(crate) engine: Engine,
+    /// Odd, and different for each in the process.
+    pub(crate) serial: u64,
+    /// Takers never touch this.
+    writer: Mutex<(Policy, X)>,
+}
+
+impl<X: Default> Settings<X> {
+    /// With `steps_on_wall`, a stepped bucket's steps count from the Unix epoch.
+    pub(crate) fn new(
+        policy: Policy,
+        clock: Clock,
+        steps_on_wall: bool,
+    ) -> Result<Self, ConfigError> {
+        static SERIALS: StaticU64 = StaticU64::new(1);
+        check(policy)?;
+        let stopwatch = select::stopwatch(policy, clock, steps_on_wall);
+        Ok(Self {
+            algorithm: policy.algorithm(),
+            engine: Engine::new(select::params(policy, &stopwatch, Duration::ZERO), stopwatch),
+            serial: SERIALS.fetch_add(2, Relaxed),
+            writer: Mutex::new((policy, X::default())),
+        })
+    }
+}
+
+impl<X> Settings<X> {
+    /// `None` for a sliding window.
+    #[inline]
+    pub(crate) fn flavor(&self) -> Option<&'static dyn Flavor> {
+        select::flavor(self.algorithm)
+    }
+
+    #[inline]
+    pub(crate) fn latest(&self) -> Params {
+        self.engine.live.latest(self.flavor().map_or(0, |it| it.own_words().1))
+    }
+
+    /// The settings of `policy` on this clock, with no gate.
+    pub(crate) fn params_of(&self, policy: Policy) -> Params {
+        let shift = (self.algorithm == Algorithm::SteppedBucket).then(|| {
+            let params = self.latest();
+            params.scale.span(BIRTH - Steps::of(&params).first)
+        });
+        select::params(policy, &self.engine.stopwatch, shift.unwrap_or_default())
+    }
+
+    /// The state of a new limiter with `policy`.
+    pub(super) fn starting_state(&self, policy: Policy, rules: &Rules<'_>) -> State {
+        let refilled = self.flavor().map_or(rules.now, |it| it.refilled(rules));
+        State::at(refilled.saturating_sub(select::saved_at_start(policy, rules.params)))
+    }
+
+    /// See [`select::try_words`].
+    #[inline(always)]
+    pub(crate) fn try_words<const TAKE: bool>(
+        &self,
+        words: (&impl Word, &impl Word),
+        permits: u64,
+        shared: &mut SharedReading,
+    ) -> Attempt {
+        select::try_words::<TAKE>((&self.engine, self.algorithm), words, permits, shared)
+    }
+
+    /// Locks the settings against other changes, but not against takers.
+    pub(crate) fn writer(&self) -> Writer<'_, X> {
+        Writer { settings: self, guard: lock(&self.writer) }
+    }
+}
+
+impl<X> WithRules for &Settings<X> {
+    #[inline(always)]
+    fn with_rules<T>(self, work: impl FnOnce(&Rules<'_>) -> T) -> T {
+        let (reading, params) = (self.engine.stopwatch.read(), &self.engine.live.latest(0));
+        work(&Rules::at_reading(params, reading))
+    }
+}
+
+/// The right to change the settings. Who publishes new ones converts every word before letting go.
+pub(crate) struct Writer<'a, X> {
+    settings: &'a Settings<X>,
+    guard: MutexGuard<'a, (Policy, X)>,
+}
+
+impl<X> Writer<'_, X> {
+    pub(crate) fn policy(&self) -> Policy {
+        self.guard.0
+    }
+
+    pub(super) fn extra(&mut self) -> &mut X {
+        &mut self.guard.1
+    }
+
+    /// Moves to `policy`, and returns the settings to publish if they are other ones.
+    pub(crate) fn change_to(&mut self, policy: Policy) -> Result<Option<Params>, ConfigError> {
+        check_change(self.policy(), policy)?;
+        let is_new = std::mem::replace(&mut self.guard.0, policy) != policy;
+        Ok(is_new.then(|| self.settings.params_of(policy).with_gate(self.settings.latest().gate())))
+    }
+
+    /// The settings with the gate that `change` makes of theirs, given the limiter's age.
+    pub(crate) fn with_gate(&self, change: impl FnOnce(Gate, Duration) -> Gate) -> Params {
+        let params = self.settings.latest();
+        params.with_gate(change(params.gate(), self.settings.engine.stopwatch.age()))
+    }
+}

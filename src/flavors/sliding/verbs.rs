@@ -1,0 +1,183 @@
+//! The verbs of a sliding window.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use super::log::{Log, UnlessSealed, WithRules};
+use super::view::{LogBooking, LogView, NANOSECOND};
+use crate::account::{Order, Outlook, Progress, Receipt, Status};
+use crate::error::Denied;
+use crate::flavors::fixed::MOST_WINDOWS_APART;
+use crate::flavors::following::{NOTICED_WITHIN, outlook, progress};
+use crate::packed::{Booking, Rules, Start, State};
+use crate::time::{NEVER, Ticks};
+
+/// When a try was granted, or its refusal.
+type Tried = Result<Ticks, Denied>;
+
+fn refusal(rules: &Rules<'_>, permits: u64, due: Ticks, max_wait: Duration) -> Denied {
+    match permits <= rules.params.capacity || max_wait == Duration::MAX {
+        true => rules.refusal(due, max_wait),
+        false => Denied::NEVER.during_pause(rules.is_stopped()),
+    }
+}
+
+/// A log needs only the time to find its permits again.
+fn receipt(rules: &Rules<'_>, permits: u64, due: Ticks) -> Receipt {
+    Receipt::new(rules, permits, Booking { state: State::at(0), due }, 0)
+}
+
+/// A log, and where its settings come from.
+#[derive(Clone, Copy)]
+pub(crate) struct Sliding<'a, S> {
+    pub(crate) log: &'a Log,
+    pub(crate) source: S,
+}
+
+impl<S: WithRules> Sliding<'_, S> {
+    pub(crate) fn read<T>(self, look: impl Fn(&LogView<'_>) -> T + Copy) -> UnlessSealed<T> {
+        self.log.update(self.source, move |view| (None, look(view)))
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_acquire(self, permits: u64) -> UnlessSealed<Tried> {
+        if self.log.turns.is_any_asked_for() {
+            return self.try_again(Start::AfterLostRace, permits);
+        }
+        match self.log.try_add(self.source, permits) {
+            Ok(now) => Some(Ok(now)),
+            Err(start) => self.try_again(start, permits),
+        }
+    }
+
+    #[inline(never)]
+    fn try_again(self, start: Start, permits: u64) -> UnlessSealed<Tried> {
+        let is_first = Cell::new(start == Start::Fresh);
+        // After a lost race the short way may be open, and a look at the whole ring would lose again.
+        self.log.turns.until_won(0, start, || {
+            match (!is_first.take()).then(|| self.log.try_add(self.source, permits)) {
+                Some(Ok(now)) => Some(Some(Ok(now))),
+                Some(Err(Start::AfterLostRace)) => None,
+                _ => self.attempt_try(permits),
+            }
+        })
+    }
+
+    /// `None` if it lost a race.
+    #[inline]
+    fn attempt_try(self, permits: u64) -> Option<UnlessSealed<Tried>> {
+        let fingerprint = match (permits == 1).then(|| self.log.known_refusal(self.source)) {
+            Some(Ok(denied)) => return Some(Some(Err(denied))),
+            unknown => unknown.and_then(Result::err),
+        };
+        let outcome = self.log.attempt(self.source, move |view| match view.book(permits, 0) {
+            booking if booking.due <= view.rules.now && !view.rules.is_paused() => {
+                (Some(booking), (Ok(booking.due), None))
+            }
+            LogBooking { due, .. } => {
+                // A wait that has saturated doesn't fit.
+                let fingerprint = fingerprint.filter(|_| due < NEVER - NANOSECOND);
+                let known = fingerprint.map(|it| (it.under(&view.rules), due));
+                (None, (Err(refusal(&view.rules, permits, due, Duration::ZERO)), known))
+            }
+        })?;
+        // Only now: a look that lost its race may have counted an entry twice as it was being closed.
+        if let Some((_, Some((fingerprint, due)))) = outcome {
+            self.log.note_refusal(fingerprint, due);
+        }
+        Some(outcome.map(|(answer, _)| answer))
+    }
+
+    pub(crate) fn check(self, permits: u64) -> UnlessSealed<Tried> {
+        self.read(move |view| match view.book(permits, 0).due {
+            due if due <= view.rules.now && !view.rules.is_paused() => Ok(due),
+            due => Err(refusal(&view.rules, permits, due, Duration::ZERO)),
+        })
+    }
+
+    pub(crate) fn take(self, order: Order) -> UnlessSealed<Result<Receipt, Denied>> {
+        self.log.update(self.source, move |view| {
+            let rules = &view.rules;
+            let as_of = order.as_of.map_or(0, |age| rules.at_age(age).now);
+            let booking = view.book(order.permits, view.opens_at().max(as_of));
+            match order.accepts(rules, booking.due) {
+                true => (Some(booking), Ok(receipt(rules, order.permits, booking.due))),
+                false => (None, Err(refusal(rules, order.permits, booking.due, order.max_wait))),
+            }
+        })
+    }
+
+    pub(crate) fn take_up_to(self, permits: u64) -> UnlessSealed<u64> {
+        let most = move |view: &LogView<'_>| if view.rules.is_paused() { 0 } else { permits };
+        self.take_some(move |view| most(view).min(view.room().max(0).unsigned_abs()))
+    }
+
+    pub(crate) fn cap(self, permits: u64) -> UnlessSealed<()> {
+        self.take_some(move |view| view.excess_over(permits)).map(drop)
+    }
+
+    /// Takes as many permits as `count` says, which are at hand, and returns that.
+    fn take_some(self, count: impl Fn(&LogView<'_>) -> u64 + Copy) -> UnlessSealed<u64> {
+        self.log.update(self.source, move |view| {
+            let permits = count(view);
+            ((permits > 0).then(|| view.charge_now(permits)), permits)
+        })
+    }
+
+    /// Charges those of `permits` that fit now, or else a window of them for when there is room.
+    pub(crate) fn charge(self, permits: u64) -> UnlessSealed<Receipt> {
+        self.log.update(self.source, move |view| {
+            let limit = view.rules.params.capacity;
+            let permits = match view.room() {
+                room @ 1.. => permits.min(room.unsigned_abs()),
+                _ if permits / MOST_WINDOWS_APART > limit => permits,
+                _ => permits.min(limit),
+            };
+            let booking = view.book(permits, 0);
+            (Some(booking), receipt(&view.rules, permits, booking.due))
+        })
+    }
+
+    /// Gives back the newest permits. If the log is sealed midway, `left` has the rest.
+    pub(crate) fn refund(self, left: &Cell<u64>) -> UnlessSealed<()> {
+        while left.get() > 0 {
+            let newest = |view: &LogView<'_>| view.entries().last().copied();
+            match self.log.subtract(self.source, left.get(), newest)? {
+                0 => break,
+                refunded => left.set(left.get() - refunded),
+            }
+        }
+        Some(())
+    }
+
+    /// Gives back permits that fell due at the age `due`, if they still count.
+    pub(crate) fn refund_from(self, permits: u64, due: Duration) -> UnlessSealed<()> {
+        self.log.subtract(self.source, permits, move |view| view.entry_of(due)).map(drop)
+    }
+
+    pub(crate) fn status(self) -> UnlessSealed<Status> {
+        self.read(|view| {
+            let limit = view.rules.params.capacity;
+            Status::of(&view.rules, limit, view.room(), view.book(limit, 0).due)
+        })
+    }
+
+    pub(crate) fn wait_behind(self, ahead: u64, permits: u64) -> UnlessSealed<Duration> {
+        self.read(move |view| view.rules.wait_until(view.due_behind(ahead, permits)))
+    }
+
+    pub(crate) fn outlook(self, permits: u64) -> UnlessSealed<Outlook> {
+        self.read(move |view| {
+            outlook(&view.rules, permits, |it| view.book(it, view.opens_at()).due)
+        })
+    }
+
+    /// A booking has an entry of its own, so giving it back never loses anything.
+    pub(crate) fn follow(self, receipt: Receipt) -> (Progress, bool) {
+        self.source.with_rules(|rules| {
+            let lapsed =
+                rules.now.saturating_sub(receipt.due) > receipt.scale.ticks(NOTICED_WITHIN);
+            (Progress { lapsed, ..progress(rules, receipt.due) }, true)
+        })
+    }
+}
