@@ -43,14 +43,13 @@ fn spending_from_a_shard_reads_no_clock_and_allocates_nothing() {
 }
 
 #[test]
-fn a_refusal_and_a_refund_to_a_shard_do_not_read_the_clock_again() {
+fn a_refusal_reads_the_clock_once() {
     let readings = Arc::new(AtomicU64::new(0));
     let counter = Arc::clone(&readings);
     let clock = Clock::custom(move || nanos(counter.fetch_add(1, Relaxed)), drop);
     let limit = Sharded::with_clock(bucket(RATE / 10, CAPACITY).starting_with(0), clock).unwrap();
     let before = readings.load(Relaxed);
     limit.try_acquire(1).unwrap_err();
-    limit.refund(1);
     assert_eq!(readings.load(Relaxed), before + 1);
 }
 

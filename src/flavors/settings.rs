@@ -109,11 +109,11 @@ impl<X> Writer<'_, X> {
         &mut self.guard.1
     }
 
-    /// Moves to `policy`, and returns the settings to publish if they are other ones.
-    pub(crate) fn change_to(&mut self, policy: Policy) -> Result<Option<Params>, ConfigError> {
+    /// Moves to `policy`, and returns the settings to publish.
+    pub(crate) fn change_to(&mut self, policy: Policy) -> Result<Params, ConfigError> {
         check_change(self.policy(), policy)?;
-        let is_new = std::mem::replace(&mut self.guard.0, policy) != policy;
-        Ok(is_new.then(|| self.settings.params_of(policy).with_gate(self.settings.latest().gate())))
+        self.guard.0 = policy;
+        Ok(self.settings.params_of(policy).with_gate(self.settings.latest().gate()))
     }
 
     /// The settings with the gate that `change` makes of theirs, given the limiter's age.

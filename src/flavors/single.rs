@@ -115,9 +115,8 @@ impl Single {
     /// Moves to the policy that `to` makes of the current one, if that is allowed.
     pub(crate) fn change(&self, to: impl FnOnce(Policy) -> Policy) -> Result<(), ConfigError> {
         let mut writer = self.settings.writer();
-        if let Some(params) = writer.change_to(to(writer.policy()))? {
-            self.publish(&mut writer, params, |flavor, change, it| flavor.follow(change, it));
-        }
+        let params = writer.change_to(to(writer.policy()))?;
+        self.publish(&mut writer, params, |flavor, change, it| flavor.follow(change, it));
         drop(writer);
         self.wake();
         Ok(())

@@ -21,7 +21,7 @@ pub(super) fn work_in_annex<W: OwnedWord>(
         let mut open = OpenKey::open(Masked::SEALED, page.details.annex.remove(&key).as_ref(), now);
         work(&mut open, now);
         match page.search(key) {
-            Err(free) if !pages.is_crowded(page) => page.put(free, open.close(key)),
+            Err(free) if !pages.is_crowded(page) => page.put(free, open.close(key, None)),
             _ => _ = page.details.annex.insert(key, open.into_record(key)),
         }
     });

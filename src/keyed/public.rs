@@ -216,8 +216,10 @@ impl<K> Keyed<K> {
 
     fn change(&self, to: impl FnOnce(Policy) -> Policy) -> Result<(), ConfigError> {
         let mut writer = self.shared.common.settings.writer();
-        if let Some(params) = writer.change_to(to(writer.policy()))? {
-            self.publish(params, false);
+        let policy = to(writer.policy());
+        // A file that is read again with the same settings needn't visit every key.
+        if policy != writer.policy() {
+            self.publish(writer.change_to(policy)?, false);
         }
         drop(writer);
         self.shared.queues.wake_all();

@@ -162,16 +162,23 @@ impl OpenKey {
         Record { key, own: self.own, held: Some(Box::new(self.held)) }
     }
 
-    /// What to put in its slot.
-    pub(super) fn close(self, key: u64) -> Occupant {
-        if !self.fits_word() {
-            return self.into_record(key).into_occupant();
-        }
-        let (own, mask) = (self.own, self.own.map_or(self.held.mask, |own| own.mask()));
-        Occupant {
-            tag: tag(key, fingerprint(own.as_ref())),
-            word: Masked::new(self.held.ledger.state, mask),
-            record: own.is_some().then(|| Box::new(Record { key, own, held: None })),
-        }
+    /// What to put in its slot. `spare` is the record that it had, whose memory can serve again.
+    pub(super) fn close(self, key: u64, spare: Option<Box<Record>>) -> Occupant {
+        let (own, fits_word) = (self.own, self.fits_word());
+        let word = match fits_word {
+            true => Masked::new(self.held.ledger.state, own.map_or(self.held.mask, |it| it.mask())),
+            false => Masked::SEALED,
+        };
+        let record = (own.is_some() || !fits_word).then(|| {
+            let mut record = spare.unwrap_or_else(|| Box::new(Record { key, own, held: None }));
+            record.own = own;
+            match &mut record.held {
+                held if fits_word => *held = None,
+                Some(held) => **held = self.held,
+                none => *none = Some(Box::new(self.held)),
+            }
+            record
+        });
+        Occupant { tag: tag(key, fingerprint(own.as_ref())), word, record }
     }
 }

@@ -146,7 +146,7 @@ impl<W: OwnedWord> Table<W> {
                 let mut open = unknown.clone();
                 work(&mut open, now);
                 if !open.is_same(&unknown) {
-                    page.put(index, open.close(key));
+                    page.put(index, open.close(key, None));
                 }
             }),
             Room::Overflow if access == Access::Pause => {
@@ -192,9 +192,10 @@ impl<W: OwnedWord> Table<W> {
     ) {
         let word = page.slot(index).seal();
         common.at_one_moment(|now| {
-            let mut open = OpenKey::open(word, page.take_record(index).as_deref(), now);
+            let record = page.take_record(index);
+            let mut open = OpenKey::open(word, record.as_deref(), now);
             work(&mut open, now);
-            page.put(index, open.close(key));
+            page.put(index, open.close(key, record));
         });
     }
 

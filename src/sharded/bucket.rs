@@ -238,6 +238,7 @@ impl ShardedBucket {
     /// A try that the thread's own shard can't cover.
     #[inline(never)]
     fn try_elsewhere(&self, permits: u64, takes: bool, shared: &mut SharedReading) -> Attempt {
+        self.numbers.enrol();
         let shard = self.shards.get(own_number());
         let next_draw = shard.map_or(0, |shard| shard.next_draw.load(Relaxed));
         if next_draw != 0
@@ -270,12 +271,7 @@ impl ShardedBucket {
                 self.refill(shard, permits, next_draw != 0);
                 Attempt::Granted(reading)
             }
-            (attempt, shard) => {
-                if shard.is_none() && self.shift.load(Relaxed) != 0 {
-                    self.numbers.enrol();
-                }
-                attempt
-            }
+            (attempt, _) => attempt,
         }
     }
 

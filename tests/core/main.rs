@@ -5,5 +5,6 @@ mod extremes;
 mod known_faults;
 mod originals;
 mod pauses;
+mod rules;
 mod settings;
 mod verbs;

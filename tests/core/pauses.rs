@@ -36,10 +36,10 @@ fn a_pause_holds_without_a_limit() {
 }
 
 #[test]
-fn one_permit_is_ready_at_the_end() {
+fn one_permit_is_ready_at_the_end_of_a_back_off() {
     let full = Bursty::new(Rate::per_second(10)).starting_full();
     for (limiter, _) in [on_manual_clock(full), on_manual_clock(bucket(10, 10))] {
-        limiter.pause_for(secs(5));
+        limiter.back_off(secs(5));
         assert_eq!([(); 3].map(|()| limiter.reserve(1)), [5_000, 5_100, 5_200].map(millis));
     }
 }
@@ -62,12 +62,12 @@ fn a_stepped_bucket_goes_on_refilling_during_a_pause_and_holds_one_burst_at_its_
 }
 
 #[test]
-fn a_pause_is_not_idle_time_but_the_time_before_it_is() {
+fn a_back_off_is_not_idle_time_but_the_time_before_it_is() {
     for (idle, second_wait) in [(0, 500), (60, 1_375)] {
         let (limiter, clock) = on_manual_clock(WarmingUp::new(Rate::per_second(2), secs(4)));
         limiter.acquire(100);
         clock.advance(limiter.wait_time(1) + secs(idle));
-        limiter.pause_for(secs(60));
+        limiter.back_off(secs(60));
         assert_eq!([(); 2].map(|()| limiter.acquire(1)), [secs(60), millis(second_wait)]);
     }
 }
@@ -84,9 +84,9 @@ fn a_pause_does_not_shorten_a_debt() {
 }
 
 #[test]
-fn what_is_saved_since_a_pause_carries_over_to_a_new_rate() {
+fn what_is_saved_since_a_back_off_carries_over_to_a_new_rate() {
     let (limiter, clock) = on_manual_clock(bucket(10, 10));
-    limiter.pause_for(secs(1));
+    limiter.back_off(secs(1));
     clock.advance(secs(1));
     limiter.set_rate(Rate::per_second(1)).unwrap();
     assert_eq!([1, 2].map(|permits| limiter.wait_time(permits)), [0, 1].map(secs));
@@ -103,14 +103,14 @@ fn an_endless_pause_saturates() {
 }
 
 #[test]
-fn a_second_pause_does_not_bring_back_what_the_first_gave_up() {
+fn a_second_back_off_does_not_bring_back_what_the_first_gave_up() {
     let (limiter, clock) = on_manual_clock(bucket(10, 10));
-    limiter.pause_for(secs(1));
+    limiter.back_off(secs(1));
     clock.advance(secs(1));
     for _ in 0..2 {
         limiter.set_rate(Rate::per_minute(1)).unwrap();
         assert_eq!(limiter.wait_time(2), secs(60));
-        limiter.pause_for(Duration::ZERO);
+        limiter.back_off(Duration::ZERO);
     }
 }
 
@@ -130,28 +130,26 @@ fn resuming_is_the_same_as_a_shorter_pause() {
 
 #[test]
 fn what_was_booked_during_a_pause_is_owed_from_the_resume_and_not_from_the_old_end() {
-    for (policy, extension, pause) in cases([0, 7_200], [secs(3_600), Duration::MAX]) {
+    for (policy, extension, pause) in cases([0, 7_200, u64::MAX], [secs(3_600)]) {
         let (limiter, clock) = on_manual_clock(policy);
         limiter.pause_for(pause);
         assert!(limiter.reserve(40) >= secs(3_600));
         limiter.pause_for(secs(extension));
         clock.advance(millis(1));
         limiter.resume();
-        let is_stopped_warm_up = pause == Duration::MAX && matches!(policy, Policy::WarmingUp(_));
-        let least = if is_stopped_warm_up { Duration::ZERO } else { secs(3) };
-        assert!((least..=secs(5)).contains(&limiter.wait_time(1)), "{limiter:?}, {pause:?}");
+        assert!((secs(3)..=secs(5)).contains(&limiter.wait_time(1)), "{limiter:?}, {pause:?}");
     }
 }
 
 #[test]
-fn a_change_during_a_pause_keeps_what_was_booked_in_it() {
+fn a_change_during_a_back_off_keeps_what_was_booked_in_it() {
     let (limiter, _) = on_manual_clock(bucket(10, 10));
-    limiter.pause_for(secs(600));
+    limiter.back_off(secs(600));
     assert_eq!(limiter.reserve(4), millis(600_300));
     limiter.set_rate(Rate::per_second(1)).unwrap();
     assert_eq!(limiter.wait_time(1), secs(604));
     limiter.resume();
-    assert_eq!(limiter.wait_time(1), secs(4));
+    assert_eq!(limiter.wait_time(1), secs(604));
 }
 
 #[test]
@@ -196,12 +194,12 @@ fn capping_lowers_the_balance_and_never_raises_it() {
 }
 
 #[test]
-fn a_refund_counts_after_a_pause() {
+fn a_refund_counts_after_a_back_off() {
     let bursty = Bursty::new(Rate::per_second(1)).max_burst(secs(100)).starting_full();
     for policy in [Policy::from(bucket(1, 100)), bursty.into()] {
         let (limiter, clock) = on_manual_clock(policy);
         limiter.try_acquire(50).unwrap();
-        limiter.pause_for(secs(1));
+        limiter.back_off(secs(1));
         clock.advance(secs(11));
         limiter.refund(50);
         assert_eq!(limiter.available(), 61, "{policy:?}");

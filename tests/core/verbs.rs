@@ -98,13 +98,14 @@ fn a_refund_stops_at_full() {
 }
 
 #[test]
-fn a_warming_refund_returns_the_stable_cost_and_keeps_the_warmth() {
-    let (limiter, _) = on_manual_clock(WarmingUp::new(Rate::per_second(2), secs(4)));
-    limiter.try_acquire(1).unwrap();
-    limiter.refund(1);
-    assert_eq!(limiter.wait_time(1), millis(875));
-    limiter.refund(100);
-    assert_eq!([(); 2].map(|()| limiter.reserve(1)), [0, 1_125].map(millis));
+fn a_warming_refund_returns_the_surcharge_and_the_coolness() {
+    for permits in [1, 3, 100] {
+        let (limiter, _) = on_manual_clock(WarmingUp::new(Rate::per_second(2), secs(4)));
+        limiter.try_acquire(1).unwrap();
+        let _ = limiter.reserve(permits);
+        limiter.refund(permits);
+        assert_eq!([(); 2].map(|()| limiter.reserve(1)), [1_375, 2_500].map(millis));
+    }
 }
 
 #[test]

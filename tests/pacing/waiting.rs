@@ -150,11 +150,11 @@ async fn a_late_timer_is_made_up_for_only_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pause_holds_those_already_waiting_and_then_paces_them() {
+async fn a_back_off_holds_those_already_waiting_and_then_paces_them() {
     let (limiter, mut crowd) = (on_tokio_clock(bucket(10, 10).starting_with(0)), Crowd::new());
     crowd.join_for(&limiter, [1; 50]).await;
     sleep(millis(99)).await;
-    limiter.pause_for(secs(5));
+    limiter.back_off(secs(5));
     assert_eq!(crowd.millis().await, Vec::from_iter((0..50).map(|index| 5_099 + 100 * index)));
 }
 

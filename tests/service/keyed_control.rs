@@ -14,7 +14,7 @@ fn table(policy: impl Into<Policy>) -> (Keyed<u64>, ManualClock) {
 #[test]
 fn three_replies_that_each_say_30_seconds_pause_one_route_for_30() {
     let (keyed, clock) = table(bucket(10, 10));
-    (0..3).for_each(|_| keyed.key(&1).pause_for(secs(30)));
+    (0..3).for_each(|_| keyed.key(&1).back_off(secs(30)));
     assert_eq!([1, 2].map(|key| keyed.key(&key).wait_time(1)), [30, 0].map(secs));
     let own = keyed.key(&1).with_policy(bucket(1, 3)).unwrap();
     assert_eq!(own.try_acquire(1).unwrap_err().retry_after(), Some(secs(30)));
@@ -148,14 +148,14 @@ fn an_owned_key_is_the_same_limit_and_outlives_its_handle_on_the_table() {
 }
 
 #[test]
-fn what_a_key_booked_during_the_tables_pause_is_owed_from_its_resume() {
+fn what_a_key_booked_during_the_tables_pause_does_not_keep_it_closed() {
     let (keyed, clock) = table(bucket(10, 10));
     keyed.key(&1).try_acquire(1).unwrap();
     keyed.pause_for(secs(100));
     assert!(keyed.key(&1).reserve(21) >= secs(100));
     clock.advance(secs(1));
     keyed.resume();
-    assert_eq!(keyed.key(&1).wait_time(1), millis(2_100));
+    assert_eq!(keyed.key(&1).wait_time(1), millis(300));
 }
 
 #[test]

@@ -127,7 +127,11 @@ mod stored {
             }
             old.pause_for(millis(500));
             let sample = samples.next().unwrap_or_default();
-            assert_eq!(serde_json::to_string(&old.snapshot()).unwrap(), sample);
+            // Only the fixed window has a note: that the booking skipped the rest of one.
+            let mut written = serde_json::to_value(old.snapshot()).unwrap();
+            let notes = written.as_object_mut().unwrap().remove("notes");
+            assert_eq!(notes.is_some(), sample.contains("fixed_window"));
+            assert_eq!(written, serde_json::from_str::<serde_json::Value>(sample).unwrap());
             assert_eq!(
                 toml::from_str(&toml::to_string(&old.snapshot()).unwrap()),
                 Ok(old.snapshot())
