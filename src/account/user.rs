@@ -94,7 +94,7 @@ impl Account for UserAccount<'_> {
         self.0.user_command(command).map(|()| self.wake())
     }
 
-    fn is_too_large(&self, permits: u64) -> bool {
+    fn is_too_large(&self, permits: u64, _: Duration) -> bool {
         permits > self.largest_try()
             && self
                 .check(permits, &mut SharedReading::default())

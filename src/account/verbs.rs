@@ -49,8 +49,8 @@ pub(crate) trait Account: Sync {
 
     fn command(&self, command: Command) -> Result<(), Unsupported>;
 
-    /// Whether a call that can refuse must refuse `permits`, however long it may wait.
-    fn is_too_large(&self, permits: u64) -> bool;
+    /// Whether a call that can refuse, and waits `max_wait` at most, can never get `permits`.
+    fn is_too_large(&self, permits: u64, max_wait: Duration) -> bool;
 
     fn status(&self) -> Status;
 
@@ -83,7 +83,7 @@ pub(crate) trait Account: Sync {
     /// Books `permits` if they are due within `max_wait`, and returns the wait.
     #[inline]
     fn book_within(&self, permits: u64, max_wait: Duration) -> Result<Duration, Denied> {
-        if self.is_too_large(permits) {
+        if self.is_too_large(permits, max_wait) {
             return Err(Denied::NEVER);
         }
         self.take(Order::within(permits, max_wait)).map(|receipt| receipt.wait())

@@ -237,8 +237,10 @@ impl<H: Holder> Account for H {
     }
 
     #[inline]
-    fn is_too_large(&self, permits: u64) -> bool {
-        self.algorithm().is_window() && permits > self.largest_try()
+    fn is_too_large(&self, permits: u64, max_wait: Duration) -> bool {
+        let flavor = flavor(self.algorithm()).filter(|_| !self.algorithm().is_window());
+        permits > self.largest_try()
+            && flavor.is_none_or(|it| !it.could_grant(&self.params(), permits, max_wait))
     }
 
     fn status(&self) -> Status {

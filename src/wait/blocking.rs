@@ -21,8 +21,9 @@ pub(crate) fn acquire(limit: &dyn AnyLimit, permits: u64) -> Duration {
 }
 
 pub(crate) fn acquire_within(limit: &dyn AnyLimit, permits: u64, max_wait: Duration) -> Outcome {
-    super::request::check_costs(limit, permits)?;
-    wait(limit, Want { within: Some(max_wait), ..Want::new(permits) })
+    let want = Want { within: Some(max_wait), ..Want::new(permits) };
+    super::request::check_costs(limit, want)?;
+    wait(limit, want)
 }
 
 /// One account is booked, unless it is paused. Then it lines up, so that `resume` reaches it.

@@ -73,18 +73,20 @@ impl<M: AnyLimit> Request<M> {
     /// [`Denied`] if the deadline can't be met, or a member's cost overflows or is above a window's
     /// limit. Nothing is taken.
     pub fn wait(self) -> Result<Grant, Denied> {
-        check_costs(&self.member, self.want.permits)?;
+        check_costs(&self.member, self.want)?;
         let mut grant = Grant::default();
         grant.waited = block_on(&self.member, self.want, &mut |part, it| grant.record(part, it))?;
         Ok(grant)
     }
 }
 
-pub(super) fn check_costs(limit: &(impl AnyLimit + ?Sized), permits: u64) -> Result<(), Denied> {
-    let check = |part: &Part<'_>| match part.is_too_large(part.checked_cost(permits)?) {
-        true => Err(Denied::NEVER.by(part.index)),
-        false => Ok(()),
-    };
+pub(super) fn check_costs(limit: &(impl AnyLimit + ?Sized), want: Want) -> Result<(), Denied> {
+    let max_wait = want.within.unwrap_or(Duration::MAX);
+    let check =
+        |part: &Part<'_>| match part.is_too_large(part.checked_cost(want.permits)?, max_wait) {
+            true => Err(Denied::NEVER.by(part.index)),
+            false => Ok(()),
+        };
     with_parts(limit, |parts| parts.iter().try_for_each(check))
 }
 
@@ -130,7 +132,7 @@ impl<M: AnyLimit> Future for RequestFuture<M> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { polled, want, grant } = self.get_mut();
         if polled.is_new() {
-            check_costs(polled.limit(), want.permits)?;
+            check_costs(polled.limit(), *want)?;
         }
         grant.waited =
             ready!(polled.poll_and_yield(cx, *want, &mut |part, it| grant.record(part, it)))?;
