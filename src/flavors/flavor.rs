@@ -15,7 +15,7 @@ use std::time::Duration;
 use super::excess::Excess;
 use super::ledger::{Ledger, Unpaused};
 use crate::account::Receipt;
-use crate::packed::{Arithmetic, Params, Rules, State};
+use crate::packed::{Arithmetic, Booking, Params, Rules, State};
 use crate::time::{Fixed, NEVER, Reading, Ticks};
 
 /// A move from the `old` settings to the `new`.
@@ -114,7 +114,8 @@ pub(crate) trait Flavor: Arithmetic + Sync {
     fn charge(&self, rules: &Rules<'_>, ledger: &mut Ledger, permits: u64) -> Receipt {
         let present = self.book(rules, *ledger.present(), permits);
         ledger.change_both(|state| self.book(rules, state, permits).state);
-        Receipt::new(rules, permits, present, self.fullest(rules))
+        // Nobody waits for a charge, so it is due at once.
+        Receipt::new(rules, permits, Booking { due: rules.now, ..present }, self.fullest(rules))
     }
 
     /// Gives back the newest `permits`.
