@@ -58,7 +58,7 @@ impl<X> Settings<X> {
     pub(crate) fn params_of(&self, policy: Policy) -> Params {
         let shift = (self.algorithm == Algorithm::SteppedBucket).then(|| {
             let params = self.latest();
-            params.scale.span(BIRTH - Steps::of(&params).first)
+            params.scale.span_rounded_down(BIRTH - Steps::of(&params).first)
         });
         select::params(policy, &self.engine.stopwatch, shift.unwrap_or_default())
     }

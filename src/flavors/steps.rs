@@ -20,7 +20,9 @@ impl Steps {
     /// `params` with steps of `length`, which fall `shift` earlier than from the birth if there is
     /// time enough before that.
     pub(super) fn added_to(mut params: Params, length: Ticks, shift: Duration) -> Params {
-        let first = BIRTH.checked_sub(params.scale.ticks(shift)).filter(|&it| it >= params.window);
+        // Rounded up, as a step that is a part of a tick late would be a whole nanosecond late.
+        let shift = params.scale.ticks(shift) + u64::from(!shift.is_zero());
+        let first = BIRTH.checked_sub(shift).filter(|&it| it >= params.window);
         let words = [length, u64::MAX / length, first.unwrap_or(BIRTH)];
         params.own[..Self::WORDS].copy_from_slice(&words);
         params
