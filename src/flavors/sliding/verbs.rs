@@ -158,7 +158,7 @@ impl<S: WithRules> Sliding<'_, S> {
     pub(crate) fn status(self) -> UnlessSealed<Status> {
         self.read(|view| {
             let limit = view.rules.params.capacity;
-            Status::of(&view.rules, limit, view.room(), view.book(limit, 0).due)
+            Status::of(&view.rules, limit, view.room_when_open(), view.book(limit, 0).due)
         })
     }
 

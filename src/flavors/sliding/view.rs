@@ -201,6 +201,13 @@ impl<'a> LogView<'a> {
         self.balance().min(if self.floor > self.rules.now { 0 } else { i64::MAX })
     }
 
+    /// The same when a pause ends, or now.
+    pub(crate) fn room_when_open(&self) -> i64 {
+        let rules = self.rules.at_gate();
+        let returned = self.entries.partition_point(|it| it.returns_at <= rules.now);
+        LogView { rules, entries: &self.entries[returned..], floor: self.floor }.room()
+    }
+
     /// When a pause ends, or now.
     pub(crate) fn opens_at(&self) -> Ticks {
         self.rules.at_gate().now
