@@ -85,7 +85,8 @@ impl OpenKey {
             let table = &now.common.settings.engine.live.of(Masked::new(State::at(0), held.mask));
             key.follow(&key.params(Moment { table, ..now }), now);
         }
-        if held.gate.end <= Some(now.rules(now.table).age()) {
+        // Not at the very end, as a waiter who wakes then is booked as of a nanosecond earlier.
+        if held.gate.end < Some(now.rules(now.table).age()) {
             key.held.gate = Gate::default();
         }
         key.decide(now, |_: &_, _: &mut _| ());
