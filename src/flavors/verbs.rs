@@ -175,7 +175,8 @@ impl<H: Holder> Account for H {
                     match receipt.before.filter(|_| it.state.ticket == receipt.end) {
                         Some(before) if unused == receipt.permits => it.state = before,
                         // Others are waiting behind it, and would share their time with whoever came next.
-                        _ if receipt.due > rules.now
+                        _ if !receipt.wait().is_zero()
+                            && receipt.due > rules.now
                             && !is_last
                             && !is_window
                             && unused == receipt.permits => {}
