@@ -172,7 +172,8 @@ pub(crate) trait Flavor: Arithmetic + Sync {
         }
         if ledger.unpaused().is_some() {
             let at_gate = change.no_sooner_than(old.params.gate);
-            ledger.state = self.converted(&at_gate, ledger.state, &mut None);
+            let mut excess = ledger.excess().copied();
+            ledger.state = self.converted(&at_gate, ledger.state, &mut excess);
         }
         let mut excess = ledger.excess().copied();
         let mut at_restart = change.no_sooner_than(self.restart(old.params));
