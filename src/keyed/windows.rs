@@ -135,6 +135,7 @@ impl WindowTable {
         self.update_locked(call, limit, |key, window| {
             if command == Command::Reset {
                 window.log.clear(window.source);
+                key.limit.fetch_and(!OWN, Relaxed);
             }
             key.set_gate(
                 command.applied_to(key.gate(), call.common.settings.engine.stopwatch.age()),
