@@ -101,7 +101,9 @@ pub(crate) trait Flavor: Arithmetic + Sync {
     #[inline]
     fn book_in(&self, rules: &Rules<'_>, then: &Rules<'_>, ledger: &mut Ledger, permits: u64) {
         let without_pause = rules.no_sooner_than(self.restart(rules.params));
-        if without_pause.is_paused() && !rules.params.is_unlimited() {
+        // A refund reaches both states, even once a back-off has outlasted the pause.
+        let has_both = ledger.unpaused().is_some();
+        if has_both || without_pause.is_paused() && !rules.params.is_unlimited() {
             let new = Unpaused { state: ledger.state, booked: 0 };
             let unpaused = ledger.notes_mut().unpaused.get_or_insert(new);
             unpaused.state = self.book(&without_pause, unpaused.state, permits).state;
