@@ -88,10 +88,10 @@ impl<'a> LogView<'a> {
         // The age was rounded up.
         let returns_at =
             self.rules.params.scale.instant(due) + self.rules.params.window - (NANOSECOND - 1);
-        self.entries
-            .iter()
-            .find(|it| it.returns_at >= returns_at && returns_at > self.rules.now)
-            .copied()
+        let is_out = |it: &&Entry| it.returns_at >= returns_at && returns_at > self.rules.now;
+        let first = self.entries.iter().find(is_out)?;
+        // Several may come back at once, and the last of those has the most.
+        self.entries.iter().rfind(|it| it.returns_at == first.returns_at).copied()
     }
 
     /// The booking of `permits` that count from now, whether or not they fit.
