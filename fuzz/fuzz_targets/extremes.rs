@@ -6,9 +6,10 @@ use std::hint::black_box;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use nextfree::{Bucket, Bursty, Clock, Limiter, ManualClock, Policy, Rate, WarmingUp};
+use nextfree::{Bucket, Bursty, Clock, Limiter, Policy, Rate, WarmingUp};
+use nextfree_support::conformance::{Call, Dice, Envelope, put_to_limiter};
+use nextfree_support::model::Scope;
 use nextfree_support::model::exact::YEAR;
-use nextfree_support::model::{Call, Dice, Envelope};
 
 const MOST_CALLS: usize = 100;
 
@@ -52,7 +53,7 @@ fn policy(dice: &mut Dice, period: Duration) -> Policy {
 }
 
 fn call(dice: &mut Dice, period: Duration) -> Call {
-    match dice.below(16) {
+    match dice.below(19) {
         0..3 => Call::Try(count(dice)),
         3..5 => Call::UpTo(count(dice)),
         5 => Call::Reserve(count(dice)),
@@ -62,9 +63,12 @@ fn call(dice: &mut Dice, period: Duration) -> Call {
         9 => Call::Available,
         10 => Call::WaitTime(count(dice)),
         11 => Call::Refund(count(dice)),
-        12 => Call::Pause(span(dice)),
+        12 => Call::Pause(Scope::Own, span(dice)),
         13 => Call::Reset,
         14 => Call::SetRate(rate(dice, period)),
+        15 => Call::BackOff(Scope::Own, span(dice)),
+        16 => Call::Resume(Scope::Own),
+        17 => Call::Cap(count(dice)),
         _ => Call::Reconfigure(policy(dice, period)),
     }
 }
@@ -97,14 +101,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         now = next_reading(&mut dice, now);
         *reading.lock().unwrap() = now;
         let (policy, call) = (limiter.policy(), call(&mut dice, period));
-        was_paused |= matches!(call, Call::Pause(_));
+        was_paused |= matches!(call, Call::Pause(..) | Call::BackOff(..));
         // These wait out a pause, which on this clock would be for ever.
         let call = match call {
             Call::Acquire(permits) if was_paused => Call::Reserve(permits),
             Call::AcquireWithin(permits, wait) if was_paused => Call::ReserveWithin(permits, wait),
             other => other,
         };
-        let answer = call.put_to(&limiter, &ManualClock::new());
+        let answer = put_to_limiter(call, &limiter, &mut Vec::new());
         envelope.note(policy, now.saturating_sub(origin), call, answer);
     }
     black_box(format!("{limiter:?} {:?}", limiter.try_acquire(1).map_err(|it| it.to_string())));

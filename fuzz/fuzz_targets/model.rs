@@ -1,21 +1,21 @@
-//! Arbitrary settings and calls, with every answer judged by the exact model.
+//! The conformance suite on arbitrary bytes, which choose the holder, the settings and the calls.
 
 #![no_main]
 
-use nextfree_support::model::{Dice, Referee, Subject};
+use nextfree_support::conformance::{Check, Dice, HOLDERS};
 
 /// Longer runs find no more, and slow the search down.
 const MOST_CALLS: usize = 100;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut dice = Dice(bytes);
-    let policy = dice.policy();
-    let (mut subject, mut referee) = (Subject::new(policy), Referee::new(policy));
+    let holder = &HOLDERS[dice.below(HOLDERS.len())];
+    let kind = dice.pick(holder.kinds);
+    let mut check = Check::new(holder, dice.policy_of(kind));
     for _ in 0..MOST_CALLS {
         if dice.is_spent() {
             break;
         }
-        let call = dice.call(&subject);
-        referee.judge(call, subject.play(call));
+        check.roll(&mut dice);
     }
 });

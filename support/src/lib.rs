@@ -2,6 +2,7 @@
 
 #[cfg(feature = "bench")]
 pub mod bench;
+pub mod conformance;
 pub mod interrupted;
 #[cfg(feature = "redis")]
 pub mod link;

@@ -1,9 +1,10 @@
 //! Seeded cases. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` override their number and the seed.
 
-use nextfree_support::model::{Dice, Subject};
 use proptest::collection::vec;
 use proptest::prelude::any;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use nextfree_support::conformance::Dice;
 
 /// Runs `test` on dice for its own use and up to `most_calls` more, one for each call.
 ///
@@ -17,25 +18,11 @@ pub fn for_scripts(cases: u32, most_calls: usize, test: impl Fn(Dice, Vec<Dice>)
         config.rng_seed = RngSeed::Fixed(1);
     }
     let bytes = |words: &[u128]| words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
-    let scripts = (any::<[u128; 12]>(), vec(any::<[u128; 3]>(), 0..=most_calls));
+    let scripts = (any::<[u128; 12]>(), vec(any::<[u128; 4]>(), 0..=most_calls));
     let outcome = TestRunner::new(config).run(&scripts, |(own, calls)| {
         let calls: Vec<_> = calls.iter().map(|words| bytes(words)).collect();
         test(Dice(&bytes(&own)), calls.iter().map(|it| Dice(it)).collect());
         Ok(())
     });
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
-}
-
-/// Runs `law` on limiters with a random past. It returns whether it applied, as a fifth must.
-pub fn for_limiters(law: impl Fn(&mut Subject, &mut Dice) -> bool) {
-    let (applied, all) = (std::cell::Cell::new(0), std::cell::Cell::new(0));
-    for_scripts(2_000, 12, |mut dice, calls| {
-        let mut subject = Subject::new(dice.policy());
-        for mut dice in calls {
-            subject.play(dice.call(&subject));
-        }
-        applied.set(applied.get() + u32::from(law(&mut subject, &mut dice)));
-        all.set(all.get() + 1);
-    });
-    assert!(applied.get() >= all.get() / 5, "it applied in only {applied:?} of {all:?} cases");
 }

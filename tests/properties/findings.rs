@@ -1,8 +1,8 @@
 //! What the random tests and the fuzzers have found, cut down.
 
-use nextfree::{Bucket, Bursty, Rate};
-use nextfree_support::model::{Call, Referee, Subject};
-use nextfree_support::{nanos, on_manual_clock, secs};
+use nextfree::{Bucket, Bursty, Rate, Window};
+use nextfree_support::conformance::{Call, Referee, Subject};
+use nextfree_support::{bucket, millis, nanos, on_manual_clock, secs};
 
 /// A burst cut to whole ticks made each ticket late, and waits are rounded up on top of that.
 #[test]
@@ -45,4 +45,69 @@ fn the_longest_burst_fits_at_a_rate_that_is_rounded() {
     let capacity = 1 << 63;
     let policy = Bucket::new(Rate::new(capacity, secs(1_461 * 86_400)), capacity);
     assert_eq!(on_manual_clock(policy).0.try_acquire_up_to(u64::MAX), capacity);
+}
+
+#[test]
+fn a_request_that_a_full_bucket_would_keep_waiting_too_long_has_no_retry_time() {
+    let (limiter, _) = on_manual_clock(bucket(100, 1));
+    assert_eq!(limiter.request(2).within(millis(1)).wait().unwrap_err().retry_after(), None);
+}
+
+#[test]
+fn an_extra_charge_is_taken_back_after_others_have_booked() {
+    let (limiter, _) = on_manual_clock(bucket(1, 5));
+    let grant = limiter.request(5).wait().unwrap();
+    grant.settle(&limiter, 6);
+    let _ = limiter.reserve(10);
+    grant.settle(&limiter, 0);
+    assert_eq!(limiter.available(), -5);
+}
+
+/// Its due time is a larger number in the ticks of the old rate than the present is in the new.
+#[test]
+fn a_grant_is_settled_to_zero_after_a_change_of_rate() {
+    let (limiter, clock) = on_manual_clock(bucket(1_000, 10));
+    clock.advance(secs(60));
+    let grant = limiter.request(5).wait().unwrap();
+    limiter.set_rate(Rate::per_second(1_500)).unwrap();
+    limiter.try_acquire(1).unwrap();
+    grant.settle(&limiter, 0);
+    assert_eq!(limiter.available(), 9);
+}
+
+#[test]
+fn a_raise_after_a_booking_in_a_pause_earns_nothing() {
+    let daily = |capacity| Bucket::new(Rate::per_day(1), capacity);
+    let (limiter, clock) = on_manual_clock(daily(100));
+    limiter.try_acquire(100).unwrap();
+    limiter.reconfigure(daily(10)).unwrap();
+    limiter.refund(1);
+    limiter.pause_for(secs(1));
+    let _ = limiter.reserve(1);
+    limiter.reconfigure(daily(100)).unwrap();
+    clock.advance(secs(1));
+    assert_eq!(limiter.available(), 0);
+}
+
+#[test]
+fn a_refund_in_a_back_off_that_has_outlasted_a_pause_forgives_no_other_booking() {
+    let (limiter, _) = on_manual_clock(bucket(1, 10));
+    limiter.pause_for(secs(1));
+    let _ = limiter.reserve(1);
+    limiter.back_off(secs(5));
+    let _ = limiter.reserve(20);
+    let wait = limiter.wait_time(1);
+    let _ = limiter.reserve(7);
+    limiter.refund(7);
+    assert_eq!(limiter.wait_time(1), wait);
+}
+
+#[test]
+fn a_sliding_window_settles_the_larger_of_two_entries_that_come_back_together() {
+    let (limiter, _) = on_manual_clock(Window::sliding(Rate::per_minute(1_000)));
+    limiter.try_acquire(100).unwrap();
+    let _ = limiter.reserve(1_000);
+    limiter.refund(1_000);
+    limiter.request(600).wait().unwrap().settle(&limiter, 0);
+    assert_eq!(limiter.available(), 900);
 }

@@ -1,9 +1,6 @@
-//! `Limiter` against an exact model, and the laws that it keeps, on seeded random calls.
+//! The laws that `Limiter` keeps on seeded random calls, and what the exact model itself has to pass.
 
-mod agreement;
 mod cases;
 mod findings;
 mod laws;
-mod sharded;
 mod traces;
-mod windows;

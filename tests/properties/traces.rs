@@ -13,13 +13,13 @@ fn answer(model: &mut Model, call: Call) -> Answer {
         Call::Within(permits, max_wait) => match duration(&view.wait(permits, &exact)) {
             wait if wait > max_wait => Answer::Denied,
             wait => {
-                model.take(permits);
+                model.take(permits, wait);
                 Answer::Wait(wait)
             }
         },
         Call::UpTo(most) => {
             let taken = view.available(&exact).clamp(0, most.into());
-            model.take(taken as u64);
+            model.take(taken as u64, Duration::ZERO);
             Answer::Count(taken as i64)
         }
         Call::Available => Answer::Count(view.available(&exact) as i64),

@@ -18,6 +18,11 @@ pub fn eighths(count: u32) -> Exact {
     whole(count) / whole(8)
 }
 
+/// Far less than any rounding by a limiter, and far more than [`shorten`]'s.
+pub fn hair() -> Exact {
+    whole(1) / whole(1u128 << 100)
+}
+
 pub fn span(duration: Duration) -> Exact {
     whole(duration.as_nanos())
 }

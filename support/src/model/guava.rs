@@ -8,6 +8,7 @@ use super::exact::{Exact, interval, shorten, span, whole};
 #[derive(Clone, Debug)]
 pub struct Smooth {
     next_free: Exact,
+    /// Below zero for a warm-up that has been used past fully warm, which a refund can undo.
     stored: Exact,
     interval: Exact,
     max_stored: Exact,
@@ -48,19 +49,15 @@ impl Smooth {
     pub fn catch_up(&mut self, now: &Exact) {
         if *now > self.next_free {
             let per_permit = self.ramp.as_ref().map_or(&self.interval, |it| &it.idle_per_permit);
-            self.stored += (now - &self.next_free) / per_permit;
+            self.stored = self.stored.clone().max(whole(0)) + (now - &self.next_free) / per_permit;
             self.next_free = now.clone();
         }
         self.stored = (&self.stored).min(&self.max_stored).clone();
     }
 
-    /// Leaves no more than one permit ready at `end`.
+    /// Leaves nothing saved at `end`. A warm-up doesn't cool until then.
     pub fn hold_until(&mut self, end: &Exact) {
-        if self.ramp.is_none() {
-            let earned_since = ((&self.next_free - end) / &self.interval).max(whole(0));
-            self.stored = earned_since.min(self.stored.clone());
-        }
-        self.next_free = end.max(&self.next_free).clone();
+        self.next_free += (end - self.due(&whole(0))).max(whole(0));
     }
 
     /// When the next request is granted, given `lag` more of debt. It may be in the past.
@@ -76,29 +73,66 @@ impl Smooth {
         (now - self.due(lag)) / &self.interval + whole(1)
     }
 
+    pub fn full_at(&self, lag: &Exact) -> Exact {
+        self.due(lag) + self.burst()
+    }
+
+    /// The permits that it is short of being full.
+    pub fn used(&self, now: &Exact) -> Exact {
+        (self.full_at(&whole(0)) - now) / &self.interval
+    }
+
+    pub fn earned(&self, from: &Exact, to: &Exact) -> Exact {
+        (to - from) / &self.interval
+    }
+
+    fn burst(&self) -> Exact {
+        if self.ramp.is_some() { whole(0) } else { &self.max_stored * &self.interval }
+    }
+
+    pub fn past_warm(&self) -> Exact {
+        (-&self.stored * &self.interval).max(whole(0))
+    }
+
     pub fn take(&mut self, permits: &Exact) {
-        let from_store = permits.min(&self.stored).clone();
-        let left = &self.stored - &from_store;
-        self.next_free += match &self.ramp {
-            None => (permits - from_store) * &self.interval,
-            Some(ramp) => {
-                permits * &self.interval + ramp.surcharge(&self.stored) - ramp.surcharge(&left)
-            }
-        };
-        self.stored = left;
         if self.ramp.is_some() {
-            // The triangle squares a denominator each time round, which would soon fill memory.
-            shorten(&mut self.next_free);
-            shorten(&mut self.stored);
+            return self.move_along_ramp(permits);
+        }
+        let from_store = permits.min(&self.stored).clone();
+        self.next_free += (permits - &from_store) * &self.interval;
+        self.stored -= from_store;
+    }
+
+    /// Takes `permits`, or with a minus sign puts them back.
+    fn move_along_ramp(&mut self, permits: &Exact) {
+        let ramp = self.ramp.as_ref().unwrap();
+        let left = (&self.stored - permits).min(self.max_stored.clone());
+        self.next_free +=
+            permits * &self.interval + ramp.surcharge(&self.stored) - ramp.surcharge(&left);
+        self.stored = left;
+        // The triangle squares a denominator each time round, which would soon fill memory.
+        shorten(&mut self.next_free);
+        shorten(&mut self.stored);
+    }
+
+    /// A bursty limiter gets nothing beyond full.
+    pub fn refund(&mut self, permits: &Exact, now: &Exact) {
+        let full_at = self.full_at(&whole(0));
+        if self.ramp.is_some() {
+            self.move_along_ramp(&-permits);
+        } else if full_at > *now {
+            self.next_free = (full_at - permits * &self.interval).max(now.clone());
+            self.stored = self.max_stored.clone();
         }
     }
 
-    pub fn refund(&mut self, permits: &Exact, now: &Exact) {
-        let owed = (&self.next_free - now) / &self.interval;
-        let cancelled = permits.min(&owed);
-        self.next_free -= cancelled * &self.interval;
-        if self.ramp.is_none() {
-            self.stored += permits - cancelled;
+    /// Leaves no more than `permits` available, with the one on credit.
+    pub fn cap(&mut self, permits: &Exact, now: &Exact) {
+        let mut capped = self.clone();
+        capped.catch_up(now);
+        if capped.balance(now, &whole(0)).floor() > *permits {
+            capped.next_free += (capped.balance(now, &whole(0)) - permits) * &self.interval;
+            *self = capped;
         }
     }
 
@@ -106,6 +140,9 @@ impl Smooth {
     pub fn inherit(&mut self, old: &Self) {
         self.next_free = old.next_free.clone();
         self.stored = &old.stored * &old.interval / &self.interval;
+        if self.ramp.is_none() {
+            (self.next_free, self.stored) = (old.due(&whole(0)), whole(0));
+        }
     }
 }
 

@@ -1,23 +1,15 @@
-//! An exact, sequential reference for the limiter, and the means to hold a limiter against it.
+//! An exact, sequential reference for every policy, in rational numbers.
 //!
-//! Only plain data is shared with the crate: `Rate` and the policies. To check another layer, turn
-//! its replies to each [`Call`] into an [`Answer`] and hand both to a [`Referee`].
+//! Only plain data is shared with the crate: `Rate` and the policies. [`conformance`](crate::conformance)
+//! holds the real limits against it.
 
-mod calls;
-mod dice;
-mod envelope;
 pub mod exact;
+mod fixed;
 mod guava;
 mod juju;
-mod referee;
 mod reference;
-mod sharded;
+mod sliding;
+mod state;
 
-pub use calls::{Answer, Call, Subject};
-pub use dice::Dice;
-pub use envelope::Envelope;
-pub use referee::Referee;
-pub use reference::Model;
-pub use sharded::ShardedCheck;
-mod log;
-pub use log::WindowCheck;
+pub use reference::{Model, Scope, View, burst};
+pub use state::{Kind, with_rate};

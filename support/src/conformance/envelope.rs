@@ -5,8 +5,8 @@ use std::time::Duration;
 use nextfree::{Policy, Rate};
 
 use super::calls::{Answer, Call};
-use super::exact::{Exact, eighths, interval, span, whole};
 use super::referee::{HORIZON, is_forever};
+use crate::model::exact::{Exact, eighths, interval, span, whole};
 
 /// Permits are counted as the time that they take to earn.
 #[derive(Debug, Default)]
@@ -16,27 +16,41 @@ pub struct Envelope {
     /// The least that `spent` was ahead of the clock at any grant: the worst start for a span.
     least_lead: Option<Exact>,
     latest_due: Exact,
+    has_booked: bool,
+    has_refunded: bool,
     may_have_saturated: bool,
 }
 
 impl Envelope {
     /// Notes a call that began at the age `now`, and panics if it broke the envelope of `policy`.
     pub fn note(&mut self, policy: Policy, now: Duration, call: Call, answer: Answer) {
-        if policy.rate() == Rate::UNLIMITED {
+        if policy.rate() == Rate::UNLIMITED || matches!(policy, Policy::Window(_)) {
             return *self = Self::default();
         }
         match (call, call.grant(answer)) {
             (_, Some((permits, wait))) if !is_forever(wait) => {
+                self.has_booked |= !wait.is_zero() && !call.blocks();
                 self.grant(policy, permits, span(now) + span(wait));
             }
             (Call::Refund(permits), _) if !self.may_have_saturated => {
                 self.spent -= whole(permits) * interval(policy.rate()) + eighths(2);
+                // A warm-up may also get back a surcharge that was paid before these settings.
+                if let (Policy::WarmingUp(it), false) = (policy, self.has_refunded) {
+                    self.spent -= span(it.period());
+                }
+                self.has_refunded = true;
             }
             (Call::Refund(_) | Call::Reset | Call::SetRate(_) | Call::Reconfigure(_), _)
                 if answer == Answer::Done =>
             {
                 *self = Self::default();
             }
+            // What was booked in the pause keeps its time, where it can come on top of a burst.
+            (Call::Resume(_), _) if self.has_booked => *self = Self::default(),
+            (Call::Unlimit, _) => *self = Self::default(),
+            (Call::Restart(..), _) if self.may_have_saturated => *self = Self::default(),
+            // A snapshot is in whole nanoseconds.
+            (Call::Restart(..), _) => self.spent -= whole(1),
             _ => {}
         }
     }
