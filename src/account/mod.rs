@@ -11,5 +11,5 @@ pub(crate) use self::parts::{Part, with_parts};
 pub(crate) use self::receipt::{Receipt, Receipts};
 pub use self::status::Status;
 pub(crate) use self::user::UserLimit;
-pub(crate) use self::verbs::{Account, Order, Outlook, Progress};
+pub(crate) use self::verbs::{Account, BookingState, Order, Outlook};
 pub(crate) use self::verbs::{AccountId, Command};

@@ -11,6 +11,11 @@ use crate::error::Denied;
 pub trait AnyLimit: Sync {
     /// Shows `visitor` each account in it, as often as it is named.
     fn mention<'a>(&'a self, visitor: Visitor<'_, 'a>);
+
+    /// A try, if a request would be no more than that. False if it has to go the long way.
+    fn try_if_quiet(&self, _permits: u64) -> bool {
+        false
+    }
 }
 
 /// One account of a limit.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::packed::{Booking, Rules, State};
+use crate::packed::{Booking, Rules};
 use crate::time::{Fixed, Scale, Ticks};
 
 /// Only the account that wrote it can read it.
@@ -12,8 +12,6 @@ pub(crate) struct Receipt {
     pub(crate) booked_at: Ticks,
     /// When the permits may be used, which is never before they were booked.
     pub(crate) due: Ticks,
-    /// The ticket before a booking for a later instant, which a refund alone wouldn't get back to.
-    pub(crate) before: Option<State>,
     /// The ticket that it left.
     pub(crate) end: Ticks,
     /// How far that was from full, and how far empty was.
@@ -34,7 +32,6 @@ impl Receipt {
             permits,
             booked_at: rules.now,
             due: booking.due.max(rules.now),
-            before: None,
             end,
             used: end.saturating_sub(fullest),
             window: params.window,
@@ -48,18 +45,7 @@ impl Receipt {
     #[inline]
     pub(crate) fn at_hand(permits: u64) -> Self {
         let (scale, interval) = (Scale::NANOS, Fixed(0));
-        Self {
-            permits,
-            booked_at: 0,
-            due: 0,
-            before: None,
-            end: 0,
-            used: 0,
-            window: 0,
-            mask: 0,
-            scale,
-            interval,
-        }
+        Self { permits, booked_at: 0, due: 0, end: 0, used: 0, window: 0, mask: 0, scale, interval }
     }
 
     pub(crate) fn due_age(&self) -> Duration {
@@ -76,27 +62,24 @@ impl Receipt {
     pub(crate) fn without(self, unused: u64) -> Self {
         let worth = self.interval.repeated(unused).ceil();
         let (end, used) = (self.end.saturating_sub(worth), self.used.saturating_sub(worth));
-        Self { permits: self.permits - unused, before: None, end, used, ..self }
+        Self { permits: self.permits - unused, end, used, ..self }
     }
 }
 
-/// As many as the longest tuple has.
-const INLINE: usize = 8;
-
 /// A list with an entry for each account that a call was charged to. A short one allocates nothing.
-pub(crate) struct Receipts<T> {
+pub(crate) struct Receipts<T, const INLINE: usize> {
     first: [Option<T>; INLINE],
     more: Vec<T>,
 }
 
-impl<T> Default for Receipts<T> {
+impl<T, const INLINE: usize> Default for Receipts<T, INLINE> {
     #[inline]
     fn default() -> Self {
         Self { first: [const { None }; INLINE], more: Vec::new() }
     }
 }
 
-impl<T> Receipts<T> {
+impl<T, const INLINE: usize> Receipts<T, INLINE> {
     #[inline]
     pub(crate) fn push(&mut self, entry: T) {
         match self.first.iter_mut().find(|it| it.is_none()) {

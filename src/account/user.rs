@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::receipt::Receipt;
 use super::status::Status;
-use super::verbs::{Account, AccountId, Command, Order, Outlook, Progress};
+use super::verbs::{Account, AccountId, BookingState, Command, Order, Outlook};
 use crate::error::{Denied, Unsupported};
 use crate::queue::Queue;
 use crate::sync::{Ordering::Relaxed, StaticU64};
-use crate::time::{Clock, FOREVER, SharedReading, Stopwatch, saturate};
+use crate::time::{Clock, FOREVER, SharedReading, Stopwatch};
 
 /// The methods of the public `Limit` that a user may supply, for the code that comes before it.
 pub trait UserLimit: Sync {
@@ -44,6 +44,15 @@ fn with_queues<T>(work: impl FnOnce(&mut BTreeMap<AccountId, (Arc<Queue>, usize)
 #[derive(Clone, Copy)]
 pub(super) struct UserAccount<'a>(pub(super) &'a dyn UserLimit);
 
+impl UserAccount<'_> {
+    /// The least that it can need for a permit, by how long it needs to be full.
+    fn nanos_per_permit(&self) -> f64 {
+        let status = self.status();
+        let refill = status.full_in().saturating_sub(status.paused_for().unwrap_or_default());
+        refill.as_nanos() as f64 / status.capacity() as f64
+    }
+}
+
 impl Account for UserAccount<'_> {
     fn id(&self) -> AccountId {
         self.0.user_id()
@@ -62,6 +71,9 @@ impl Account for UserAccount<'_> {
     }
 
     fn take(&self, order: Order) -> Result<Receipt, Denied> {
+        if order.leaving > 0 {
+            self.0.user_check(order.permits.saturating_add(order.leaving))?;
+        }
         self.0.user_try(order.permits).map(|()| Receipt::at_hand(order.permits))
     }
 
@@ -105,35 +117,35 @@ impl Account for UserAccount<'_> {
         self.0.user_status()
     }
 
-    /// Its rate is unknown, so the waiters ahead count only as far as it can hold their permits.
     fn wait_behind(&self, ahead: u64, permits: u64) -> Duration {
-        self.0.user_wait_time(ahead.saturating_add(permits).min(self.largest_try().max(permits)))
+        let (all, capacity) = (ahead.saturating_add(permits), self.largest_try());
+        let beyond = all.saturating_sub(capacity) as f64 * self.nanos_per_permit();
+        let wait = self.0.user_wait_time(if ahead == 0 { all } else { all.min(capacity) });
+        wait.saturating_add(Duration::from_nanos(if ahead == 0 { 0 } else { beyond as u64 }))
     }
 
-    fn outlook(&self, permits: u64, _: Option<Duration>) -> Outlook {
-        let total_wait = self.0.user_wait_time(permits).min(FOREVER - LOOK_EVERY);
-        let wait = total_wait.min(LOOK_EVERY);
-        // As if paused, because a waiter can't book it.
-        let progress = Progress {
+    fn outlook(&self, order: Order, ahead: u64) -> Outlook {
+        let exceeds_capacity = self.is_too_large(order.permits, Duration::MAX);
+        let permits = if exceeds_capacity { self.largest_try() } else { order.permits };
+        let total_wait = self.wait_behind(ahead, permits.saturating_add(order.leaving));
+        let (wait, is_paused) = (total_wait.min(LOOK_EVERY), self.status().paused_for().is_some());
+        Outlook {
             wait,
             due: self.age() + wait,
-            paused: !wait.is_zero(),
-            ..Progress::default()
-        };
-        Outlook { progress, total_wait, ..Outlook::default() }
+            total_wait: total_wait.min(FOREVER),
+            exceeds_capacity,
+            is_paused,
+            is_stopped: false,
+            nanos_per_permit: self.nanos_per_permit(),
+        }
     }
 
-    fn follow(&self, _: &mut Receipt) -> (Progress, bool) {
-        (Progress::default(), true)
+    fn follow(&self, _: &mut Receipt) -> BookingState {
+        BookingState::default()
     }
 
-    /// By how long it needs for what it has used. Until it has used some, a burst is assumed.
     fn earned_in(&self, span: Duration) -> u64 {
-        let status = self.status();
-        let used = status.capacity().saturating_add_signed(status.available().saturating_neg());
-        let earned = u128::from(used).saturating_mul(span.as_nanos());
-        let earned = earned.checked_div(status.full_in().as_nanos()).map_or(u64::MAX, saturate);
-        earned.min(status.capacity())
+        ((span.as_nanos() as f64 / self.nanos_per_permit()) as u64).min(self.largest_try())
     }
 
     fn largest_try(&self) -> u64 {

@@ -8,7 +8,7 @@ use super::status::Status;
 use crate::error::{Denied, Unsupported};
 use crate::packed::Gate;
 use crate::queue::Queue;
-use crate::sync::{Ordering::SeqCst, fence};
+use crate::sync::{Ordering::Relaxed, Ordering::SeqCst, fence};
 use crate::time::SharedReading;
 
 /// One balance with one queue: a `Limiter`, a key of a table, a `Sharded`, or a user's own limit.
@@ -57,12 +57,11 @@ pub(crate) trait Account: Sync {
     /// The wait for `permits`, if others took `ahead` first. Charges nothing.
     fn wait_behind(&self, ahead: u64, permits: u64) -> Duration;
 
-    /// What a waiter for `permits`, at least one, has to know. Charges nothing.
-    fn outlook(&self, permits: u64, as_of: Option<Duration>) -> Outlook;
+    /// What a waiter has to know about `order`, if others take `ahead` first. Charges nothing.
+    fn outlook(&self, order: Order, ahead: u64) -> Outlook;
 
-    /// Brings a booking up to date with refunds, pauses and changes. Also says whether nobody is
-    /// waiting behind it, so that giving it back loses nothing.
-    fn follow(&self, receipt: &mut Receipt) -> (Progress, bool);
+    /// Brings a booking up to date with refunds, pauses and changes.
+    fn follow(&self, receipt: &mut Receipt) -> BookingState;
 
     /// How many permits the rate earns in `span`.
     fn earned_in(&self, span: Duration) -> u64;
@@ -74,6 +73,14 @@ pub(crate) trait Account: Sync {
 
     /// Calls `look` with the queue of its waiters, if it has one.
     fn look_at_queue(&self, look: &mut dyn FnMut(&Queue));
+
+    /// See [`Queue::is_quiet`].
+    #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        let mut is_quiet = true;
+        self.look_at_queue(&mut |queue| is_quiet = queue.is_quiet());
+        is_quiet
+    }
 
     /// The queue, which is kept until a matching call of [`left_queue`](Self::left_queue).
     fn join_queue(&self) -> Arc<Queue>;
@@ -97,14 +104,14 @@ pub(crate) trait Account: Sync {
 
     /// Has the first waiter look again, after anything that may have moved its turn.
     fn wake(&self) {
-        // Pairs with the fence in `Queue::attend`: this sees the waiter, or it sees the change.
+        // Pairs with the fence in `Desks::open`: this sees the waiter, or it sees the change.
         fence(SeqCst);
         self.look_at_queue(&mut Queue::wake);
     }
 
     fn waiting(&self) -> usize {
         let mut count = 0;
-        self.look_at_queue(&mut |queue| count = queue.len());
+        self.look_at_queue(&mut |queue| count = queue.waiting.load(Relaxed) as usize);
         count
     }
 }
@@ -145,11 +152,10 @@ pub(crate) struct Order {
     pub(crate) permits: u64,
     /// They are booked ahead if they are due within this.
     pub(crate) max_wait: Duration,
-    /// The age as of which to book, if not now: earlier after a late timer, or later for a caller
-    /// that waits for another limit too.
+    /// An earlier age as of which to book, after a late timer.
     pub(crate) as_of: Option<Duration>,
-    /// Whether it may be booked ahead while the limit is paused.
-    pub(crate) during_pause: bool,
+    /// So many more must be at hand.
+    pub(crate) leaving: u64,
 }
 
 impl Order {
@@ -160,33 +166,31 @@ impl Order {
 
     #[inline]
     pub(crate) fn within(permits: u64, max_wait: Duration) -> Self {
-        Self { permits, max_wait, as_of: None, during_pause: true }
+        Self { permits, max_wait, as_of: None, leaving: 0 }
     }
 }
 
-/// When permits are due.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Progress {
-    pub(crate) wait: Duration,
-    /// The limit's age at the end of `wait`.
-    pub(crate) due: Duration,
-    pub(crate) paused: bool,
-    /// Paused until somebody resumes it.
-    pub(crate) stopped: bool,
-    /// The window that these permits were booked in has ended, so they have to be booked again.
-    pub(crate) lapsed: bool,
-}
-
-/// A limit as a waiter sees it, before it has booked.
+/// A limit as a waiter sees it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Outlook {
     /// Until the permits are there, or the limit is full if it can't hold them.
-    pub(crate) progress: Progress,
-    pub(crate) exceeds_capacity: bool,
+    pub(crate) wait: Duration,
+    /// The limit's age at that time, which may be past.
+    pub(crate) due: Duration,
     /// Until all of them are earned.
     pub(crate) total_wait: Duration,
-    /// What the permits take to earn from nothing.
-    pub(crate) time_to_earn: Duration,
-    /// Differs after each change of settings or pause.
-    pub(crate) settings: u64,
+    pub(crate) exceeds_capacity: bool,
+    pub(crate) is_paused: bool,
+    /// Paused until somebody resumes it.
+    pub(crate) is_stopped: bool,
+    pub(crate) nanos_per_permit: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct BookingState {
+    pub(crate) outlook: Outlook,
+    /// Nobody is waiting behind it, so giving it back loses nothing.
+    pub(crate) is_last: bool,
+    /// The window that its permits were booked in has ended, so they have to be booked again.
+    pub(crate) has_lapsed: bool,
 }

@@ -177,6 +177,11 @@ impl Flavor for FixedFlavor {
         true
     }
 
+    #[inline(always)]
+    fn is_window(&self) -> bool {
+        true
+    }
+
     fn due_behind(&self, rules: &Rules<'_>, state: State, ahead: u64, permits: u64) -> Ticks {
         self.due(rules, STEPPED.book(rules, state, ahead).state, permits)
     }

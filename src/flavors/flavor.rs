@@ -81,6 +81,12 @@ pub(crate) trait Flavor: Arithmetic + Sync {
     /// Whether a change keeps what is owed as permits, and not as time.
     fn keeps_permits(&self) -> bool;
 
+    /// Whether its bound is strict, so that nothing can be booked for the past or moved.
+    #[inline(always)]
+    fn is_window(&self) -> bool {
+        false
+    }
+
     /// The soonest that `permits` can fall due after others have taken `ahead`, in any pieces.
     fn due_behind(&self, rules: &Rules<'_>, state: State, ahead: u64, permits: u64) -> Ticks {
         let behind = if ahead == 0 { state } else { self.book(rules, state, ahead).state };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::flavor::Flavor;
-use crate::account::{Order, Outlook, Progress, Receipt};
+use crate::account::{Order, Outlook, Receipt};
 use crate::packed::{Rules, State};
 use crate::time::{FOREVER, Fixed, NEVER, Ticks, saturating_end};
 
@@ -16,31 +16,41 @@ impl Order {
     /// Whether permits that are `due` then are good enough.
     #[inline]
     pub(super) fn accepts(&self, rules: &Rules<'_>, due: Ticks) -> bool {
-        let may_wait = !self.max_wait.is_zero() && (self.during_pause || !rules.is_paused());
+        let may_wait = !self.max_wait.is_zero();
         !rules.is_stopped()
             && (due <= rules.now || may_wait && rules.wait_until(due) <= self.max_wait)
     }
 }
 
-/// `due` says when so many permits would be.
-pub(super) fn outlook(rules: &Rules<'_>, permits: u64, due: impl Fn(u64) -> Ticks) -> Outlook {
-    let params = rules.params;
-    Outlook {
-        progress: progress(rules, due(permits.min(params.capacity))),
-        exceeds_capacity: permits > params.capacity,
-        total_wait: rules.wait_until(due(permits)).min(FOREVER),
-        time_to_earn: params.scale.span(params.cost(permits)),
-        settings: params.mask,
-    }
+/// `due` says when so many permits would be, after others had taken so many.
+pub(super) fn outlook(
+    rules: &Rules<'_>,
+    order: Order,
+    ahead: u64,
+    due: impl Fn(u64, u64) -> Ticks,
+) -> Outlook {
+    let fitting = order.permits.min(rules.params.capacity);
+    let there = match order.leaving {
+        0 => due(ahead, fitting),
+        leaving => due(ahead.saturating_add(fitting).saturating_add(leaving - 1), 1),
+    };
+    let exceeds_capacity = order.permits > fitting;
+    let all_there = if exceeds_capacity { due(ahead, order.permits) } else { there };
+    let total_wait = rules.wait_until(all_there).min(FOREVER);
+    Outlook { total_wait, exceeds_capacity, ..outlook_of(rules, there) }
 }
 
-pub(super) fn progress(rules: &Rules<'_>, due: Ticks) -> Progress {
-    Progress {
-        wait: rules.wait_until(due).min(FOREVER),
-        due: rules.params.scale.age(due.max(rules.now).max(rules.params.gate)),
-        paused: rules.is_paused(),
-        stopped: rules.is_stopped(),
-        lapsed: false,
+/// For permits that are all `due` then.
+pub(super) fn outlook_of(rules: &Rules<'_>, due: Ticks) -> Outlook {
+    let (params, wait) = (rules.params, rules.wait_until(due).min(FOREVER));
+    Outlook {
+        wait,
+        due: params.scale.age(due.max(params.gate)),
+        total_wait: wait,
+        exceeds_capacity: false,
+        is_paused: rules.is_paused(),
+        is_stopped: rules.is_stopped(),
+        nanos_per_permit: params.interval.0 as f64 / params.scale.ticks_per_nano().0 as f64,
     }
 }
 
@@ -56,7 +66,7 @@ pub(super) fn followed(
     }
     if let Some(sooner @ 1..) = receipt.end.checked_sub(state.ticket) {
         let due = flavor.due_between(rules, receipt.due.saturating_sub(sooner), state.ticket);
-        (receipt.due, receipt.before, receipt.end) = (due.min(receipt.due), None, state.ticket);
+        (receipt.due, receipt.end) = (due.min(receipt.due), state.ticket);
     }
     receipt
 }
@@ -85,5 +95,5 @@ fn repriced(flavor: &dyn Flavor, rules: &Rules<'_>, state: State, old: Receipt) 
     };
     let (mask, scale, interval) = (params.mask, params.scale, params.interval);
     let booked_at = rescaled(old.booked_at);
-    Receipt { booked_at, due, before: None, end, used, window, mask, scale, interval, ..old }
+    Receipt { booked_at, due, end, used, window, mask, scale, interval, ..old }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::flavor::Flavor;
-use super::following::{followed, outlook, progress};
+use super::following::{followed, outlook, outlook_of};
 use super::holder::{Access, Decide, Holder};
 use super::ledger::Ledger;
 use super::select::{flavor, with_flavor};
-use crate::account::{Account, AccountId, Command, Order, Outlook, Progress, Receipt, Status};
+use crate::account::{Account, AccountId, BookingState, Command, Order, Outlook, Receipt, Status};
 use crate::error::{Denied, Unsupported};
 use crate::packed::{Arithmetic, Attempt, Booking, Rules, State};
 use crate::queue::Queue;
@@ -28,6 +28,15 @@ fn answer<T>(
     holder.update(flavor, access, decide).expect(ANSWERED)
 }
 
+/// The instant as of which to book `order`. A window's bound is strict, so it can't go back.
+#[inline(always)]
+fn booking_time<'a>(flavor: &(impl Flavor + ?Sized), rules: &Rules<'a>, order: Order) -> Rules<'a> {
+    let as_of = order.as_of.filter(|_| !flavor.is_window() && order.leaving == 0);
+    as_of
+        .map_or(*rules, |age| Rules { now: rules.at_age(age).now.min(rules.now), ..*rules })
+        .at_gate()
+}
+
 /// Books `order`, if its permits are due soon enough.
 #[inline(always)]
 fn take_from(
@@ -35,24 +44,24 @@ fn take_from(
     rules: &Rules<'_>,
     ledger: &mut Ledger,
     order: Order,
-    is_window: bool,
 ) -> Result<Receipt, Denied> {
-    let as_of = order.as_of.map(|age| rules.at_age(age));
-    // A window's bound is strict, so it can't go back.
-    let then = as_of.filter(|then| then.now > rules.now || !is_window).unwrap_or(*rules).at_gate();
-    let (before, booking) = (ledger.state, flavor.book(&then, ledger.state, order.permits));
-    let due = booking.due.max(then.now);
+    let then = &booking_time(flavor, rules, order);
+    let booking = flavor.book(then, ledger.state, order.permits);
+    let due = match order.leaving {
+        0 => booking.due.max(then.now),
+        leaving => flavor.due_behind(then, booking.state, leaving - 1, 1).max(then.now),
+    };
     if !order.accepts(rules, due) {
         return Err(match flavor.could_grant(rules.params, order.permits, order.max_wait) {
             true => rules.refusal(due, order.max_wait),
             false => Denied::NEVER.during_pause(rules.is_stopped()),
         });
     }
-    flavor.book_in(rules, &then, ledger, order.permits);
-    let mut receipt =
-        Receipt::new(rules, order.permits, Booking { due, ..booking }, flavor.fullest(rules));
-    receipt.before = (then.now > rules.now && !is_window).then_some(before);
-    Ok(receipt)
+    match due <= rules.now {
+        true => ledger.state = booking.state,
+        false => flavor.book_in(rules, then, ledger, order.permits),
+    }
+    Ok(Receipt::new(rules, order.permits, Booking { due, ..booking }, flavor.fullest(rules)))
 }
 
 #[inline(always)]
@@ -78,7 +87,7 @@ fn try_slowly(holder: &impl Holder, permits: u64, takes: bool) -> Result<Reading
     // Not a query: a key moves to the caller's policy, so that the refusal's wait is true.
     answer(holder, flavor, Access::Try, move |rules: &Rules<'_>, ledger: &mut Ledger| {
         let (before, order) = (ledger.state, Order::now(permits));
-        let receipt = take_from(flavor, rules, ledger, order, false)?;
+        let receipt = take_from(flavor, rules, ledger, order)?;
         ledger.state = if takes { ledger.state } else { before };
         Ok(receipt.due | IN_TICKS)
     })
@@ -125,11 +134,10 @@ impl<H: Holder> Account for H {
             return Ok(Receipt::at_hand(0));
         }
         let access = if order.max_wait.is_zero() { Access::Try } else { Access::Book };
-        let is_window = self.algorithm().is_window();
         with_flavor!(
             self.algorithm(),
             flavor => answer(self, flavor, access, move |rules: &Rules<'_>, ledger: &mut Ledger| {
-                take_from(flavor, rules, ledger, order, is_window)
+                take_from(flavor, rules, ledger, order)
             }),
             self.on_log(access, |it| it.take(order)).expect(ANSWERED)
         )
@@ -162,26 +170,11 @@ impl<H: Holder> Account for H {
     }
 
     fn give_back(&self, receipt: Receipt, unused: u64) {
-        let is_window = self.algorithm().is_window();
-        let _: Option<()> = match flavor(self.algorithm()) {
+        match flavor(self.algorithm()) {
             _ if unused == 0 => return,
             Some(flavor) => {
                 self.update(flavor, Access::Forgive, move |rules: &Rules<'_>, it: &mut Ledger| {
-                    let receipt = match receipt.wait().is_zero() || is_window {
-                        true => receipt,
-                        false => followed(flavor, rules, it.state, receipt),
-                    };
-                    let is_last = it.state.ticket <= receipt.end.max(flavor.refilled(rules));
-                    match receipt.before.filter(|_| it.state.ticket == receipt.end) {
-                        Some(before) if unused == receipt.permits => it.state = before,
-                        // Others are waiting behind it, and would share their time with whoever came next.
-                        _ if !receipt.wait().is_zero()
-                            && receipt.due > rules.now
-                            && !is_last
-                            && !is_window
-                            && unused == receipt.permits => {}
-                        _ => flavor.give_back(rules, it, &receipt, unused),
-                    }
+                    flavor.give_back(rules, it, &receipt, unused);
                 })
             }
             None => self.on_log(Access::Forgive, |it| it.refund_from(unused, receipt.due_age())),
@@ -268,48 +261,47 @@ impl<H: Holder> Account for H {
         }
     }
 
-    fn outlook(&self, permits: u64, as_of: Option<Duration>) -> Outlook {
-        let as_of = as_of.filter(|_| !self.algorithm().is_window());
+    fn outlook(&self, order: Order, ahead: u64) -> Outlook {
         match flavor(self.algorithm()) {
             Some(flavor) => {
                 answer(self, flavor, Access::Try, move |rules: &Rules<'_>, it: &mut Ledger| {
-                    let then = as_of.map_or(*rules, |age| rules.at_age(age)).at_gate();
-                    outlook(rules, permits, |permits| flavor.due(&then, it.state, permits))
+                    let then = &booking_time(flavor, rules, order);
+                    outlook(rules, order, ahead, |ahead, permits| {
+                        flavor.due_behind(then, it.state, ahead, permits)
+                    })
                 })
             }
-            None => self.on_log(Access::Try, |it| it.outlook(permits)).expect(ANSWERED),
+            None => self.on_log(Access::Try, |it| it.outlook(order, ahead)).expect(ANSWERED),
         }
     }
 
-    fn follow(&self, receipt: &mut Receipt) -> (Progress, bool) {
-        let (booked, is_window) = (*receipt, self.algorithm().is_window());
+    fn follow(&self, receipt: &mut Receipt) -> BookingState {
+        let booked = *receipt;
         let Some(flavor) = flavor(self.algorithm()) else {
             return self.on_log(Access::Query, |it| Some(it.follow(booked))).expect(ANSWERED);
         };
-        let result;
-        (*receipt, result) =
-            answer(self, flavor, Access::Query, move |rules: &Rules<'_>, it: &mut Ledger| {
-                // A window's booking can't move, as it might not fit in the window before.
-                let receipt =
-                    if is_window { booked } else { followed(flavor, rules, it.state, booked) };
-                let rescaled = |instant| receipt.scale.rescale(instant, rules.params.scale);
-                let due =
-                    rules.params.scale.instant(receipt.due_age()).min(rescaled(receipt.due) + 8);
-                let lapsed = is_window && due < flavor.refilled(rules);
-                let is_last =
-                    is_window || it.state.ticket <= receipt.end.max(flavor.refilled(rules));
-                (
-                    receipt,
-                    (
-                        Progress {
-                            lapsed,
-                            ..progress(rules, if is_window { due } else { receipt.due })
-                        },
-                        is_last,
-                    ),
-                )
-            });
-        result
+        let follow = move |rules: &Rules<'_>, it: &mut Ledger| {
+            let refilled = flavor.refilled(rules);
+            // A window's booking can't move, as it might not fit in the window before.
+            if flavor.is_window() {
+                let due = rules.at_age(booked.due_age()).now;
+                let (outlook, has_lapsed) = (outlook_of(rules, due), due < refilled);
+                return (booked, BookingState { outlook, is_last: true, has_lapsed });
+            }
+            let receipt = followed(flavor, rules, it.state, booked);
+            let is_last = it.state.ticket <= receipt.end.max(refilled);
+            (
+                receipt,
+                BookingState {
+                    outlook: outlook_of(rules, receipt.due),
+                    is_last,
+                    has_lapsed: false,
+                },
+            )
+        };
+        let state;
+        (*receipt, state) = answer(self, flavor, Access::Query, follow);
+        state
     }
 
     fn earned_in(&self, span: Duration) -> u64 {

@@ -57,7 +57,7 @@ impl Queues {
     }
 
     pub(super) fn wake_all(&self) {
-        // Pairs with the fence in `Queue::attend`: this sees the waiter, or it sees the change.
+        // Pairs with the fence in `Desks::open`: this sees the waiter, or it sees the change.
         fence(SeqCst);
         if let Some(by_key) = self.by_key.get() {
             by_key.pin().values().for_each(|entry| entry.queue.wake());

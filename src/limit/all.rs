@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::all_or_none::try_all;
 use super::definition::Limit;
-use super::members::Members;
+use super::members::{Members, Step};
 use super::several::for_each_account;
 use crate::account::{AccountId, Part, Status, Visitor, with_parts};
 use crate::error::{Denied, Unsupported};
@@ -117,8 +117,23 @@ impl<M: Members> Limit for All<M> {
     }
 
     #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        self.members.each(&mut Quiet).is_ok()
+    }
+
+    #[inline(always)]
     fn sole_account(&self) -> Option<AccountId> {
         None
+    }
+}
+
+/// Fails at a member that has waiters.
+struct Quiet;
+
+impl Step for Quiet {
+    #[inline(always)]
+    fn on(&mut self, _: usize, member: &(impl Limit + ?Sized)) -> Result<(), Denied> {
+        member.is_quiet().then_some(()).ok_or(Denied::NEVER)
     }
 }
 

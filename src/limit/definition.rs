@@ -97,8 +97,9 @@ pub trait Limit: Sync + AsUserLimit {
 
     /// Blocks the thread until it has `permits`, and returns how long that took.
     ///
-    /// They may exceed the burst.
-    #[inline]
+    /// They may exceed the burst. It stands in the same queue as any [`request`](Self::request), so
+    /// priorities, pauses and changes reach it.
+    #[inline(always)]
     fn acquire(&self, permits: u64) -> Duration {
         wait::acquire(&self, permits)
     }
@@ -119,7 +120,7 @@ pub trait Limit: Sync + AsUserLimit {
     /// Changes of settings, refunds and pauses reach those who are already waiting.
     ///
     /// Dropping the future is free, unless a caller that doesn't queue has overtaken it. Then it
-    /// has booked its permits so as not to starve, and loses at most those.
+    /// has booked its permits so as not to starve, and loses those if others have booked behind it.
     ///
     /// ```
     /// use nextfree::{Bucket, Clock, Limiter, Rate};
@@ -266,6 +267,13 @@ pub trait Limit: Sync + AsUserLimit {
         Some(self.as_user_limit().user_id())
     }
 
+    /// Whether a request is no more than a try, as nobody is waiting.
+    #[doc(hidden)]
+    #[inline]
+    fn is_quiet(&self) -> bool {
+        with_parts(self, |parts| parts.iter().all(|part| part.is_quiet()))
+    }
+
     /// What a try on its sole account would answer.
     #[doc(hidden)]
     fn check_with(&self, permits: u64, _: &mut SharedReading) -> Result<(), Denied> {
@@ -298,6 +306,11 @@ impl<L: Limit + ?Sized> AnyLimit for L {
     #[inline]
     fn mention<'a>(&'a self, visitor: Visitor<'_, 'a>) {
         self.visit(visitor);
+    }
+
+    #[inline(always)]
+    fn try_if_quiet(&self, permits: u64) -> bool {
+        permits == 0 || self.is_quiet() && self.try_acquire(permits).is_ok()
     }
 }
 

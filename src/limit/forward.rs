@@ -37,6 +37,7 @@ macro_rules! pointers {
                 fn resume() -> Result<(), Unsupported>;
                 fn reset() -> Result<(), Unsupported>;
                 fn clock() -> Clock;
+                fn is_quiet() -> bool;
                 fn sole_account() -> Option<AccountId>;
                 fn check_with(permits: u64, shared: &mut SharedReading) -> Result<(), Denied>;
                 fn take_with(permits: u64, shared: &mut SharedReading) -> Result<u64, Denied>;

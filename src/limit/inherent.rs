@@ -66,6 +66,11 @@ macro_rules! one_account {
         }
 
         #[inline(always)]
+        fn is_quiet(&self) -> bool {
+            self.$field.is_quiet()
+        }
+
+        #[inline(always)]
         fn sole_account(&self) -> Option<$crate::account::AccountId> {
             Some(self.$field.id())
         }
@@ -113,7 +118,7 @@ macro_rules! verbs {
 
         /// Blocks the thread until it has `permits`, and returns how long that took.
         #[doc(alias = "Wait")]
-        #[inline]
+        #[inline(always)]
         pub fn acquire($($by)? self, permits: u64) -> Duration {
             <Self as Limit>::acquire(&self, permits)
         }
@@ -136,9 +141,9 @@ macro_rules! verbs {
         /// Needs the feature `async`.
         #[cfg(feature = "async")]
         #[doc(alias = "until_ready", alias = "until_n_ready")]
-        #[inline]
-        pub async fn acquire_async($($by)? self, permits: u64) -> Duration {
-            $crate::wait::acquire_async(self, permits).await
+        #[inline(always)]
+        pub fn acquire_async($($by)? self, permits: u64) -> impl Future<Output = Duration> {
+            $crate::wait::acquire_async(self, permits)
         }
 
         /// Starts a [`Request`](crate::Request) for `permits`, which queues with a priority or a deadline.

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::definition::Limit;
-use crate::wait::{Polled, Want};
+use crate::wait::Polled;
 
 /// A limit, and a place in its queue, for `poll_ready`, a `Sink` or a future that is written by hand.
 ///
@@ -45,9 +45,7 @@ impl<L: Limit> PollLimit<L> {
         if std::mem::replace(&mut self.permits, permits) != permits {
             self.cancel();
         }
-        let outcome = self.polled.poll_and_yield(cx, Want::new(permits), &mut |_, _| {});
-        // Without a deadline, it is never refused.
-        outcome.map(|waited| waited.unwrap_or(Duration::MAX))
+        self.polled.poll_acquire(cx, permits)
     }
 
     /// Leaves the queue, if a request is pending.

@@ -100,6 +100,11 @@ impl<L: Limit> Limit for Times<L> {
     }
 
     #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        self.limit.is_quiet()
+    }
+
+    #[inline(always)]
     fn sole_account(&self) -> Option<AccountId> {
         self.limit.sole_account().filter(|_| self.cost > 0)
     }

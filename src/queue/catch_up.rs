@@ -1,4 +1,4 @@
-//! Makes up for timers that fire late.
+//! Makes up for timers that fire late, and for tasks that run late.
 //!
 //! A waiter for 30,000/s is woken once a millisecond. By then 30 permits have fallen due, of which
 //! a bucket of one has kept one. So for a moment after a late wake-up, requests are booked as of
@@ -9,56 +9,70 @@ use std::time::Duration;
 
 use crate::sync::AtomicU64;
 use crate::sync::Ordering::Relaxed;
-use crate::time::{Stopwatch, saturate};
+use crate::time::{Stopwatch, nanos};
 
-/// Timers that tick every millisecond are up to 2 ms late. Beyond this it's a stall, which mustn't
-/// become a burst...
-const MOST_NANOS: u64 = 3_000_000;
-/// ...unless recent timers were as late, as on Windows, whose timers tick every 15.6 ms.
-const MOST_NANOS_IF_COARSE: u64 = 20_000_000;
+/// Timers that tick every millisecond are up to 2 ms late, so this much is always made up for.
+pub(crate) const TIMER_SLACK: Duration = Duration::from_millis(3);
+/// Beyond this it's a stall, which mustn't become a burst.
+const MOST: Duration = Duration::from_millis(250);
 
-/// Any thread may write it. Each word keeps its bound by itself, so no mixture of two threads'
-/// writes can pass it, and all can be relaxed.
-#[derive(Debug, Default)]
-pub(crate) struct TimerCatchUp {
-    /// The age up to which requests are backdated, in nanoseconds, or zero.
-    until: AtomicU64,
-    /// By how much at most.
-    late: AtomicU64,
-    /// How late timers have been. It fades by an eighth with each one.
-    usual: AtomicU64,
+/// How late timers have been. It fades by an eighth with each one.
+#[derive(Default)]
+pub(super) struct Lateness(Duration);
+
+impl Lateness {
+    /// How much to make up for, of a timer that is `late`. More than the slack is a stall too,
+    /// unless recent timers were as late, as on Windows, whose timers tick every 15.6 ms.
+    pub(super) fn allow(&mut self, late: Duration) -> Duration {
+        let is_usual = self.0 > TIMER_SLACK && late <= MOST;
+        self.0 = (self.0 - self.0 / 8).max(if late <= MOST { late } else { Duration::ZERO });
+        if is_usual { late } else { late.min(TIMER_SLACK) }
+    }
 }
 
-impl TimerCatchUp {
-    /// Notes that a timer has just fired `late`, when the limit is `now` old.
-    pub(crate) fn note(&self, now: Duration, late: Duration) {
-        let (now, late) = (saturate(now.as_nanos()), saturate(late.as_nanos()));
-        let usual = self.usual.load(Relaxed);
-        if late <= MOST_NANOS_IF_COARSE {
-            self.usual.store(late.max(usual - usual / 8), Relaxed);
-        }
-        let most = match usual > MOST_NANOS && late <= MOST_NANOS_IF_COARSE {
-            true => late,
-            false => late.min(MOST_NANOS),
+/// Written under the queue's lock. Relaxed: a reader that mixes two writes is still bounded by one.
+#[derive(Default)]
+pub(crate) struct CatchUp {
+    /// The age up to which requests are backdated, in nanoseconds, or zero.
+    until: AtomicU64,
+    as_of: AtomicU64,
+}
+
+impl CatchUp {
+    /// Notes that a waiter whose permits were `due` at that age runs only `now`.
+    pub(crate) fn note(&self, due: Duration, now: Duration) {
+        let late = now.saturating_sub(due);
+        // The wait was rounded up to a nanosecond. Going back over that also gives a step's permits
+        // to the waiters, before the excess over the capacity is lost.
+        let late = nanos(if late <= MOST { late } else { TIMER_SLACK }) + 1;
+        let (now, until, earlier) =
+            (nanos(now), self.until.load(Relaxed), self.as_of.load(Relaxed));
+        let (as_of, new_until) = (now.saturating_sub(late), now.saturating_add(late));
+        // Waiters run in any order, and one that is less late mustn't forget the others' permits.
+        let kept = match () {
+            () if now > until => as_of,
+            () if new_until > until => earlier.max(as_of.saturating_sub(late)),
+            () => earlier,
         };
-        self.late.store(most, Relaxed);
-        self.until.store(now.saturating_add(most), Relaxed);
+        self.as_of.store(kept.min(as_of), Relaxed);
+        self.until.store(until.max(new_until), Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn is_over(&self) -> bool {
+        self.until.load(Relaxed) == 0
     }
 
     /// The age as of which to book a request that is made now, if that is earlier.
     #[inline]
     pub(crate) fn as_of(&self, stopwatch: &Stopwatch) -> Option<Duration> {
-        let until = self.until.load(Relaxed);
-        if until == 0 {
-            return None;
-        }
-        let (now, late) = (saturate(stopwatch.age().as_nanos()), self.late.load(Relaxed));
+        let until = Some(self.until.load(Relaxed)).filter(|&until| until > 0)?;
+        let now = nanos(stopwatch.age());
         if now > until {
             // Spares later calls the clock. If this fails, there is a new allowance.
             let _ = self.until.compare_exchange(until, 0, Relaxed, Relaxed);
             return None;
         }
-        let due = until.saturating_sub(2 * late).max(now.saturating_sub(late.max(MOST_NANOS)));
-        Some(Duration::from_nanos(due.min(now)))
+        Some(Duration::from_nanos(self.as_of.load(Relaxed).min(now)))
     }
 }

@@ -1,192 +1,333 @@
-//! Who is waiting for one limit, and in what order. Plain data, with no lock or clock.
+//! Who is waiting for one limit, and when each is called. Plain data, with no lock or clock.
 //!
-//! A waiter for several limits is in the line of each, but *stands aside* in those that aren't
-//! holding it up, so that others can pass. Waiters for the same set of limits form a *group*, and
-//! only a group's front counts. Otherwise all of them would be woken in turn to stand aside,
-//! whenever another limit became the bottleneck.
+//! A waiter that runs says when the first *sleeper* is due. From there the line goes on by itself,
+//! and calls each further one when the limit has had time to earn its permits.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry::Occupied;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
 
-/// A hash of the limits that a waiter needs.
-pub(crate) type Group = u64;
+use super::catch_up::Lateness;
+use crate::sync::{Ordering::Relaxed, StaticU64};
+
+/// The permits of a task that was called are left alone for this long, and the next waiter is called
+/// no later. A future can be alive and never polled again, and nobody may depend on it.
+pub(super) const GRACE: Duration = Duration::from_millis(20);
+/// While nobody answers, the calls come ever faster, down to this.
+const SHORTEST_GRACE: Duration = Duration::from_micros(50);
+
+/// The next place in the order of arrival, which is the same in all queues.
+pub(crate) fn next_arrival() -> u64 {
+    static ARRIVALS: StaticU64 = StaticU64::new(0);
+    ARRIVALS.fetch_add(1, Relaxed)
+}
 
 /// The lowest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     pub(crate) priority: Reverse<i8>,
+    /// One who keeps room for others lets them pass.
+    pub(crate) leaving: u64,
     pub(crate) arrival: u64,
 }
 
-impl Rank {
-    const FIRST: Self = Self { priority: Reverse(i8::MAX), arrival: 0 };
+/// What a waiter wants of the limit that has `queue`.
+pub(crate) struct Need<Q> {
+    pub(crate) queue: Arc<Q>,
+    pub(crate) cost: u64,
+    pub(crate) leaving: u64,
 }
 
-/// Names one waiter.
-pub(super) type Seat = (Group, Rank);
-
-/// What a waiter wants of this limit.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Demand {
-    /// Those that it has yet to book.
-    pub(crate) permits: u64,
-    /// No other limit holds it up for longer, so it will take them before other groups' newcomers.
-    pub(crate) is_bottleneck: bool,
-}
-
-impl Demand {
-    fn before_other_groups(self) -> u64 {
-        if self.is_bottleneck { self.permits } else { 0 }
+impl<Q> Need<Q> {
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.queue).addr()
     }
 }
 
-type GroupCosts = BTreeMap<(Group, Reverse<i8>), u128>;
-
-struct Entry<T> {
-    demand: Demand,
-    aside: bool,
-    data: T,
+/// What the queues know of a waiter.
+pub(crate) struct Waiter<Q> {
+    pub(crate) rank: Rank,
+    /// A thread always answers, and times its own sleep.
+    pub(crate) is_thread: bool,
+    pub(crate) needs: Vec<Need<Q>>,
 }
 
-pub(super) struct Line<T> {
-    entries: BTreeMap<Seat, Entry<T>>,
-    /// The front of each group that isn't standing aside.
-    fronts: BTreeMap<Rank, Group>,
-    /// What each group wants at each priority.
-    group_costs: GroupCosts,
-    /// The part of that which this limit is the bottleneck for.
-    bottleneck_costs: GroupCosts,
-    /// The same, summed over the groups in `fronts`.
-    front_costs: BTreeMap<Reverse<i8>, u128>,
+/// A sleeper that keeps its place here while it waits in another line.
+#[derive(Clone, Copy)]
+pub(crate) enum Parked {
+    Until(Duration),
+    /// For as long as all here need the queue with this id too, so that it holds up nobody.
+    WhileAllNeed(usize),
 }
 
-impl<T> Line<T> {
+pub(crate) struct Sleeper<Q> {
+    pub(crate) waiter: Arc<Waiter<Q>>,
+    pub(super) waker: Waker,
+    pub(crate) cost: u64,
+    pub(crate) parked: Option<Parked>,
+    /// It has let a call go by before, so the next in line is called along with it.
+    pub(super) is_tardy: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    /// The age from which its permits have been there.
+    pub(crate) due: Duration,
+    /// When they were going to be there, if that was worked out for this very waiter.
+    pub(crate) promised: Option<Duration>,
+    /// Zero once its grace is over.
+    cost: u64,
+}
+
+/// Wakers, which run an executor's code when they are woken or dropped, so never under the lock.
+pub(super) struct Outbox<Q> {
+    pub(super) to_wake: Vec<Waker>,
+    pub(super) to_drop: Vec<Waker>,
+    /// Those who have let their grace go by, and may be parked elsewhere.
+    pub(super) silent: Vec<Arc<Waiter<Q>>>,
+    /// The waiter that holds the lock needs no waking.
+    pub(super) running: Option<Rank>,
+}
+
+pub(crate) struct Line<Q> {
+    sleepers: BTreeMap<Rank, Sleeper<Q>>,
+    /// For each queue that the sleepers need, and each priority: how many do, and their cost there.
+    demand: BTreeMap<(usize, Reverse<i8>), (usize, u128)>,
+    /// When the first sleeper is due, unless that is never.
+    due: Option<Duration>,
+    /// The sleeper for whom `due` was worked out. For any other it is an estimate.
+    due_for: Option<Rank>,
+    timed_at: Duration,
+    /// What the limit takes to earn a permit.
+    pub(crate) nanos_per_permit: f64,
+    calls: BTreeMap<Rank, Call>,
+    called_cost: u128,
+    /// When the graces of the calls to tasks end.
+    graces: VecDeque<(Duration, Arc<Waiter<Q>>)>,
+    /// How many have ended since anybody answered.
+    silences: u32,
+    lateness: Lateness,
+    /// Those who hold up nobody here but must hear of changes: they have booked, or can't be served.
+    listeners: BTreeMap<Rank, Waker>,
+    pub(crate) last_served: Option<Rank>,
+    /// Others had booked behind the last booking, and would overtake the next waiter too.
+    pub(crate) is_contested: bool,
+    pub(super) outbox: Outbox<Q>,
+}
+
+impl<Q> Default for Outbox<Q> {
+    fn default() -> Self {
+        Self { to_wake: Vec::new(), to_drop: Vec::new(), silent: Vec::new(), running: None }
+    }
+}
+
+impl<Q> Line<Q> {
     pub(super) fn new() -> Self {
         Self {
-            entries: BTreeMap::new(),
-            fronts: BTreeMap::new(),
-            group_costs: BTreeMap::new(),
-            bottleneck_costs: BTreeMap::new(),
-            front_costs: BTreeMap::new(),
+            sleepers: BTreeMap::new(),
+            demand: BTreeMap::new(),
+            due: None,
+            due_for: None,
+            timed_at: Duration::ZERO,
+            nanos_per_permit: 0.0,
+            calls: BTreeMap::new(),
+            called_cost: 0,
+            graces: VecDeque::new(),
+            silences: 0,
+            lateness: Lateness::default(),
+            listeners: BTreeMap::new(),
+            last_served: None,
+            is_contested: false,
+            outbox: Outbox::default(),
         }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.entries.len()
+    pub(crate) fn first(&self) -> Option<&Sleeper<Q>> {
+        self.sleepers.values().next()
     }
 
-    /// Whose turn it is.
-    pub(super) fn first(&self) -> Option<Seat> {
-        self.fronts.first_key_value().map(|(&rank, &group)| (group, rank))
+    /// Whether a newcomer has to mind anybody.
+    pub(super) fn is_busy(&self) -> bool {
+        !self.sleepers.is_empty() || self.called_cost > 0
     }
 
-    pub(super) fn front_of(&self, group: Group) -> Option<Rank> {
-        self.members(group).next().map(|((_, rank), _)| *rank)
+    pub(crate) fn has_listeners(&self) -> bool {
+        !self.listeners.is_empty()
     }
 
-    pub(super) fn get_mut(&mut self, seat: Seat) -> Option<&mut T> {
-        self.entries.get_mut(&seat).map(|entry| &mut entry.data)
+    /// Whether to work out the first sleeper's time, after a waiter that may have taken permits.
+    ///
+    /// While calls are out, the estimate will do for a while, and the last to answer does it for all.
+    pub(crate) fn needs_timing(&self, has_taken: bool, now: Duration) -> bool {
+        self.first().is_some_and(|first| {
+            let is_estimate = has_taken || self.due_for != Some(first.waiter.rank);
+            let is_running = self.outbox.running == Some(first.waiter.rank);
+            is_running || is_estimate && (self.called_cost == 0 || now >= self.timed_at + GRACE)
+        })
     }
 
-    /// Its cost, and whether it is standing aside.
-    pub(super) fn stance(&self, seat: Seat) -> (u64, bool) {
-        self.entries.get(&seat).map_or((0, false), |entry| (entry.demand.permits, entry.aside))
+    /// After one who was called has left without its permits.
+    pub(crate) fn forget_due(&mut self) {
+        self.due_for = None;
     }
 
-    /// Up to `count` fronts, and as many behind the first in its group.
-    #[cfg(feature = "async")]
-    pub(super) fn next_up(&self, count: usize) -> Vec<Seat> {
-        let fronts = self.fronts.iter().map(|(&rank, &group)| (group, rank)).take(count);
-        let behind = self.first().into_iter().flat_map(|(group, _)| self.members(group));
-        fronts.chain(behind.map(|(&seat, _)| seat).take(count)).collect()
+    /// The permits that are kept for those who were called before `rank`.
+    pub(crate) fn called_before(&self, rank: Rank) -> u64 {
+        let is_behind = self.calls.keys().next().is_some_and(|&first| first < rank);
+        if is_behind { self.called_cost.try_into().unwrap_or(u64::MAX) } else { 0 }
     }
 
-    /// The permits that go to others before a newcomer in `group` with `priority`.
-    pub(super) fn cost_ahead(&self, group: Group, priority: Reverse<i8>) -> u64 {
-        let own = |costs: &GroupCosts| -> u128 {
-            costs.range((group, Rank::FIRST.priority)..=(group, priority)).map(|it| it.1).sum()
+    /// How many sleepers of `priority` or higher need the queue `id`, and their cost there.
+    pub(crate) fn demand(&self, id: usize, priority: Reverse<i8>) -> (usize, u128) {
+        let sums = self.demand.range((id, Reverse(i8::MAX))..=(id, priority));
+        sums.fold((0, 0), |sum, (_, &(count, cost))| (sum.0 + count, sum.1 + cost))
+    }
+
+    pub(crate) fn all_need(&self, id: usize) -> bool {
+        self.demand(id, Reverse(i8::MIN)).0 == self.sleepers.len()
+    }
+
+    /// Gives a sleeper a new waker. False if there is none at `rank`.
+    pub(crate) fn renew(&mut self, rank: Rank, waker: &Waker) -> bool {
+        let Some(sleeper) = self.sleepers.get_mut(&rank) else { return false };
+        if !sleeper.waker.will_wake(waker) {
+            self.outbox.to_drop.push(std::mem::replace(&mut sleeper.waker, waker.clone()));
+        }
+        true
+    }
+
+    pub(crate) fn has_called(&self, rank: Rank) -> bool {
+        self.calls.contains_key(&rank)
+    }
+
+    pub(crate) fn add_sleeper(
+        &mut self,
+        (waiter, waker): (&Arc<Waiter<Q>>, &Waker),
+        cost: u64,
+        parked: Option<Parked>,
+        is_tardy: bool,
+    ) {
+        self.count(waiter, true);
+        // They may hand their bookings back, to let a higher priority go first.
+        let lower =
+            self.listeners.iter().rev().take_while(|it| it.0.priority > waiter.rank.priority);
+        self.outbox.to_wake.extend(lower.map(|(_, waker)| waker.clone()));
+        let sleeper =
+            Sleeper { waiter: Arc::clone(waiter), waker: waker.clone(), cost, parked, is_tardy };
+        self.sleepers.insert(waiter.rank, sleeper);
+    }
+
+    pub(crate) fn add_listener(&mut self, rank: Rank, waker: &Waker) {
+        self.listeners.insert(rank, waker.clone());
+    }
+
+    /// Takes a waiter out, wherever it is, and returns its call if it had one.
+    pub(crate) fn remove(&mut self, rank: Rank) -> Option<Call> {
+        let sleeper = self.sleepers.remove(&rank).inspect(|it| self.count(&it.waiter, false));
+        self.outbox.to_drop.extend(sleeper.map(|it| it.waker).or(self.listeners.remove(&rank)));
+        self.due_for.take_if(|it| *it == rank);
+        let call = self.calls.remove(&rank)?;
+        (self.called_cost, self.silences) = (self.called_cost - u128::from(call.cost), 0);
+        if self.calls.is_empty() {
+            self.graces.clear();
+        }
+        Some(call)
+    }
+
+    fn count(&mut self, waiter: &Waiter<Q>, adds: bool) {
+        for need in &waiter.needs {
+            let (key, cost) = ((need.id(), waiter.rank.priority), u128::from(need.cost));
+            let sum = self.demand.entry(key).or_default();
+            *sum = if adds { (sum.0 + 1, sum.1 + cost) } else { (sum.0 - 1, sum.1 - cost) };
+            if sum.0 == 0 {
+                self.demand.remove(&key);
+            }
+        }
+    }
+
+    /// Says when the first sleeper is due. Permits that are kept for a task are free after its grace.
+    pub(crate) fn set_due(&mut self, due: Option<Duration>, now: Duration) {
+        self.timed_at = now;
+        let grace_end = self.graces.front().map(|it| it.0).filter(|_| self.called_cost > 0);
+        let sooner = grace_end.filter(|&end| due.is_some_and(|due| end < due));
+        self.due_for = self.first().map(|it| it.waiter.rank).filter(|_| sooner.is_none());
+        self.due = sooner.or(due);
+    }
+
+    /// When the first sleeper is to be called.
+    pub(crate) fn next_call(&self) -> Option<Duration> {
+        match self.first()?.parked {
+            None => self.due,
+            Some(Parked::Until(age)) => Some(age),
+            Some(Parked::WhileAllNeed(id)) => (!self.all_need(id)).then_some(Duration::ZERO),
+        }
+    }
+
+    /// Calls the first sleeper, whose permits have been there since `due`, and estimates the next one's.
+    pub(crate) fn call_first(&mut self, due: Duration, now: Duration) {
+        let Some((rank, Sleeper { waiter, waker, cost, is_tardy, .. })) = self.sleepers.pop_first()
+        else {
+            return;
         };
-        let mut sum: u128 = self.front_costs.range(..=priority).map(|(_, cost)| cost).sum();
-        sum += own(&self.group_costs);
-        if self.counted_front(group).is_some() {
-            sum -= own(&self.bottleneck_costs);
-        }
-        sum.try_into().unwrap_or(u64::MAX)
-    }
+        self.count(&waiter, false);
+        let promised = self.due.filter(|_| self.due_for.take() == Some(rank));
+        self.calls.insert(rank, Call { due, promised, cost });
+        self.called_cost += u128::from(cost);
+        let is_running = self.outbox.running == Some(rank);
+        (if is_running { &mut self.outbox.to_drop } else { &mut self.outbox.to_wake }).push(waker);
 
-    pub(super) fn insert(&mut self, seat: Seat, demand: Demand, data: T) {
-        self.put(seat, Some(Entry { demand, aside: false, data }));
-    }
-
-    pub(super) fn remove(&mut self, seat: Seat) -> Option<T> {
-        self.put(seat, None).map(|entry| entry.data)
-    }
-
-    /// Returns whether that brought it back from standing aside.
-    pub(super) fn set(&mut self, seat: Seat, cost: u64, aside: bool) -> bool {
-        if self.entries.get(&seat).is_none_or(|it| (it.demand.permits, it.aside) == (cost, aside)) {
-            return false;
-        }
-        let Some(old) = self.put(seat, None) else { return false };
-        let demand = Demand { permits: cost, ..old.demand };
-        self.put(seat, Some(Entry { demand, aside, data: old.data }));
-        old.aside && !aside
-    }
-
-    /// The one place where entries change, which keeps the fronts and the sums in step.
-    fn put(&mut self, seat: Seat, entry: Option<Entry<T>>) -> Option<Entry<T>> {
-        let (group, rank) = seat;
-        let old_front = self.counted_front(group);
-        let added = entry.as_ref().map_or_else(Demand::default, |entry| entry.demand);
-        let old = match entry {
-            Some(entry) => self.entries.insert(seat, entry),
-            None => self.entries.remove(&seat),
+        let next_cost = self.first().map_or(0, |next| next.cost);
+        let share = Duration::from_nanos((next_cost as f64 * self.nanos_per_permit).ceil() as u64);
+        let gap = match () {
+            () if waiter.is_thread => share,
+            () if is_tardy => Duration::ZERO,
+            () => share.min((GRACE / (1 << self.silences.min(16))).max(SHORTEST_GRACE)),
         };
-        let removed = old.as_ref().map_or_else(Demand::default, |entry| entry.demand);
-        let change = |of: fn(Demand) -> u64| i128::from(of(added)) - i128::from(of(removed));
-        let (key, front) = ((group, rank.priority), self.counted_front(group));
-        add(&mut self.group_costs, key, change(|demand| demand.permits));
-        if front != old_front {
-            self.count_group(group, old_front, -1);
-        } else if front.is_some() {
-            add(&mut self.front_costs, rank.priority, change(Demand::before_other_groups));
-        }
-        add(&mut self.bottleneck_costs, key, change(Demand::before_other_groups));
-        if front != old_front {
-            self.count_group(group, front, 1);
-        }
-        old
-    }
-
-    /// Adds a group to the fronts, or with a `sign` of -1 takes it out.
-    fn count_group(&mut self, group: Group, front: Option<Rank>, sign: i128) {
-        let Some(front) = front else { return };
-        match sign {
-            1 => self.fronts.insert(front, group),
-            _ => self.fronts.remove(&front),
-        };
-        let priorities = (group, Reverse(i8::MAX))..=(group, Reverse(i8::MIN));
-        for (&(_, priority), &cost) in self.bottleneck_costs.range(priorities) {
-            add(&mut self.front_costs, priority, sign * cost as i128);
+        self.due = due.checked_add(gap);
+        if !waiter.is_thread {
+            self.graces.push_back((now + GRACE, waiter));
         }
     }
 
-    fn counted_front(&self, group: Group) -> Option<Rank> {
-        self.members(group).next().filter(|(_, entry)| !entry.aside).map(|((_, rank), _)| *rank)
+    /// Makes the calls that are due by `now`.
+    pub(crate) fn advance(&mut self, now: Duration) {
+        while let Some((_, waiter)) = self.graces.front().filter(|it| it.0 <= now).cloned() {
+            self.graces.pop_front();
+            if let Some(call) = self.calls.get_mut(&waiter.rank) {
+                self.called_cost -= u128::from(std::mem::take(&mut call.cost));
+                self.silences = self.silences.saturating_add(1);
+                self.outbox.silent.extend(Some(waiter).filter(|it| it.needs.len() > 1));
+            }
+        }
+        let mut earliest = None;
+        while let Some(due) = self.next_call().filter(|&due| due <= now) {
+            let due = if self.first().is_some_and(|it| it.parked.is_some()) { now } else { due };
+            let earliest = *earliest.get_or_insert_with(|| now - self.lateness.allow(now - due));
+            self.call_first(due.max(earliest), now);
+        }
     }
 
-    fn members(&self, group: Group) -> impl Iterator<Item = (&Seat, &Entry<T>)> {
-        self.entries.range((group, Rank::FIRST)..).take_while(move |((it, _), _)| *it == group)
+    /// Has the first sleeper and the listeners look at the limit again.
+    pub(super) fn wake(&mut self, now: Duration) {
+        self.advance(now);
+        self.call_first(now, now);
+        self.outbox.to_wake.extend(self.listeners.values().cloned());
     }
-}
 
-/// Keeps no sum that is zero.
-fn add<K: Ord>(sums: &mut BTreeMap<K, u128>, key: K, amount: i128) {
-    match sums.entry(key) {
-        Occupied(sum) if sum.get().saturating_add_signed(amount) == 0 => _ = sum.remove(),
-        Occupied(mut sum) => *sum.get_mut() = sum.get().saturating_add_signed(amount),
-        vacant if amount > 0 => _ = vacant.or_insert(amount.unsigned_abs()),
-        _ => {}
+    /// For one that is silent in another line.
+    pub(super) fn unpark(&mut self, rank: Rank) {
+        if let Some(Sleeper { parked: Some(parked), .. }) = self.sleepers.get_mut(&rank) {
+            *parked = Parked::Until(Duration::ZERO);
+        }
+    }
+
+    pub(super) fn check_invariants(&self) {
+        debug_assert_eq!(self.sleepers.is_empty(), self.demand.is_empty());
+        debug_assert!(self.called_cost == 0 || !self.calls.is_empty());
+        if let Some(rank) = self.first().map(|first| first.waiter.rank) {
+            debug_assert!(!self.calls.contains_key(&rank) && !self.listeners.contains_key(&rank));
+        }
     }
 }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::counter::Counter;
-use super::fixed::nanos;
+use super::manual::ManualClock;
 use super::os::{steady_time, wall_time};
 #[cfg(feature = "async")]
 use super::timer::{Alarm, Timer};
-use crate::sync::{AtomicU64, Ordering::Relaxed};
 
 /// Where a limiter reads the time, and how it sleeps.
 ///
@@ -49,13 +48,15 @@ impl fmt::Debug for Custom {
     }
 }
 
-/// What a blocking sleep on a clock does.
+/// What a sleep on a clock does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sleeping {
     /// It takes real time, so a condition variable's timeout will do as well.
     RealTime,
     /// It moves the clock to the deadline at once.
     Jumps,
+    /// It lasts until somebody else moves the clock.
+    Still,
     /// It calls the user's function, which can't be interrupted.
     Custom,
 }
@@ -88,7 +89,7 @@ impl Clock {
     /// Your own clock: `now` gives the time since any fixed origin, and `sleep` blocks for a while.
     ///
     /// A limiter is only as lock-free as its `now`. Async waits don't call `sleep`. They use the
-    /// one given to `with_async_sleep`, or else tokio's timer in its runtime, or else real time.
+    /// one given to `with_async_sleep`, or else tokio's timer while its time is paused, or else real time.
     ///
     /// ```
     /// use nextfree::{Bursty, Clock, Limiter, Rate};
@@ -164,12 +165,23 @@ impl Clock {
         }
     }
 
-    pub(crate) fn sleeping(&self) -> Sleeping {
+    pub(crate) fn sleeping(&self, _is_async: bool) -> Sleeping {
+        #[cfg(feature = "async")]
+        if _is_async && self.async_sleep().is_some() {
+            return Sleeping::Custom;
+        }
         match self.source() {
+            Source::Manual(manual) if manual.is_still => Sleeping::Still,
             Source::Manual(_) => Sleeping::Jumps,
             Source::Custom(_) => Sleeping::Custom,
             _ => Sleeping::RealTime,
         }
+    }
+
+    /// How much of `wait` to sleep at once. The OS's timers stand still in a suspend, and this clock doesn't.
+    pub(crate) fn slice(&self, wait: Duration) -> Duration {
+        let is_os = matches!(self.source(), Source::Os);
+        if is_os { wait.min((wait / 8).max(Duration::from_secs(1))) } else { wait }
     }
 
     /// Sleeps for `wait`, which was worked out when the clock read `since`.
@@ -188,19 +200,18 @@ impl Clock {
         self.parts.as_ref()?.async_sleep.as_deref()
     }
 
-    /// Whether an async sleep would only move the clock, like a blocking one.
-    pub(crate) fn timers_jump(&self) -> bool {
-        self.sleeping() == Sleeping::Jumps && self.async_sleep().is_none()
-    }
-
-    /// Starts an async sleep.
+    /// Starts an async sleep, which may end early.
     pub(crate) fn timer(&self, wait: Duration) -> Timer {
-        let wait = wait.min(super::ticks::FOREVER);
+        let wait = self.slice(wait.min(super::ticks::FOREVER));
         #[cfg(feature = "tokio")]
         if self.tokio_runtime().is_some() {
             return Timer::new(tokio::time::sleep(wait));
         }
-        self.async_sleep().map_or_else(|| Timer::real(wait), |sleep| sleep(wait))
+        match (self.async_sleep(), self.source()) {
+            (Some(sleep), _) => sleep(wait),
+            (_, Source::Manual(manual)) if manual.is_still => Timer::new(manual.sleep(wait)),
+            _ => Timer::real(wait),
+        }
     }
 
     /// Calls `ring` after `wait`, unless the alarm is dropped first.
@@ -217,8 +228,16 @@ impl Clock {
     /// The runtime whose timers it sleeps on, if there is one.
     #[cfg(feature = "tokio")]
     fn tokio_runtime(&self) -> Option<tokio::runtime::Handle> {
-        let may_be_paused = matches!(self.source(), Source::Tokio(_) | Source::Custom(_));
-        (may_be_paused && self.async_sleep().is_none())
+        let follows_tokio = match self.source() {
+            Source::Tokio(_) => true,
+            // tokio can't be asked whether it has timers, but a runtime whose time is paused does.
+            Source::Custom(_) => {
+                let (before, now) = (std::time::Instant::now(), tokio::time::Instant::now());
+                !(before..=std::time::Instant::now()).contains(&now.into_std())
+            }
+            _ => false,
+        };
+        (follows_tokio && self.async_sleep().is_none())
             .then(tokio::runtime::Handle::try_current)?
             .ok()
     }
@@ -245,60 +264,5 @@ impl From<ManualClock> for Clock {
 impl From<&ManualClock> for Clock {
     fn from(clock: &ManualClock) -> Self {
         clock.clone().into()
-    }
-}
-
-/// A clock for tests, which moves only when told to. Clones share one time.
-///
-/// Sleeping on it moves it to the deadline, so tests never wait. It stops at 584 years.
-///
-/// ```
-/// use nextfree::{Bucket, Limiter, ManualClock, Rate};
-/// use std::time::Duration;
-///
-/// let clock = ManualClock::new();
-/// let limiter = Limiter::with_clock(Bucket::new(Rate::per_hour(1), 1), clock.clone())?;
-/// limiter.acquire(2);
-/// assert_eq!(clock.now(), Duration::from_secs(3_600));
-/// # Ok::<(), nextfree::ConfigError>(())
-/// ```
-#[doc(alias = "FakeRelativeClock", alias = "FakeStopwatch")]
-#[derive(Clone, Default)]
-pub struct ManualClock {
-    /// Relaxed throughout: it publishes nothing but itself.
-    nanos: Arc<AtomicU64>,
-}
-
-impl ManualClock {
-    /// A clock that reads zero.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The current time.
-    pub fn now(&self) -> Duration {
-        Duration::from_nanos(self.nanos.load(Relaxed))
-    }
-
-    /// Moves the time forward.
-    pub fn advance(&self, by: Duration) {
-        self.update(|now| now.saturating_add(by));
-    }
-
-    /// Moves the time to `now`, which may be earlier.
-    pub fn set(&self, now: Duration) {
-        self.update(|_| now);
-    }
-
-    fn update(&self, to: impl Fn(Duration) -> Duration) {
-        let step = |now| Some(nanos(to(Duration::from_nanos(now))));
-        // `step` never declines.
-        let _ = self.nanos.fetch_update(Relaxed, Relaxed, step);
-    }
-}
-
-impl fmt::Debug for ManualClock {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ManualClock").field(&self.now()).finish()
     }
 }

@@ -3,15 +3,17 @@
 mod clock;
 mod counter;
 mod fixed;
+mod manual;
 mod os;
 mod stopwatch;
 mod ticks;
 #[cfg(feature = "async")]
 mod timer;
 
+pub use self::clock::Clock;
 pub(crate) use self::clock::Sleeping;
-pub use self::clock::{Clock, ManualClock};
 pub(crate) use self::fixed::{Fixed, mul_div, nanos, saturate};
+pub use self::manual::ManualClock;
 pub(crate) use self::os::Instant;
 pub(crate) use self::stopwatch::SharedReading;
 pub(crate) use self::stopwatch::{Reading, Stopwatch};

@@ -36,7 +36,7 @@ impl Future for Timer {
 
 /// A timer that nobody has to poll. Dropping it cancels it.
 pub(crate) struct Alarm {
-    _task: async_task::Task<()>,
+    task: async_task::Task<()>,
 }
 
 impl Alarm {
@@ -52,6 +52,11 @@ impl Alarm {
         };
         let (first_step, task) = async_task::spawn(work, run);
         first_step.schedule();
-        Self { _task: task }
+        Self { task }
+    }
+
+    /// Whether it will never ring, as when its runtime has shut down.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.task.is_finished()
     }
 }

@@ -1,47 +1,53 @@
 //! The state machine of one waiter.
 //!
-//! Each [`step`](Acquisition::step) goes through the same questions:
+//! Each [`step`](Acquisition::step) locks the queues of all its limits, and goes through the same questions:
 //!
-//! 1. Is another waiter ahead in any queue? Then sleep until called.
-//! 2. Are the permits there on every limit? Then take them, all or none.
-//! 3. Has a caller that doesn't queue taken them first? Then book ahead, as `booking` explains.
-//! 4. Otherwise sleep until the slowest limit is ready, and let others pass on the rest.
-//!
-//! Until step 3 nothing is charged, so a waiter that gives up leaves no trace.
+//! 1. Is it first everywhere, with the permits there? Then take them, all or none.
+//! 2. Has it been overtaken? Then book them, as `claim` explains.
+//! 3. Otherwise sleep in the line of the limit that holds it up longest. Others may pass on the rest.
+//! 4. Either way, tell each line when its first sleeper is due.
 
 use std::cmp::Reverse;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::booking::{Claim, MOST_REBOOKINGS, book_ahead, is_out_of_reach, release_bookings};
-use super::{Keep, Outcome, Want, take_all};
-use crate::account::{AnyLimit, Order, Outlook, Part, with_parts};
+use super::claim::Claim;
+use super::want::{Keep, Outcome, Want, take_all};
+use crate::account::{Order, Part};
 use crate::error::Denied;
-use crate::queue::{Rank, Stance, Waiter, next_arrival};
+use crate::queue::{Desk, Desks, Need, Parked, Rank, TIMER_SLACK, Waiter, next_arrival};
+use crate::sync::Ordering::Relaxed;
 use crate::time::{FOREVER, Stopwatch};
 
+/// A waiter joins those who are ahead of it, unless another limit holds it up this many times as long.
+/// A crowd that was spread over two lines could only go one by one.
+const MUCH_LONGER: u32 = 4;
+/// After going from one line to another this often, a waiter keeps its places, or it might never be
+/// first in all at once.
+const MOST_MOVES: u32 = 2;
+
 /// A waiter. It borrows no limit, so that a stream can hold it beside the limit that it owns. Every
-/// method must be given the same `member`, and [`leave`](Self::leave) must be the last.
+/// method must be given the same `parts`, and [`leave`](Self::leave) must be the last.
 pub(super) struct Acquisition {
     want: Want,
     waiter: Arc<Waiter>,
-    /// One for each distinct limit, in the member's order. There is at least one.
+    /// One for each part. There is at least one.
     claims: Vec<Claim>,
     /// By the first limit's stopwatch.
     arrived: Duration,
-    overtaken: bool,
-    rebookings_left: u8,
-    /// The sleep that the last step asked for.
-    nap: Option<Nap>,
-    /// That sleep is over, even if a manual clock at its own end hasn't moved.
-    has_jumped: bool,
+    /// The claim in whose line it sleeps.
+    line: Option<usize>,
+    moves: u32,
+    /// When it has to run, apart from its calls and its deadline.
+    own_nap: Option<Nap>,
+    is_new: bool,
+    is_tardy: bool,
 }
 
 pub(super) enum Step {
     Done(Outcome),
-    /// Until it is called, or until the nap is over.
+    /// Until it is woken, or until the nap is over.
     Sleep(Option<Nap>),
 }
 
@@ -51,277 +57,455 @@ pub(super) struct Nap {
     claim: usize,
     /// That limit's age at the end.
     pub(super) until: Duration,
-    pub(super) purpose: Purpose,
+    pub(super) kind: NapKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Purpose {
-    /// The permits fall due, or it is time to book them.
-    Permits,
-    /// It gives up, unless it is called before.
-    Deadline,
+pub(super) enum NapKind {
+    /// Nobody is ahead of it, so it may move a simulated clock.
+    First,
+    /// Until its deadline, behind others.
+    Behind,
     /// The wait has saturated. The clock can't reach its end, so 36 years count as that.
     Forever,
-    /// The same, for a limit that is paused until somebody resumes it.
+    /// The same, until somebody resumes the limit.
     Stop,
 }
 
-fn parts_of(member: &dyn AnyLimit) -> Vec<Part<'_>> {
-    with_parts(member, <[_]>::to_vec)
-}
-
-fn refusal(parts: &[Part<'_>], wait: Duration, within: Duration, index: Option<usize>) -> Denied {
-    let is_paused = parts.iter().any(|it| it.index == index && it.status().paused_for().is_some());
-    let denied = match wait {
-        Duration::MAX => Denied::NEVER,
-        _ => Denied::after(wait.saturating_sub(within).max(Duration::from_nanos(1))),
-    };
-    denied.during_pause(is_paused).by(index)
-}
-
 impl Acquisition {
-    /// `member` has at least one limit, and at least one permit is wanted.
-    pub(super) fn new(member: &dyn AnyLimit, want: Want, is_thread: bool) -> Self {
-        let parts = parts_of(member);
-        let claims: Vec<_> = parts.iter().map(|part| Claim::new(part, want.permits)).collect();
-        let hash = |part: &Part<'_>| BuildHasherDefault::<DefaultHasher>::new().hash_one(part.id());
-        let waiter = Waiter {
-            group: parts.iter().map(hash).fold(0, u64::wrapping_add),
-            rank: Rank {
-                priority: Reverse(want.priority),
-                arrival: want.arrival.unwrap_or_else(next_arrival),
-            },
-            is_thread,
-            queues: claims.iter().map(|claim| Arc::downgrade(&claim.queue)).collect(),
+    pub(super) fn new(parts: &[Part<'_>], want: Want, is_thread: bool) -> Self {
+        let need = |part: &Part<'_>| {
+            let queue = part.join_queue();
+            queue.waiting.fetch_add(1, Relaxed);
+            Need { queue, cost: part.cost(want.permits), leaving: part.cost(want.leaving) }
         };
-        let (waiter, arrived) = (Arc::new(waiter), parts[0].age());
-        let mut this = Self {
-            want,
-            waiter,
-            claims,
-            arrived,
-            overtaken: false,
-            rebookings_left: MOST_REBOOKINGS,
-            nap: None,
-            has_jumped: false,
-        };
-        if parts.len() > 1 {
-            let waits: Vec<_> = this.expected_waits(&parts).map(|(wait, _)| wait).collect();
-            for (claim, wait) in this.claims.iter_mut().zip(&waits) {
-                claim.is_bottleneck = waits.iter().all(|other| other <= wait);
-            }
+        let needs = Vec::from_iter(parts.iter().map(need));
+        let arrival = want.arrival.unwrap_or_else(next_arrival);
+        let rank = Rank { priority: Reverse(want.priority), leaving: want.leaving, arrival };
+        Self {
+            want: Want { arrival: Some(arrival), ..want },
+            claims: needs.iter().map(|need| Claim::new(need.cost, need.leaving)).collect(),
+            arrived: needs[0].queue.stopwatch.age(),
+            waiter: Arc::new(Waiter { rank, is_thread, needs }),
+            line: None,
+            moves: 0,
+            own_nap: None,
+            is_new: true,
+            is_tardy: false,
         }
-        this
-    }
-
-    /// The refusal for a newcomer whose deadline the waiters ahead make hopeless.
-    pub(super) fn hopeless(&self, member: &dyn AnyLimit) -> Option<Denied> {
-        let within = self.want.within?;
-        let (wait, index) = self.expected_wait(&parts_of(member));
-        (wait > within).then(|| refusal(&parts_of(member), wait, within, index))
-    }
-
-    /// What a newcomer with this request would have to wait, and for which member.
-    fn expected_wait(&self, parts: &[Part<'_>]) -> (Duration, Option<usize>) {
-        self.expected_waits(parts).min_by_key(|&(wait, _)| Reverse(wait)).unwrap_or_default()
-    }
-
-    fn expected_waits(
-        &self,
-        parts: &[Part<'_>],
-    ) -> impl Iterator<Item = (Duration, Option<usize>)> {
-        parts.iter().zip(&self.claims).map(|(part, claim)| {
-            let ahead = claim.queue.cost_ahead(self.waiter.group, self.waiter.rank.priority);
-            (part.wait_behind(ahead, claim.cost), part.index)
-        })
     }
 
     /// The stopwatch that `nap` is measured on.
     pub(super) fn stopwatch(&self, nap: Nap) -> &Stopwatch {
-        self.claims[nap.claim].queue.stopwatch()
-    }
-
-    /// Moves a manual clock to the end of `nap`.
-    pub(super) fn jump(&mut self, nap: Nap) {
-        let now = self.stopwatch(nap).age();
-        self.stopwatch(nap).sleep(now, nap.until.saturating_sub(now));
-        self.has_jumped = true;
-    }
-
-    /// Whether it is first in every queue or has booked, so that no other waiter holds it up.
-    pub(super) fn waits_for_permits(&self) -> bool {
-        self.claims.iter().any(Claim::is_booked)
-            || self.claims.iter().all(|claim| claim.place.behind.is_none())
-    }
-
-    /// Goes as far as it can without sleeping. `waker` is woken when it is called.
-    pub(super) fn step(&mut self, member: &dyn AnyLimit, waker: &Waker, keep: Keep<'_>) -> Step {
-        let parts = &parts_of(member);
-        let fewer = self.want.shrink_to.map(|most| most(member));
-        if let Some(permits) = fewer.filter(|&it| it < self.want.permits / 2) {
-            self.want.permits = permits;
-            for (part, claim) in parts.iter().zip(&mut self.claims) {
-                claim.release(part);
-                claim.cost = part.cost(permits);
-            }
-        }
-        let ended_nap = self.end_nap();
-        if ended_nap.is_some_and(|it| matches!(it, Purpose::Forever | Purpose::Stop)) {
-            for (part, claim) in parts.iter().zip(&mut self.claims) {
-                claim.book(part, Order::within(claim.cost, Duration::MAX));
-            }
-            return self.grant(parts, keep);
-        }
-        loop {
-            self.claims.iter_mut().for_each(|claim| claim.attend(&self.waiter, waker));
-            let mut nap = None;
-            if self.waits_for_permits() {
-                for (part, claim) in parts.iter().zip(&mut self.claims) {
-                    self.overtaken |= claim.look(part);
-                }
-                let priority = self.waiter.rank.priority;
-                if release_bookings(parts, &mut self.claims, priority, &mut self.rebookings_left) {
-                    self.overtaken &= self.claims.iter().any(Claim::is_booked);
-                    continue;
-                }
-                if self.claims.iter().all(Claim::is_ready) {
-                    if self.take_unbooked(parts, keep) {
-                        return self.grant(parts, keep);
-                    }
-                    self.overtaken = true;
-                }
-                let time_left = self.time_left().unwrap_or(Duration::MAX);
-                match book_ahead(parts, &mut self.claims, self.overtaken, time_left) {
-                    Some(most) => nap = Some(self.nap_for_permits(most)),
-                    None => continue,
-                }
-            }
-            if self.time_left() == Some(Duration::ZERO) {
-                return self.refuse(parts);
-            }
-            if !self.take_stances(nap) {
-                self.nap = self.within_deadline(nap);
-                return Step::Sleep(self.nap);
-            }
-        }
-    }
-
-    /// If the last nap is over, lets the limits make up for its timer's lateness.
-    fn end_nap(&mut self) -> Option<Purpose> {
-        let nap = self.nap.take()?;
-        let late = self.stopwatch(nap).age().checked_sub(nap.until);
-        let late = late.or(std::mem::take(&mut self.has_jumped).then_some(Duration::ZERO))?;
-        if nap.purpose == Purpose::Permits {
-            for (index, Claim { queue, .. }) in self.claims.iter().enumerate() {
-                // The wait was rounded up to a nanosecond. Going back over that also gives a step's
-                // permits to the waiters, before the excess over the capacity is lost.
-                let rounding = Duration::from_nanos((index == nap.claim).into());
-                queue.catch_up.note(queue.stopwatch().age(), late + rounding);
-            }
-        }
-        Some(nap.purpose)
-    }
-
-    fn take_unbooked(&self, parts: &[Part<'_>], keep: Keep<'_>) -> bool {
-        let unbooked = parts.iter().zip(&self.claims).filter(|(_, claim)| !claim.is_booked());
-        take_all(unbooked.map(|(part, _)| part), self.want.permits, keep)
-    }
-
-    /// A nap until the slowest limit is ready, but for `most` at most.
-    fn nap_for_permits(&self, most: Duration) -> Nap {
-        let cannot_book = is_out_of_reach(&self.claims, self.time_left().unwrap_or(Duration::MAX));
-        // A full bucket has no wait, even for a request that it can't hold. If that can't be booked,
-        // it is still the limit to wait for, or the waiter would hold up another meanwhile.
-        let slowness = |&Outlook { progress, total_wait, .. }: &Outlook| {
-            (progress.stopped, if cannot_book { total_wait } else { progress.wait }, total_wait)
-        };
-        let outlooks = self.claims.iter().map(|claim| claim.outlook).enumerate();
-        let (claim, Outlook { progress: slowest, .. }) =
-            outlooks.min_by_key(|(_, it)| Reverse(slowness(it))).unwrap_or_default();
-        let now = || self.claims[claim].queue.stopwatch().age();
-        let is_endless = self.claims.iter().any(|it| it.outlook.total_wait >= FOREVER);
-        let (until, purpose) = match slowest.wait {
-            _ if slowest.stopped => (now() + FOREVER, Purpose::Stop),
-            _ if is_endless => (now() + FOREVER, Purpose::Forever),
-            wait if wait.is_zero() || wait > most => (now() + most.min(FOREVER), Purpose::Permits),
-            _ => (slowest.due, Purpose::Permits),
-        };
-        Nap { claim, until, purpose }
-    }
-
-    fn time_left(&self) -> Option<Duration> {
-        Some(self.want.within?.saturating_sub(self.waited()))
+        &self.waiter.needs[nap.claim].queue.stopwatch
     }
 
     pub(super) fn waited(&self) -> Duration {
-        self.claims[0].queue.stopwatch().age().saturating_sub(self.arrived)
+        self.waiter.needs[0].queue.stopwatch.age().saturating_sub(self.arrived)
     }
 
-    /// `nap`, or one until the deadline if that comes first.
-    fn within_deadline(&self, nap: Option<Nap>) -> Option<Nap> {
-        let Some(within) = self.want.within.filter(|&it| it < FOREVER) else { return nap };
-        let time_left = within.saturating_sub(self.waited());
-        let deadline = Nap { claim: 0, until: self.arrived + within, purpose: Purpose::Deadline };
-        let ends_first = |nap: &Nap| nap.until <= self.stopwatch(*nap).age() + time_left;
-        nap.filter(ends_first).or(Some(deadline))
+    /// Moves a manual clock to the end of `nap`. False if the clock can't get there.
+    pub(super) fn jump(&self, nap: Nap) -> bool {
+        let (stopwatch, now) = (self.stopwatch(nap), self.stopwatch(nap).age());
+        stopwatch.sleep(now, nap.until.saturating_sub(now));
+        nap.kind == NapKind::First && stopwatch.age() >= nap.until
     }
 
-    /// Stands aside in every queue but those that it is waiting in. True if it has to look again.
-    fn take_stances(&mut self, nap: Option<Nap>) -> bool {
-        // The front of its group decides for it.
-        let follows = self.claims.iter().any(|claim| claim.place.behind_own_group);
-        let time_left = self.time_left();
-        let stance = |index: usize, claim: &Claim| {
-            let own_nap = nap.filter(|nap| nap.claim == index);
-            let due = own_nap.filter(|it| it.purpose == Purpose::Permits).map(|it| it.until);
-            let deadline = own_nap
-                .and(time_left)
-                .and_then(|left| claim.queue.stopwatch().age().checked_add(left));
-            Stance {
-                cost: if claim.is_booked() { 0 } else { claim.cost },
-                aside: match nap {
-                    Some(_) => own_nap.is_none(),
-                    None => !follows && claim.place.behind.is_none(),
-                },
-                wakes_at: due.into_iter().chain(deadline.filter(|&it| it < FOREVER)).min(),
+    /// Ends a wait that has lasted until the end of its clock.
+    pub(super) fn outlast(&mut self, parts: &[Part<'_>]) -> Outcome {
+        let unbooked = parts.iter().zip(&self.claims).filter(|(_, claim)| !claim.is_booked());
+        unbooked.for_each(|(part, claim)| _ = part.book(claim.cost));
+        self.claims.fill_with(Claim::default);
+        Ok(self.waited())
+    }
+
+    /// Goes as far as it can without sleeping. `waker` is woken when it has to run again.
+    pub(super) fn step(&mut self, parts: &[Part<'_>], waker: &Waker, keep: Keep<'_>) -> Step {
+        let fewer = self.want.shrink_to.map(|most| most(parts));
+        if let Some(permits) = fewer.filter(|&it| it < self.want.permits / 2) {
+            let smaller = Self::new(parts, Want { permits, ..self.want }, self.waiter.is_thread);
+            std::mem::replace(self, Self { arrived: self.arrived, ..smaller }).leave(parts);
+        }
+        let waiter = Arc::clone(&self.waiter);
+        let mut desks = Desks::open(&waiter);
+        for desk in &mut desks.0 {
+            let now = desk.now;
+            desk.advance(now);
+        }
+        let outcome = match self.sleeps_on(&mut desks.0, waker) {
+            true => None,
+            false => {
+                let outcome = self.decide(parts, &mut desks.0, waker, keep);
+                time_lines(parts, &mut desks.0, &waiter, matches!(outcome, Some(Ok(_))));
+                outcome
             }
         };
-        let mut came_back = false;
-        for (index, claim) in self.claims.iter_mut().enumerate() {
-            let stance = stance(index, claim);
-            claim.is_waiting_here = !stance.aside;
-            came_back |=
-                stance != claim.place.stance && claim.queue.take_stance(&self.waiter, stance);
-        }
-        came_back
+        let step = outcome.map_or_else(|| Step::Sleep(self.nap(&desks.0)), Step::Done);
+        desks.close();
+        step
     }
 
-    fn grant(&mut self, parts: &[Part<'_>], keep: Keep<'_>) -> Step {
-        for (part, claim) in parts.iter().zip(&mut self.claims) {
-            if let Some(receipt) = claim.use_booking(part) {
-                keep(part, receipt);
+    fn time_left(&self, desks: &[Desk<'_>]) -> Duration {
+        let waited = desks[0].now.saturating_sub(self.arrived);
+        self.want.within.map_or(Duration::MAX, |within| within.saturating_sub(waited))
+    }
+
+    /// Whether it is still asleep in its line, with nothing new to look at.
+    fn sleeps_on(&self, desks: &mut [Desk<'_>], waker: &Waker) -> bool {
+        let rank = self.waiter.rank;
+        let has_news = self.claims.iter().any(Claim::is_booked)
+            || self.own_nap.is_some_and(|nap| nap.until <= desks[nap.claim].now)
+            || self.time_left(desks).is_zero()
+            || desks.iter().any(|desk| desk.has_called(rank));
+        !has_news && desks.iter_mut().fold(false, |any, desk| desk.renew(rank, waker) | any)
+    }
+
+    /// Takes it out of every line, and has the limits make up for its lateness. Says which had called.
+    fn answer(&mut self, parts: &[Part<'_>], desks: &mut [Desk<'_>]) -> Vec<bool> {
+        let (rank, mut late) = (self.waiter.rank, Duration::ZERO);
+        let booked_for = |index, claim: &Claim, now| {
+            let nap = self.own_nap.filter(|nap| nap.claim == index && claim.is_booked());
+            nap.map(|nap| nap.until).filter(|&until| until <= now)
+        };
+        let mut called = Vec::with_capacity(desks.len());
+        for (index, (claim, desk)) in self.claims.iter_mut().zip(&mut *desks).enumerate() {
+            let call = desk.remove(rank);
+            claim.note_call(call);
+            self.is_tardy |= call.is_some() && desk.last_served > Some(rank);
+            if let Some(due) = call.map(|call| call.due).or(booked_for(index, claim, desk.now)) {
+                desk.queue.catch_up.note(due, desk.now);
+                late = late.max(desk.now.saturating_sub(due));
+            }
+            called.push(call.is_some());
+        }
+        // So do its other limits, but only those that were busy too. One that was full has lost nothing.
+        for (part, desk) in parts.iter().zip(&*desks).filter(|_| parts.len() > 1 && !late.is_zero())
+        {
+            let (due, capacity) = (desk.now.saturating_sub(late), part.largest_try());
+            let then = due.saturating_sub(TIMER_SLACK);
+            if part.outlook(Order { as_of: Some(then), ..Order::now(capacity) }, 0).due > then {
+                desk.queue.catch_up.note(due, desk.now);
             }
         }
-        Step::Done(Ok(self.waited()))
+        called
     }
 
-    fn refuse(&mut self, parts: &[Part<'_>]) -> Step {
-        self.step_out(parts);
-        let (wait, index) = self.expected_wait(parts);
-        Step::Done(Err(refusal(parts, wait, self.want.within.unwrap_or_default(), index)))
+    /// `None` if it has gone to sleep.
+    fn decide(
+        &mut self,
+        parts: &[Part<'_>],
+        desks: &mut [Desk<'_>],
+        waker: &Waker,
+        keep: Keep<'_>,
+    ) -> Option<Outcome> {
+        let (rank, called, time_left) =
+            (self.waiter.rank, self.answer(parts, desks), self.time_left(desks));
+        let mut has_lost_a_race = false;
+        loop {
+            for (index, claim) in self.claims.iter_mut().enumerate() {
+                claim.look(&parts[index], &mut desks[index], rank, called[index]);
+            }
+            if self.claims.iter().all(Claim::is_ready) && !has_lost_a_race {
+                has_lost_a_race = !self.take(parts, desks, keep);
+                if !has_lost_a_race {
+                    return Some(Ok(desks[0].now.saturating_sub(self.arrived)));
+                }
+            } else if !self.is_within_reach(parts, time_left) || !self.book(parts, desks, time_left)
+            {
+                break;
+            } else {
+                has_lost_a_race = false;
+            }
+        }
+        let waits = self.expected_waits(parts, desks);
+        let slowest = (0..waits.len()).min_by_key(|&index| Reverse(waits[index])).unwrap_or(0);
+        let is_hopeless = self.is_new && waits[slowest] > time_left;
+        if is_hopeless || time_left.is_zero() {
+            let beyond = waits[slowest].saturating_sub(self.want.within.unwrap_or_default());
+            let denied = match self.claims[slowest].outlook.is_stopped {
+                true => Denied::NEVER,
+                false => Denied::after(beyond.max(Duration::from_nanos(1))),
+            };
+            let is_paused = self.claims[slowest].outlook.is_paused;
+            return Some(Err(denied.during_pause(is_paused).by(parts[slowest].index)));
+        }
+        self.is_new = false;
+        self.go_to_sleep(parts, desks, &waits, waker);
+        None
     }
 
-    /// Gives back what it has booked and not used, and then lets the next waiters go on.
-    fn step_out(&mut self, parts: &[Part<'_>]) {
-        for (part, claim) in parts.iter().zip(&mut self.claims) {
-            claim.release(part);
-            claim.queue.leave(&self.waiter);
+    /// Whether it could be served by its deadline, or ever, if nobody else were waiting.
+    fn is_within_reach(&self, parts: &[Part<'_>], time_left: Duration) -> bool {
+        parts.iter().zip(&self.claims).all(|(part, claim)| {
+            let wait = claim.outlook.total_wait;
+            part.checked_cost(self.want.permits).is_ok()
+                && wait <= time_left
+                && (wait < FOREVER || claim.outlook.is_stopped)
+        })
+    }
+
+    fn take(&mut self, parts: &[Part<'_>], desks: &mut [Desk<'_>], keep: Keep<'_>) -> bool {
+        let orders = (0..parts.len()).filter(|&index| !self.claims[index].is_booked());
+        let orders =
+            orders.map(|index| (&parts[index], Some(self.claims[index].order(&desks[index]))));
+        let mut receipts = Vec::new();
+        if let Err(refuser) = take_all(orders, &mut |_, receipt| receipts.push(receipt)) {
+            let index = parts.iter().position(|part| std::ptr::eq(part, refuser));
+            self.claims[index.unwrap_or(0)].is_overtaken = true;
+            return false;
+        }
+        let mut receipts = receipts.into_iter();
+        for ((part, claim), desk) in parts.iter().zip(&mut self.claims).zip(desks) {
+            let receipt = claim.use_booking(part, desk).or_else(|| receipts.next());
+            receipt.into_iter().for_each(|receipt| keep(part, claim.with_collected(receipt)));
+            desk.last_served = Some(self.waiter.rank);
+        }
+        true
+    }
+
+    /// Books what has to be booked now, and returns whether it did.
+    ///
+    /// That is only the slowest limit. Permits that were booked on another would be used late.
+    fn book(&mut self, parts: &[Part<'_>], desks: &[Desk<'_>], time_left: Duration) -> bool {
+        let longest = self.claims.iter().map(|claim| claim.outlook.wait).max().unwrap_or_default();
+        let all_are_there = self.claims.iter().all(Claim::is_there);
+        let is_first = self.claims.iter().all(|claim| !claim.is_behind && !claim.outlook.is_paused);
+        let mut has_booked = false;
+        for ((part, claim), desk) in parts.iter().zip(&mut self.claims).zip(desks) {
+            let is_contested = parts.len() == 1 && desk.is_contested && !desk.has_listeners();
+            let has_to = match claim.outlook.exceeds_capacity && all_are_there {
+                true => true,
+                false => (claim.is_overtaken || is_contested) && claim.outlook.wait == longest,
+            };
+            has_booked |=
+                has_to && is_first && claim.may_book() && claim.book(part, desk, time_left);
+        }
+        has_booked
+    }
+
+    /// How long each limit holds it up, with those who are ahead in any of its lines.
+    fn expected_waits(&self, parts: &[Part<'_>], desks: &[Desk<'_>]) -> Vec<Duration> {
+        let rank = self.waiter.rank;
+        let lines =
+            Vec::from_iter(self.claims.iter().zip(desks).filter(|(claim, _)| claim.is_behind));
+        let wait = |index: usize| {
+            let (claim, id) = (&self.claims[index], self.waiter.needs[index].id());
+            let ahead: u128 = match self.is_new || self.time_left(desks).is_zero() {
+                true => lines.iter().map(|(_, desk)| desk.demand(id, rank.priority).1).sum(),
+                // The sums don't say which of the sleepers came after it.
+                false => {
+                    desks[index].first().filter(|_| claim.is_behind).map_or(0, |it| it.cost.into())
+                }
+            };
+            let ahead = u64::try_from(ahead).unwrap_or(u64::MAX);
+            match ahead {
+                _ if claim.outlook.is_stopped => Duration::MAX,
+                1.. if !claim.is_booked() => {
+                    let ahead = ahead.saturating_add(desks[index].called_before(rank));
+                    parts[index].wait_behind(ahead, claim.cost).max(claim.outlook.total_wait)
+                }
+                _ => claim.outlook.total_wait,
+            }
+        };
+        (0..parts.len()).map(wait).collect()
+    }
+
+    fn go_to_sleep(
+        &mut self,
+        parts: &[Part<'_>],
+        desks: &mut [Desk<'_>],
+        waits: &[Duration],
+        waker: &Waker,
+    ) {
+        let (rank, count) = (self.waiter.rank, parts.len());
+        let slowest = |among: &dyn Fn(&Claim) -> bool| {
+            (0..count).filter(|&it| among(&self.claims[it])).min_by_key(|&it| Reverse(waits[it]))
+        };
+        let nap = |claim: usize, wait: Duration, kind| Nap {
+            claim,
+            until: desks[claim].now + wait,
+            kind,
+        };
+        let line = if self.is_within_reach(parts, self.time_left(desks)) {
+            let booked = slowest(&|claim| claim.is_booked() && !claim.is_ready());
+            self.own_nap = booked.map(|it| match self.claims[it].outlook {
+                outlook if outlook.is_stopped => nap(it, FOREVER, NapKind::Stop),
+                outlook => Nap { claim: it, until: outlook.due, kind: NapKind::First },
+            });
+            let longest = slowest(&|claim| !claim.is_booked() && !claim.is_there());
+            let crowded = slowest(&|claim| !claim.is_booked() && claim.is_behind).filter(|&it| {
+                longest.is_some_and(|longest| waits[longest] / MUCH_LONGER <= waits[it])
+            });
+            // With no reason to wait, it has lost a race that it can't book against.
+            crowded
+                .or(longest)
+                .or(slowest(&|claim| !claim.is_booked()).filter(|_| booked.is_none()))
+        } else {
+            // Nothing tells it when a user's limit changes.
+            let user =
+                (0..count).find(|&it| !parts[it].is_built_in() && !self.claims[it].is_there());
+            let looks_again = user.map(|it| nap(it, self.claims[it].outlook.wait, NapKind::First));
+            self.own_nap = looks_again.or(Some(nap(0, FOREVER, NapKind::Forever)));
+            parts.iter().zip(&mut self.claims).for_each(|(part, claim)| claim.release(part));
+            None
+        };
+        let previous = std::mem::replace(&mut self.line, line);
+        self.moves += u32::from(previous.is_some() && line.is_some() && previous != line);
+        for (index, desk) in desks.iter_mut().enumerate() {
+            let claim = &mut self.claims[index];
+            claim.has_waited |= line == Some(index);
+            let parked = match line {
+                Some(line) if line == index => None,
+                Some(line) if !claim.is_booked() => {
+                    let was_here = previous == Some(index);
+                    let Some(parked) = self.park(index, desk, (line, waits[line]), was_here) else {
+                        continue;
+                    };
+                    Some(parked)
+                }
+                // One that has booked elsewhere looks here again when that is due.
+                None if !claim.is_booked()
+                    && self.own_nap.is_some_and(|it| it.kind != NapKind::Forever) =>
+                {
+                    continue;
+                }
+                _ => {
+                    desk.add_listener(rank, waker);
+                    continue;
+                }
+            };
+            desk.add_sleeper((&self.waiter, waker), self.claims[index].cost, parked, self.is_tardy);
         }
     }
 
-    pub(super) fn leave(mut self, member: &dyn AnyLimit) {
-        let parts = parts_of(member);
-        self.step_out(&parts);
-        parts.iter().zip(&self.claims).for_each(|(part, claim)| part.left_queue(&claim.queue));
+    /// Whether to keep the first place at `desk`, while it has to `wait` in another `line`.
+    fn park(
+        &mut self,
+        index: usize,
+        desk: &Desk<'_>,
+        (line, wait): (usize, Duration),
+        was_here: bool,
+    ) -> Option<Parked> {
+        let (claim, id) = (&self.claims[index], self.waiter.needs[line].id());
+        if claim.is_behind || !claim.has_waited {
+            return None;
+        } else if was_here && desk.first().is_some() && desk.all_need(id) {
+            // Otherwise they would all follow it there, one by one.
+            return Some(Parked::WhileAllNeed(id));
+        }
+        // It holds the limit for as long as that needs to earn its request, and longer if that fails.
+        let doublings = self.moves.checked_sub(MOST_MOVES)?.min(8);
+        let hold =
+            Duration::from_nanos((claim.cost as f64 * claim.outlook.nanos_per_permit) as u64);
+        match wait.checked_sub(hold.saturating_mul(1 << doublings)).filter(|it| !it.is_zero()) {
+            None => Some(Parked::Until(desk.now + wait + TIMER_SLACK)),
+            Some(early) => {
+                let nap = Nap {
+                    claim: index,
+                    until: desk.now + early.min(FOREVER),
+                    kind: NapKind::First,
+                };
+                self.own_nap = self.own_nap.or(Some(nap));
+                None
+            }
+        }
+    }
+
+    /// The sleep that ends first, of those that it has to time itself.
+    fn nap(&self, desks: &[Desk<'_>]) -> Option<Nap> {
+        let is_first =
+            |desk: &Desk<'_>| desk.first().is_some_and(|it| it.waiter.rank == self.waiter.rank);
+        let turns =
+            desks.iter().enumerate().filter(|(_, it)| is_first(it) && it.first_keeps_time());
+        let turns = turns.filter_map(|(claim, desk)| match desk.next_call() {
+            Some(until) => Some(Nap { claim, until, kind: NapKind::First }),
+            None => (self.line == Some(claim)).then(|| Nap {
+                claim,
+                until: desk.now + FOREVER,
+                kind: NapKind::Stop,
+            }),
+        });
+        let kind = if self.line.is_none_or(|line| is_first(&desks[line])) {
+            NapKind::First
+        } else {
+            NapKind::Behind
+        };
+        let within = self.want.within.filter(|&within| within < FOREVER);
+        let deadline = within.map(|within| Nap { claim: 0, until: self.arrived + within, kind });
+        turns
+            .chain(self.own_nap)
+            .chain(deadline)
+            .min_by_key(|nap| nap.until.saturating_sub(desks[nap.claim].now))
+    }
+
+    /// Gives back what it holds, and lets the next waiters go on.
+    pub(super) fn leave(mut self, parts: &[Part<'_>]) {
+        let mut desks = Desks::open(&self.waiter);
+        for ((part, claim), desk) in parts.iter().zip(&mut self.claims).zip(&mut desks.0) {
+            claim.release(part);
+            if desk.remove(self.waiter.rank).is_some() {
+                desk.forget_due();
+            }
+        }
+        time_lines(parts, &mut desks.0, &self.waiter, false);
+        desks.close();
+        self.finish(parts);
+    }
+
+    /// [`leave`](Self::leave), for one that has been granted and so is in no line.
+    pub(super) fn finish(self, parts: &[Part<'_>]) {
+        for (part, need) in parts.iter().zip(&self.waiter.needs) {
+            need.queue.waiting.fetch_sub(1, Relaxed);
+            part.left_queue(&need.queue);
+        }
+    }
+}
+
+/// Tells each line when its first sleeper is due, and calls those whose permits are there.
+///
+/// Only a waiter can, as it has the limits at hand. A time that was worked out before stands, unless
+/// this one `has_taken` permits, so that a sleeper notices when it has been overtaken.
+fn time_lines(parts: &[Part<'_>], desks: &mut [Desk<'_>], waiter: &Waiter, has_taken: bool) {
+    let as_of = |desk: &Desk<'_>| desk.queue.catch_up.as_of(&desk.queue.stopwatch);
+    for index in 0..desks.len() {
+        if !desks[index].needs_timing(has_taken, desks[index].now) {
+            continue;
+        }
+        // Another limit may set the pace here only if that holds up nobody who doesn't need it.
+        let is_shared =
+            |&other: &usize| other == index || desks[index].all_need(waiter.needs[other].id());
+        let mut shared =
+            Vec::from_iter((0..desks.len()).filter(is_shared).map(|other| (other, 0_u64)));
+        let now = desks[index].now;
+        while let Some(first) = desks[index].first().filter(|first| first.parked.is_none()) {
+            let (mut due, rank) = (Some(Duration::ZERO), first.waiter.rank);
+            for (other, called_here) in &mut shared {
+                let (id, desk) = (waiter.needs[*other].id(), &desks[*other]);
+                let Some(need) = first.waiter.needs.iter().find(|need| need.id() == id) else {
+                    continue;
+                };
+                let cost = if *other == index { first.cost } else { need.cost };
+                let order = Order { as_of: as_of(desk), leaving: need.leaving, ..Order::now(cost) };
+                let outlook = parts[*other]
+                    .outlook(order, desk.called_before(rank).saturating_add(*called_here));
+                due = match outlook {
+                    _ if *other == index => {
+                        due.filter(|_| !outlook.is_stopped).map(|it| it.max(outlook.due))
+                    }
+                    // One that is paused may resume without telling this line.
+                    _ if outlook.is_paused || outlook.wait.is_zero() => due,
+                    _ => due.map(|it| it.max(now + outlook.wait.min(TIMER_SLACK))),
+                };
+                *called_here = called_here.saturating_add(if *other == index { 0 } else { cost });
+            }
+            // One that is asleep here has just found that it can't go, so it isn't called back at once.
+            let earliest =
+                if rank == waiter.rank { now + Duration::from_nanos(1) } else { Duration::ZERO };
+            let due = due.map(|due| due.max(earliest));
+            desks[index].set_due(due, now);
+            let Some(due) = due.filter(|&due| due <= now) else { break };
+            let since = as_of(&desks[index]).unwrap_or(now);
+            desks[index].call_first(due.max(since), now);
+        }
     }
 }

@@ -4,86 +4,99 @@ use std::sync::{Arc, PoisonError};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use super::acquisition::{Acquisition, Nap, Purpose, Step};
-use super::{Keep, Outcome, Want, take_at_once};
-use crate::account::{AnyLimit, Order, Part, with_parts};
+use super::acquisition::{Acquisition, NapKind, Step};
+use super::want::{Keep, Outcome, Want};
+use crate::account::{AnyLimit, Part, with_parts};
 use crate::sync::{Condvar, Mutex, lock};
 use crate::time::Sleeping;
 
 /// A custom clock's sleep can't be interrupted. So it is cut into slices, of this or of a sixteenth
 /// of the wait so far, and changes reach the waiter in between.
 const SHORTEST_SLICE: Duration = Duration::from_millis(100);
+/// How often a thread looks at a clock that only others move.
+const LOOK_EVERY: Duration = Duration::from_millis(1);
 
-/// Blocks until it has `permits`.
-pub(crate) fn acquire(limit: &dyn AnyLimit, permits: u64) -> Duration {
-    // Without a deadline, it is never refused.
-    wait(limit, Want::new(permits)).unwrap_or(Duration::MAX)
+#[inline(always)]
+pub(crate) fn acquire(limit: &impl AnyLimit, permits: u64) -> Duration {
+    match limit.try_if_quiet(permits) {
+        true => Duration::ZERO,
+        // Without a deadline, it is never refused.
+        false => wait_for(limit, Want::new(permits), false).unwrap_or(Duration::MAX),
+    }
 }
 
-pub(crate) fn acquire_within(limit: &dyn AnyLimit, permits: u64, max_wait: Duration) -> Outcome {
-    let want = Want { within: Some(max_wait), ..Want::new(permits) };
-    super::request::check_costs(limit, want)?;
-    wait(limit, want)
-}
-
-/// One account is booked, unless it is paused. Then it lines up, so that `resume` reaches it.
-fn wait(limit: &dyn AnyLimit, want: Want) -> Outcome {
-    let book = |part: &Part<'_>| {
-        let order = Order::within(part.cost(want.permits), want.within.unwrap_or(Duration::MAX));
-        let receipt = match part.take(Order { during_pause: false, ..order }) {
-            Err(denied) if !denied.is_paused() => return Some(Err(denied)),
-            taken => taken.ok()?,
-        };
-        if !receipt.wait().is_zero() {
-            let since = receipt.scale.age(receipt.booked_at);
-            let queue = part.join_queue();
-            part.left_queue(&queue);
-            queue.stopwatch().sleep(since, receipt.wait());
-        }
-        Some(Ok(receipt.wait()))
-    };
-    let booked = with_parts(limit, |parts| match parts {
-        [part] if part.is_built_in() && part.index.is_none() => book(part),
-        _ => None,
-    });
-    booked.unwrap_or_else(|| match take_at_once(limit, want.permits, &mut |_, _| {}) {
+#[inline]
+pub(crate) fn acquire_within(limit: &impl AnyLimit, permits: u64, max_wait: Duration) -> Outcome {
+    match limit.try_if_quiet(permits) {
         true => Ok(Duration::ZERO),
-        false => line_up(limit, want, &mut |_, _| {}),
-    })
+        false => wait_for(limit, Want { within: Some(max_wait), ..Want::new(permits) }, true),
+    }
+}
+
+#[inline(never)]
+fn wait_for(limit: &dyn AnyLimit, want: Want, may_refuse: bool) -> Outcome {
+    block_on(limit, want, may_refuse, &mut |_, _| {})
 }
 
 /// Lines up, and blocks the thread until it has the permits or gives up.
 #[inline]
-pub(crate) fn block_on(member: &impl AnyLimit, want: Want, keep: Keep<'_>) -> Outcome {
-    match take_at_once(member, want.permits, keep) {
-        true => Ok(Duration::ZERO),
-        false => line_up(member, want, keep),
+pub(crate) fn block_on(
+    limit: &(impl AnyLimit + ?Sized),
+    want: Want,
+    may_refuse: bool,
+    keep: Keep<'_>,
+) -> Outcome {
+    if want.take_at_once(limit, keep) {
+        return Ok(Duration::ZERO);
     }
+    with_parts(limit, |parts| {
+        may_refuse.then(|| want.check_size(parts)).transpose()?;
+        line_up(parts, want, keep)
+    })
 }
 
-fn line_up(member: &dyn AnyLimit, want: Want, keep: Keep<'_>) -> Outcome {
-    let mut guard = LeaveOnDrop(None, member);
-    let acquisition = guard.0.insert(Acquisition::new(member, want, true));
-    if let Some(denied) = acquisition.hopeless(member) {
-        return Err(denied);
-    }
+fn line_up(parts: &[Part<'_>], want: Want, keep: Keep<'_>) -> Outcome {
+    let mut guard = LeaveOnDrop(None, parts);
+    let acquisition = guard.0.insert(Acquisition::new(parts, want, true));
     let signal = Arc::new(Signal { is_raised: Mutex::new(false), raised: Condvar::new() });
     let (waker, mut slept) = (Waker::from(Arc::clone(&signal)), Duration::ZERO);
     loop {
-        match acquisition.step(member, &waker, keep) {
-            Step::Done(outcome) => return outcome,
-            Step::Sleep(None) => signal.wait(None),
-            Step::Sleep(Some(nap)) => {
-                slept += signal.sleep(acquisition, nap, SHORTEST_SLICE.max(slept / 16))
+        let nap = match acquisition.step(parts, &waker, keep) {
+            Step::Done(Err(denied)) => return Err(denied),
+            Step::Done(granted) => return (guard.0.take().map(|it| it.finish(parts)), granted).1,
+            Step::Sleep(Some(nap)) => nap,
+            Step::Sleep(None) => {
+                signal.wait(None);
+                continue;
+            }
+        };
+        let (stopwatch, now) = (acquisition.stopwatch(nap), acquisition.stopwatch(nap).age());
+        let wait = nap.until.saturating_sub(now);
+        match (stopwatch.clock.sleeping(false), nap.kind) {
+            (Sleeping::RealTime, _) => signal.wait(Some(stopwatch.clock.slice(wait))),
+            // Only the first waiter may move a simulated clock, or the others would skip its turn.
+            (Sleeping::Still, _) | (_, NapKind::Behind) | (Sleeping::Custom, NapKind::Stop) => {
+                signal.wait(Some(LOOK_EVERY));
+            }
+            (Sleeping::Jumps, _) if acquisition.jump(nap) => {}
+            (Sleeping::Jumps, _) => return acquisition.outlast(parts),
+            (Sleeping::Custom, kind) => {
+                let slice =
+                    if kind == NapKind::First { SHORTEST_SLICE.max(slept / 16) } else { wait };
+                stopwatch.sleep(now, wait.min(slice));
+                slept += wait.min(slice);
+                if kind == NapKind::Forever {
+                    return acquisition.outlast(parts);
+                }
             }
         }
     }
 }
 
 /// A custom clock may panic, and those behind must not wait for a thread that is gone.
-struct LeaveOnDrop<'a>(Option<Acquisition>, &'a dyn AnyLimit);
+struct LeaveOnDrop<'p, 'a>(Option<Acquisition>, &'p [Part<'a>]);
 
-impl Drop for LeaveOnDrop<'_> {
+impl Drop for LeaveOnDrop<'_, '_> {
     fn drop(&mut self) {
         if let Some(acquisition) = self.0.take() {
             acquisition.leave(self.1);
@@ -118,23 +131,5 @@ impl Signal {
             };
         }
         *is_raised = false;
-    }
-
-    /// Sleeps through `nap` or a part of it, and returns how long a custom clock slept.
-    fn sleep(&self, acquisition: &mut Acquisition, nap: Nap, slice: Duration) -> Duration {
-        let (stopwatch, is_first) = (acquisition.stopwatch(nap), acquisition.waits_for_permits());
-        let now = stopwatch.age();
-        let wait = nap.until.saturating_sub(now);
-        match stopwatch.clock.sleeping() {
-            // Only the first waiter may move a simulated clock, or the others would skip its turn.
-            Sleeping::Jumps if is_first => acquisition.jump(nap),
-            Sleeping::Custom if is_first && nap.purpose != Purpose::Stop => {
-                stopwatch.sleep(now, wait.min(slice));
-                return wait.min(slice);
-            }
-            Sleeping::RealTime => self.wait(Some(wait)),
-            _ => self.wait(Some(wait.min(SHORTEST_SLICE))),
-        }
-        Duration::ZERO
     }
 }

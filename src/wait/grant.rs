@@ -11,7 +11,7 @@ use crate::account::{AccountId, AnyLimit, Part, Receipt, Receipts, with_parts};
 pub struct Grant {
     pub(super) waited: Duration,
     /// Not loom's lock: it only orders a grant's own settles.
-    charges: Mutex<Receipts<Charge>>,
+    charges: Mutex<Receipts<Charge, 4>>,
 }
 
 struct Charge {
@@ -22,6 +22,7 @@ struct Charge {
 }
 
 impl Grant {
+    #[inline]
     pub(super) fn record(&mut self, part: &Part<'_>, receipt: Receipt) {
         let charges = self.charges.get_mut().unwrap_or_else(PoisonError::into_inner);
         charges.push(Charge { account: part.id(), first: receipt, later: Vec::new() });
@@ -42,7 +43,8 @@ impl Grant {
     /// charged without a wait, so later callers pay for it, and what doesn't fit in a window counts
     /// against the next. Settling again corrects the last figure.
     ///
-    /// Returns false, and changes nothing, for a limit that this grant wasn't charged to.
+    /// Returns false, and changes nothing, for a limit that this grant wasn't charged to. A limit of your
+    /// own can't go into debt, so it is also false if that has fewer permits than are missing. It takes those.
     ///
     /// ```
     /// use nextfree::{All, Bucket, Limiter, Rate};
@@ -59,15 +61,15 @@ impl Grant {
         let mut settle = |part: &Part<'_>| {
             let used = if part.index.is_some() { part.cost(used) } else { used };
             let charge = charges.iter_mut().find(|charge| charge.account == part.id());
-            charge.map(|charge| charge.settle(part, used)).is_some()
+            charge.map(|charge| charge.settle(part, used))
         };
-        with_parts(&limit, |parts| parts.iter().fold(false, |any, part| settle(part) | any))
+        with_parts(&limit, |parts| parts.iter().filter_map(&mut settle).min() == Some(true))
     }
 }
 
 impl Charge {
-    /// Adds charges, or takes back the newest, until they come to `used`.
-    fn settle(&mut self, part: &Part<'_>, used: u64) {
+    /// Adds charges, or takes back the newest, until they come to `used`. Says whether they do.
+    fn settle(&mut self, part: &Part<'_>, used: u64) -> bool {
         let mut charged = self.later.iter().fold(self.first.permits, |sum, it| sum + it.permits);
         for receipt in self.later.iter_mut().rev().chain([&mut self.first]) {
             let unused = receipt.permits.min(charged.saturating_sub(used));
@@ -81,6 +83,7 @@ impl Charge {
             self.later.push(receipt);
             charged += receipt.permits;
         }
+        charged == used
     }
 }
 

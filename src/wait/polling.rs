@@ -5,25 +5,17 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::acquisition::{Acquisition, Nap, Purpose, Step};
-use super::{Keep, Outcome, Want, take_at_once};
-use crate::account::{AnyLimit, Part, Receipt, with_parts};
-use crate::time::Timer;
+use super::acquisition::{Acquisition, Nap, NapKind, Step};
+use super::want::{Keep, Outcome, Want};
+use crate::account::{AnyLimit, Part, with_parts};
+use crate::time::{Sleeping, Timer};
 
-/// A member, and the request that is waiting for it, if any. Dropping it cancels that.
-pub(crate) struct Polled<M: AnyLimit> {
-    member: M,
+/// A limit, and the request that is waiting for it, if any. Dropping it cancels that.
+pub(crate) struct Polled<L: AnyLimit> {
+    limit: L,
     /// Boxed, so that futures stay small on the path that doesn't wait.
     waiting: Option<Box<Waiting>>,
-    /// Permits that it took at once, and holds while it yields to other tasks.
-    held: Option<Held>,
-}
-
-#[derive(Clone, Copy)]
-struct Held {
-    permits: u64,
-    /// By the first limit's stopwatch.
-    taken_at: Duration,
+    has_yielded: bool,
 }
 
 struct Waiting {
@@ -31,21 +23,19 @@ struct Waiting {
     timer: Option<(Nap, Timer)>,
 }
 
-impl<M: AnyLimit> Polled<M> {
-    pub(crate) fn new(member: M) -> Self {
-        Self { member, waiting: None, held: None }
+impl<L: AnyLimit> Polled<L> {
+    #[inline(always)]
+    pub(crate) fn new(limit: L) -> Self {
+        Self { limit, waiting: None, has_yielded: false }
     }
 
-    pub(crate) fn limit(&self) -> &M {
-        &self.member
+    pub(crate) fn limit(&self) -> &L {
+        &self.limit
     }
 
+    #[inline(always)]
     pub(crate) fn is_waiting(&self) -> bool {
         self.waiting.is_some()
-    }
-
-    pub(crate) fn is_new(&self) -> bool {
-        !self.is_waiting() && self.held.is_none()
     }
 
     /// How long the request has been waiting.
@@ -53,126 +43,163 @@ impl<M: AnyLimit> Polled<M> {
         self.waiting.as_ref().map_or(Duration::ZERO, |waiting| waiting.acquisition.waited())
     }
 
-    /// [`poll`](Self::poll), but under tokio a loop that never has to wait still yields.
+    /// Under tokio, a loop that never has to wait still yields. One that has to keeps its place.
     ///
-    /// It yields after taking the permits, so that callers keep their order.
-    #[inline]
-    pub(crate) fn poll_and_yield(
-        &mut self,
-        cx: &mut Context<'_>,
-        want: Want,
-        keep: Keep<'_>,
-    ) -> Poll<Outcome> {
-        if self.held.is_none() {
-            let (has_waited, mut taken_at) = (self.is_waiting(), Duration::ZERO);
-            // The first limit's receipt comes last.
-            let keep = &mut |part: &Part<'_>, receipt: Receipt| {
-                taken_at = receipt.due_age();
-                keep(part, receipt);
-            };
-            match ready!(self.poll(cx, want, keep)) {
-                Ok(waited) if waited.is_zero() && !has_waited => {
-                    self.held = Some(Held { permits: want.permits, taken_at })
-                }
-                outcome => return Poll::Ready(outcome),
-            }
+    /// It yields only once, as the budget is never refilled under another executor's `block_on`.
+    #[inline(always)]
+    pub(crate) fn poll_budget(&mut self, cx: &mut Context<'_>, permits: u64) -> Poll<()> {
+        let may_yield = !self.is_waiting() && !std::mem::take(&mut self.has_yielded);
+        if may_yield && is_out_of_budget() && is_at_hand(&self.limit, permits) {
+            self.has_yielded = true;
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
-        #[cfg(feature = "tokio")]
-        ready!(std::pin::pin!(tokio::task::consume_budget()).poll(cx));
-        self.held = None;
-        Poll::Ready(Ok(Duration::ZERO))
+        Poll::Ready(())
+    }
+
+    /// A request with no options, whose receipts nobody needs.
+    #[inline(always)]
+    pub(crate) fn poll_acquire(&mut self, cx: &mut Context<'_>, permits: u64) -> Poll<Duration> {
+        ready!(self.poll_budget(cx, permits));
+        if !self.is_waiting() && self.limit.try_if_quiet(permits) {
+            return Poll::Ready(Duration::ZERO);
+        }
+        // Without a deadline, it is never refused.
+        poll_slowly(&mut self.waiting, &self.limit, cx, permits)
+            .map(|it| it.unwrap_or(Duration::MAX))
     }
 
     /// Starts a request for `want`, or goes on with the one that is waiting.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(
         &mut self,
         cx: &mut Context<'_>,
         want: Want,
+        may_refuse: bool,
         keep: Keep<'_>,
     ) -> Poll<Outcome> {
-        if !self.is_waiting() && take_at_once(&self.member, want.permits, keep) {
+        if !self.is_waiting() && want.take_at_once(&self.limit, keep) {
             return Poll::Ready(Ok(Duration::ZERO));
         }
-        let outcome = ready!(poll_in_line(&mut self.waiting, &self.member, cx, want, keep));
-        self.cancel();
-        Poll::Ready(outcome)
+        poll_in_line(&mut self.waiting, &self.limit, cx, (want, may_refuse), keep)
     }
 
+    #[inline(always)]
     pub(crate) fn cancel(&mut self) {
         if let Some(waiting) = self.waiting.take() {
-            waiting.acquisition.leave(&self.member);
-        }
-        if let Some(held) = self.held.take() {
-            held.give_back(&self.member);
+            leave(waiting.acquisition, &self.limit);
         }
     }
 }
 
-impl<M: AnyLimit> Drop for Polled<M> {
-    #[inline]
+impl<L: AnyLimit> Drop for Polled<L> {
+    #[inline(always)]
     fn drop(&mut self) {
         self.cancel();
     }
 }
 
-impl Held {
-    /// A window takes them back only while they count, so it has to know when they were taken.
-    fn give_back(self, member: &dyn AnyLimit) {
-        let mut first = None;
-        let give_back = |part: &Part<'_>| {
-            let age = part.age();
-            let first_age = *first.get_or_insert(age);
-            let taken_at = (age + self.taken_at).saturating_sub(first_age);
-            part.refund_from(part.cost(self.permits), taken_at);
-        };
-        with_parts(member, |parts| parts.iter().for_each(give_back));
-    }
+#[inline(never)]
+fn leave(acquisition: Acquisition, limit: &dyn AnyLimit) {
+    with_parts(limit, |parts| acquisition.leave(parts));
 }
 
+/// Spends a unit of the task's budget, if it has one left.
+#[inline(always)]
+fn is_out_of_budget() -> bool {
+    #[cfg(feature = "tokio")]
+    return std::pin::pin!(tokio::task::consume_budget())
+        .poll(&mut Context::from_waker(std::task::Waker::noop()))
+        .is_pending();
+    #[cfg(not(feature = "tokio"))]
+    false
+}
+
+#[cold]
+fn is_at_hand(limit: &dyn AnyLimit, permits: u64) -> bool {
+    let is_there =
+        |part: &Part<'_>| part.is_quiet() && part.wait_behind(0, part.cost(permits)).is_zero();
+    with_parts(limit, |parts| parts.iter().all(is_there))
+}
+
+#[inline(never)]
+fn poll_slowly(
+    waiting: &mut Option<Box<Waiting>>,
+    limit: &dyn AnyLimit,
+    cx: &mut Context<'_>,
+    permits: u64,
+) -> Poll<Outcome> {
+    let (want, keep): (_, Keep<'_>) = (Want::new(permits), &mut |_, _| {});
+    if waiting.is_none() && want.take_at_once(limit, keep) {
+        return Poll::Ready(Ok(Duration::ZERO));
+    }
+    poll_in_line(waiting, limit, cx, (want, false), keep)
+}
+
+#[inline(never)]
 fn poll_in_line(
     waiting: &mut Option<Box<Waiting>>,
-    member: &dyn AnyLimit,
+    limit: &dyn AnyLimit,
     cx: &mut Context<'_>,
-    want: Want,
+    (want, may_refuse): (Want, bool),
     keep: Keep<'_>,
 ) -> Poll<Outcome> {
-    let is_new = waiting.is_none();
-    let Waiting { acquisition, timer } = &mut **waiting.get_or_insert_with(|| {
-        Box::new(Waiting { acquisition: Acquisition::new(member, want, false), timer: None })
-    });
-    if let Some(denied) = is_new.then(|| acquisition.hopeless(member)).flatten() {
-        return Poll::Ready(Err(denied));
-    }
-    loop {
-        let nap = match acquisition.step(member, cx.waker(), keep) {
-            Step::Done(outcome) => return Poll::Ready(outcome),
-            Step::Sleep(nap) => nap.filter(|nap| nap.purpose != Purpose::Stop),
-        };
-        timer.take_if(|(running, _)| Some(*running) != nap);
-        let Some(nap) = nap else { return Poll::Pending };
-        let stopwatch = acquisition.stopwatch(nap);
-        let wait = nap.until.saturating_sub(stopwatch.age());
-        if !stopwatch.clock.timers_jump() {
-            ready!(
-                Pin::new(&mut timer.get_or_insert_with(|| (nap, stopwatch.clock.timer(wait))).1)
-                    .poll(cx)
-            );
-            *timer = None;
-        } else if acquisition.waits_for_permits() {
-            acquisition.jump(nap);
-        } else {
-            // Only the first waiter may move a manual clock, or the others would skip its turn.
-            return Poll::Pending;
+    with_parts(limit, |parts| {
+        if waiting.is_none() && may_refuse {
+            want.check_size(parts)?;
+        }
+        let new =
+            || Box::new(Waiting { acquisition: Acquisition::new(parts, want, false), timer: None });
+        let (outcome, has_left) = ready!(waiting.get_or_insert_with(new).poll(parts, cx, keep));
+        if let Some(Waiting { acquisition, .. }) = waiting.take().map(|it| *it) {
+            if has_left { acquisition.finish(parts) } else { acquisition.leave(parts) }
+        }
+        Poll::Ready(outcome)
+    })
+}
+
+impl Waiting {
+    /// Also says whether it is out of every line, and holds nothing.
+    fn poll(
+        &mut self,
+        parts: &[Part<'_>],
+        cx: &mut Context<'_>,
+        keep: Keep<'_>,
+    ) -> Poll<(Outcome, bool)> {
+        let Self { acquisition, timer } = self;
+        loop {
+            let nap = match acquisition.step(parts, cx.waker(), keep) {
+                Step::Done(outcome) => return Poll::Ready((outcome, outcome.is_ok())),
+                Step::Sleep(nap) => nap.filter(|nap| nap.kind != NapKind::Stop),
+            };
+            timer.take_if(|(running, _)| nap.is_none_or(|nap| nap.until != running.until));
+            let Some(nap) = nap else { return Poll::Pending };
+            let stopwatch = acquisition.stopwatch(nap);
+            let goes_on = match stopwatch.clock.sleeping(true) {
+                // Only the first waiter may move a manual clock, or the others would skip its turn.
+                Sleeping::Jumps if nap.kind == NapKind::Behind => return Poll::Pending,
+                Sleeping::Jumps => acquisition.jump(nap),
+                _ => {
+                    let start =
+                        || (nap, stopwatch.clock.timer(nap.until.saturating_sub(stopwatch.age())));
+                    ready!(Pin::new(&mut timer.get_or_insert_with(start).1).poll(cx));
+                    *timer = None;
+                    nap.kind != NapKind::Forever || stopwatch.age() < nap.until
+                }
+            };
+            if !goes_on {
+                return Poll::Ready((acquisition.outlast(parts), false));
+            }
         }
     }
 }
 
 /// Waits for `permits`, and returns how long that took.
-#[inline]
-pub(crate) async fn acquire_async(member: impl AnyLimit, permits: u64) -> Duration {
-    let mut polled = Polled::new(member);
-    let outcome = poll_fn(|cx| polled.poll_and_yield(cx, Want::new(permits), &mut |_, _| {}));
-    // Without a deadline, it is never refused.
-    outcome.await.unwrap_or(Duration::MAX)
+#[inline(always)]
+pub(crate) fn acquire_async(limit: impl AnyLimit, permits: u64) -> impl Future<Output = Duration> {
+    let mut polled = Polled::new(limit);
+    poll_fn(
+        #[inline(always)]
+        move |cx| polled.poll_acquire(cx, permits),
+    )
 }

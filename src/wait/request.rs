@@ -8,10 +8,12 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use super::blocking::block_on;
+use super::grant::Grant;
 #[cfg(feature = "async")]
-use super::Polled;
-use super::{Grant, Want, block_on};
-use crate::account::{AnyLimit, Part, with_parts};
+use super::polling::Polled;
+use super::want::Want;
+use crate::account::AnyLimit;
 use crate::error::Denied;
 
 /// A wait for permits, with options. `.await` it, or call [`wait`](Self::wait) to block.
@@ -30,12 +32,12 @@ use crate::error::Denied;
 /// ```
 #[must_use = "a request does nothing until it is awaited or `wait` is called"]
 #[derive(Clone, Copy)]
-pub struct Request<M> {
-    member: M,
+pub struct Request<L> {
+    limit: L,
     want: Want,
 }
 
-impl<M: AnyLimit> Request<M> {
+impl<L: AnyLimit> Request<L> {
     /// A request for `permits` that may own its `limit`, such as an `Arc`, so that it can be spawned.
     ///
     /// ```
@@ -49,8 +51,8 @@ impl<M: AnyLimit> Request<M> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[inline]
-    pub fn new(limit: M, permits: u64) -> Self {
-        Self { member: limit, want: Want::new(permits) }
+    pub fn new(limit: L, permits: u64) -> Self {
+        Self { limit, want: Want::new(permits) }
     }
 
     /// Goes before all waiters of a lower priority, for as long as it takes. The default is 0.
@@ -67,46 +69,59 @@ impl<M: AnyLimit> Request<M> {
         self
     }
 
+    /// Is served only while `permits` more would be left, and lets callers who leave fewer go first.
+    ///
+    /// That is how a batch job keeps room for urgent calls on a window, where a priority can't help
+    /// once the permits are gone. A request that could never leave as many is refused.
+    ///
+    /// ```
+    /// use nextfree::{Limiter, ManualClock, Rate, Window};
+    /// use std::time::Duration;
+    ///
+    /// let api = Limiter::with_clock(Window::sliding(Rate::per_minute(60)), ManualClock::new())?;
+    /// let batch = || api.request(1).leaving(40).within(Duration::ZERO).wait();
+    /// assert_eq!(std::iter::repeat_with(batch).take_while(Result::is_ok).count(), 20);
+    /// assert!(api.try_acquire(40).is_ok());
+    /// # Ok::<(), nextfree::ConfigError>(())
+    /// ```
+    pub fn leaving(mut self, permits: u64) -> Self {
+        self.want.leaving = permits;
+        self
+    }
+
     /// Blocks the thread until the permits are taken.
     ///
     /// # Errors
     /// [`Denied`] if the deadline can't be met, or a member's cost overflows or is above a window's
     /// limit. Nothing is taken.
+    #[inline]
     pub fn wait(self) -> Result<Grant, Denied> {
-        check_costs(&self.member, self.want)?;
         let mut grant = Grant::default();
-        grant.waited = block_on(&self.member, self.want, &mut |part, it| grant.record(part, it))?;
+        grant.waited =
+            block_on(&self.limit, self.want, true, &mut |part, it| grant.record(part, it))?;
         Ok(grant)
     }
 }
 
-pub(super) fn check_costs(limit: &(impl AnyLimit + ?Sized), want: Want) -> Result<(), Denied> {
-    let max_wait = want.within.unwrap_or(Duration::MAX);
-    let check =
-        |part: &Part<'_>| match part.is_too_large(part.checked_cost(want.permits)?, max_wait) {
-            true => Err(Denied::NEVER.by(part.index)),
-            false => Ok(()),
-        };
-    with_parts(limit, |parts| parts.iter().try_for_each(check))
-}
-
-impl<M> fmt::Debug for Request<M> {
+impl<L> fmt::Debug for Request<L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Request")
             .field("permits", &self.want.permits)
             .field("priority", &self.want.priority)
             .field("within", &self.want.within)
+            .field("leaving", &self.want.leaving)
             .finish_non_exhaustive()
     }
 }
 
 #[cfg(feature = "async")]
-impl<M: AnyLimit> IntoFuture for Request<M> {
+impl<L: AnyLimit> IntoFuture for Request<L> {
     type Output = Result<Grant, Denied>;
-    type IntoFuture = RequestFuture<M>;
+    type IntoFuture = RequestFuture<L>;
 
-    fn into_future(self) -> RequestFuture<M> {
-        RequestFuture { polled: Polled::new(self.member), want: self.want, grant: Grant::default() }
+    #[inline]
+    fn into_future(self) -> RequestFuture<L> {
+        RequestFuture { polled: Polled::new(self.limit), want: self.want }
     }
 }
 
@@ -115,33 +130,32 @@ impl<M: AnyLimit> IntoFuture for Request<M> {
 /// Needs the feature `async`.
 #[cfg(feature = "async")]
 #[must_use = "a future does nothing until it is polled"]
-pub struct RequestFuture<M: AnyLimit> {
-    polled: Polled<M>,
+pub struct RequestFuture<L: AnyLimit> {
+    polled: Polled<L>,
     want: Want,
-    grant: Grant,
 }
 
-/// The member is never pinned.
+/// The limit is never pinned.
 #[cfg(feature = "async")]
-impl<M: AnyLimit> Unpin for RequestFuture<M> {}
+impl<L: AnyLimit> Unpin for RequestFuture<L> {}
 
 #[cfg(feature = "async")]
-impl<M: AnyLimit> Future for RequestFuture<M> {
+impl<L: AnyLimit> Future for RequestFuture<L> {
     type Output = Result<Grant, Denied>;
 
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { polled, want, grant } = self.get_mut();
-        if polled.is_new() {
-            check_costs(polled.limit(), *want)?;
-        }
+        let Self { polled, want } = self.get_mut();
+        ready!(polled.poll_budget(cx, want.permits));
+        let mut grant = Grant::default();
         grant.waited =
-            ready!(polled.poll_and_yield(cx, *want, &mut |part, it| grant.record(part, it)))?;
-        Poll::Ready(Ok(std::mem::take(grant)))
+            ready!(polled.poll(cx, *want, true, &mut |part, it| grant.record(part, it)))?;
+        Poll::Ready(Ok(grant))
     }
 }
 
 #[cfg(feature = "async")]
-impl<M: AnyLimit> fmt::Debug for RequestFuture<M> {
+impl<L: AnyLimit> fmt::Debug for RequestFuture<L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RequestFuture").field("permits", &self.want.permits).finish_non_exhaustive()
     }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::log::{Log, UnlessSealed, WithRules};
 use super::view::{LogBooking, LogView, NANOSECOND};
-use crate::account::{Order, Outlook, Progress, Receipt, Status};
+use crate::account::{BookingState, Order, Outlook, Receipt, Status};
 use crate::error::Denied;
 use crate::flavors::fixed::MOST_WINDOWS_APART;
-use crate::flavors::following::{NOTICED_WITHIN, outlook, progress};
+use crate::flavors::following::{NOTICED_WITHIN, outlook, outlook_of};
 use crate::packed::{Booking, Rules, Start, State};
 use crate::time::{NEVER, Ticks};
 
@@ -98,11 +98,14 @@ impl<S: WithRules> Sliding<'_, S> {
     pub(crate) fn take(self, order: Order) -> UnlessSealed<Result<Receipt, Denied>> {
         self.log.update(self.source, move |view| {
             let rules = &view.rules;
-            let as_of = order.as_of.map_or(0, |age| rules.at_age(age).now);
-            let booking = view.book(order.permits, view.opens_at().max(as_of));
-            match order.accepts(rules, booking.due) {
+            let booking = view.book(order.permits, view.opens_at());
+            let due = match order.leaving {
+                0 => booking.due,
+                leaving => view.due_behind(order.permits, leaving).max(booking.due),
+            };
+            match order.accepts(rules, due) {
                 true => (Some(booking), Ok(receipt(rules, order.permits, booking.due))),
-                false => (None, Err(refusal(rules, order.permits, booking.due, order.max_wait))),
+                false => (None, Err(refusal(rules, order.permits, due, order.max_wait))),
             }
         })
     }
@@ -166,18 +169,18 @@ impl<S: WithRules> Sliding<'_, S> {
         self.read(move |view| view.rules.wait_until(view.due_behind(ahead, permits)))
     }
 
-    pub(crate) fn outlook(self, permits: u64) -> UnlessSealed<Outlook> {
+    pub(crate) fn outlook(self, order: Order, ahead: u64) -> UnlessSealed<Outlook> {
         self.read(move |view| {
-            outlook(&view.rules, permits, |it| view.book(it, view.opens_at()).due)
+            outlook(&view.rules, order, ahead, |ahead, it| view.due_behind(ahead, it))
         })
     }
 
     /// A booking has an entry of its own, so giving it back never loses anything.
-    pub(crate) fn follow(self, receipt: Receipt) -> (Progress, bool) {
+    pub(crate) fn follow(self, receipt: Receipt) -> BookingState {
         self.source.with_rules(|rules| {
-            let lapsed =
+            let has_lapsed =
                 rules.now.saturating_sub(receipt.due) > receipt.scale.ticks(NOTICED_WITHIN);
-            (Progress { lapsed, ..progress(rules, receipt.due) }, true)
+            BookingState { outlook: outlook_of(rules, receipt.due), is_last: true, has_lapsed }
         })
     }
 }

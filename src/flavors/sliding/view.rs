@@ -224,9 +224,11 @@ impl<'a> LogView<'a> {
 pub(crate) const NANOSECOND: Ticks = 8;
 
 impl Rules<'_> {
-    /// The last instant of the cell that `instant` is in.
+    /// The last instant of the cell that `instant` is in. A small limit has room to log each permit.
     pub(crate) fn cell_end(&self, instant: Ticks) -> Ticks {
-        let cell = self.params.window / CELLS / NANOSECOND * NANOSECOND;
+        let nanos =
+            if self.params.capacity > CELLS { self.params.window / CELLS / NANOSECOND } else { 1 };
+        let cell = nanos * NANOSECOND;
         instant.next_multiple_of(cell).min(NEVER)
     }
 

@@ -76,10 +76,8 @@ fn for_each_part(limit: &(impl AnyLimit + ?Sized), each: impl FnMut(&Part<'_>)) 
     with_parts(limit, |parts| parts.iter().for_each(each));
 }
 
-fn piece_if_alone(member: &dyn AnyLimit) -> u64 {
-    let mut piece = u64::MAX;
-    for_each_part(member, |part| piece = piece.min(piece_on(part, 0)));
-    piece
+fn piece_if_alone(parts: &[Part<'_>]) -> u64 {
+    parts.iter().map(|part| piece_on(part, 0)).min().unwrap_or(u64::MAX)
 }
 
 impl<L: Limit> Meter<L> {
@@ -147,8 +145,8 @@ impl<L: Limit> Meter<L> {
         let (want, paid) = (self.want(bytes), &mut std::mem::take(&mut self.paid));
         paid.bytes = want.permits;
         // Without a deadline, it is never refused.
-        self.waited +=
-            block_on(self.limit(), want, &mut |part, it| paid.keep(part, it)).unwrap_or_default();
+        self.waited += block_on(self.limit(), want, false, &mut |part, it| paid.keep(part, it))
+            .unwrap_or_default();
         self.paid = std::mem::take(paid);
         bytes.min(self.paid.bytes as usize)
     }

@@ -60,7 +60,7 @@ impl<L: Limit> Meter<L> {
             false => self.next_piece(wanted.min(self.expected.max(self.at_hand()))),
         };
         let (want, paid) = (self.want(bytes), &mut self.paid);
-        let outcome = ready!(self.limit.poll(cx, want, &mut |part, it| paid.keep(part, it)));
+        let outcome = ready!(self.limit.poll(cx, want, false, &mut |part, it| paid.keep(part, it)));
         if paid.receipts.is_empty() {
             // There is no limit to have shrunk it.
             paid.bytes = want.permits;

@@ -1,0 +1,262 @@
+//! A line under its lock, with the alarm that makes its calls on time.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, TryLockError};
+use std::task::Waker;
+use std::time::Duration;
+
+use super::catch_up::CatchUp;
+use super::line::{self, Line, Outbox, Rank};
+use crate::sync::Ordering::{Relaxed, SeqCst};
+use crate::sync::{AtomicU64, Mutex, MutexGuard, fence, lock};
+use crate::time::{Sleeping, Stopwatch};
+
+pub(crate) type Waiter = line::Waiter<Queue>;
+
+/// A newcomer has to line up, even if its permits are at hand.
+const BUSY: u64 = 1;
+const HAS_LISTENERS: u64 = 2;
+
+pub(crate) struct Queue {
+    /// [`BUSY`] and [`HAS_LISTENERS`], written under the lock.
+    flags: AtomicU64,
+    /// Set by a call of [`wake`](Self::wake), for whoever has the lock next.
+    must_wake: AtomicU64,
+    /// The waiters that need this limit, in whichever line they sleep. Relaxed: it is only shown.
+    pub(crate) waiting: AtomicU64,
+    pub(crate) catch_up: CatchUp,
+    pub(crate) stopwatch: Stopwatch,
+    inner: Mutex<Inner>,
+    #[cfg(feature = "async")]
+    this: std::sync::Weak<Self>,
+}
+
+struct Inner {
+    line: Line<Queue>,
+    /// The first sleeper and its time, if it keeps that itself and knows.
+    told: Option<(Rank, Duration)>,
+    /// With the age for which it is set.
+    #[cfg(feature = "async")]
+    alarm: Option<(Duration, Option<crate::time::Alarm>)>,
+}
+
+/// A line, locked, at one instant.
+pub(crate) struct Desk<'a> {
+    pub(crate) queue: &'a Queue,
+    pub(crate) now: Duration,
+    inner: MutexGuard<'a, Inner>,
+}
+
+impl Deref for Desk<'_> {
+    type Target = Line<Queue>;
+
+    fn deref(&self) -> &Line<Queue> {
+        &self.inner.line
+    }
+}
+
+impl DerefMut for Desk<'_> {
+    fn deref_mut(&mut self) -> &mut Line<Queue> {
+        &mut self.inner.line
+    }
+}
+
+/// The lines of all of a waiter's limits, in the order of its needs.
+pub(crate) struct Desks<'a>(pub(crate) Vec<Desk<'a>>);
+
+impl<'a> Desks<'a> {
+    /// Locks them in the order of their addresses, so that two waiters can't deadlock.
+    pub(crate) fn open(waiter: &'a Waiter) -> Self {
+        let mut order = Vec::from_iter(waiter.needs.iter().enumerate());
+        // loom replays each run, and addresses differ from one to the next.
+        order.sort_unstable_by_key(|(_, need)| if cfg!(nextfree_loom) { 0 } else { need.id() });
+        let open = |(index, need): (usize, &'a line::Need<Queue>)| {
+            let mut desk = need.queue.desk(lock(&need.queue.inner));
+            desk.outbox.running = Some(waiter.rank);
+            need.queue.flags.store(BUSY | HAS_LISTENERS, Relaxed);
+            (index, desk)
+        };
+        let mut desks = Vec::from_iter(order.into_iter().map(open));
+        // Pairs with the fence in `Account::wake`: that sees this waiter, or this sees its change.
+        fence(SeqCst);
+        desks.sort_unstable_by_key(|&(index, _)| index);
+        Self(desks.into_iter().map(|(_, desk)| desk).collect())
+    }
+
+    pub(crate) fn close(self) {
+        Vec::from_iter(self.0.into_iter().map(Desk::unlock)).into_iter().for_each(Unlocked::finish);
+    }
+}
+
+/// What is left to do once no lock is held.
+struct Unlocked<'a> {
+    queue: &'a Queue,
+    outbox: Outbox<Queue>,
+    #[cfg(feature = "async")]
+    alarm: AlarmPlan,
+}
+
+#[cfg(feature = "async")]
+#[derive(Default)]
+struct AlarmPlan {
+    cancelled: Option<crate::time::Alarm>,
+    set_for: Option<Duration>,
+}
+
+impl<'a> Desk<'a> {
+    /// Whether the first sleeper has to wake itself, as no alarm can.
+    pub(crate) fn first_keeps_time(&self) -> bool {
+        let jumps = self.queue.stopwatch.clock.sleeping(true) == Sleeping::Jumps;
+        self.first().is_some_and(|first| first.waiter.is_thread || jumps)
+    }
+
+    fn unlock(mut self) -> Unlocked<'a> {
+        let (queue, now) = (self.queue, self.now);
+        let running = self.outbox.running;
+        // The waiter that is running can't be left with a call that nothing wakes it for.
+        self.outbox.running = None;
+        self.advance(now);
+        self.check_invariants();
+        let next = self.first().map(|first| first.waiter.rank).zip(self.next_call());
+        let told = next.filter(|_| self.first_keeps_time());
+        if std::mem::replace(&mut self.inner.told, told) != told
+            && let Some(first) =
+                self.first().filter(|it| told.is_some() && Some(it.waiter.rank) != running)
+        {
+            let waker = first.waker.clone();
+            self.outbox.to_wake.push(waker);
+        }
+        let flags =
+            u64::from(self.is_busy()) * BUSY + u64::from(self.has_listeners()) * HAS_LISTENERS;
+        queue.flags.store(flags, Relaxed);
+        Unlocked {
+            queue,
+            #[cfg(feature = "async")]
+            alarm: self.plan_alarm(next.filter(|it| told.is_none() || Some(it.0) != running)),
+            outbox: std::mem::take(&mut self.outbox),
+        }
+    }
+
+    /// An alarm that is set too early is left alone, so that a busy queue doesn't set one per grant.
+    #[cfg(feature = "async")]
+    fn plan_alarm(&mut self, next: Option<(Rank, Duration)>) -> AlarmPlan {
+        let is_task = self.first().map(|first| !first.waiter.is_thread);
+        let due = next.map(|(_, due)| due).filter(|_| is_task == Some(true));
+        let is_set = |(age, alarm): &(Duration, Option<crate::time::Alarm>)| {
+            due.is_none_or(|due| *age <= due) && !alarm.as_ref().is_some_and(|it| it.is_lost())
+        };
+        if is_task.is_some() && self.inner.alarm.as_ref().is_some_and(is_set) {
+            return AlarmPlan::default();
+        }
+        let old = std::mem::replace(&mut self.inner.alarm, due.map(|due| (due, None)));
+        AlarmPlan { cancelled: old.and_then(|(_, alarm)| alarm), set_for: due }
+    }
+}
+
+impl Unlocked<'_> {
+    fn finish(self) {
+        let Outbox { to_wake, to_drop, silent, .. } = self.outbox;
+        drop(to_drop);
+        to_wake.into_iter().for_each(Waker::wake);
+        #[cfg(feature = "async")]
+        self.queue.set_alarm(self.alarm);
+        for waiter in silent {
+            for need in &waiter.needs {
+                let mut desk = need.queue.desk(lock(&need.queue.inner));
+                desk.unpark(waiter.rank);
+                desk.unlock().finish();
+            }
+        }
+        self.queue.deliver_wake();
+    }
+}
+
+impl Queue {
+    pub(crate) fn new(stopwatch: Stopwatch) -> Arc<Self> {
+        Arc::new_cyclic(|_this| Self {
+            flags: AtomicU64::new(0),
+            must_wake: AtomicU64::new(0),
+            waiting: AtomicU64::new(0),
+            catch_up: CatchUp::default(),
+            stopwatch,
+            inner: Mutex::new(Inner {
+                line: Line::new(),
+                told: None,
+                #[cfg(feature = "async")]
+                alarm: None,
+            }),
+            #[cfg(feature = "async")]
+            this: _this.clone(),
+        })
+    }
+
+    fn desk<'a>(&'a self, inner: MutexGuard<'a, Inner>) -> Desk<'a> {
+        Desk { queue: self, now: self.stopwatch.age(), inner }
+    }
+
+    #[inline]
+    pub(crate) fn is_busy(&self) -> bool {
+        self.flags.load(Relaxed) & BUSY != 0
+    }
+
+    /// Whether a request is just a try: nobody is ahead, and no late timer is being made up for.
+    #[inline]
+    pub(crate) fn is_quiet(&self) -> bool {
+        !self.is_busy() && self.catch_up.is_over()
+    }
+
+    /// Has the first sleeper and the listeners look at the limit again. It waits for no lock.
+    pub(crate) fn wake(&self) {
+        if self.flags.load(Relaxed) != 0 {
+            self.must_wake.store(1, Relaxed);
+            self.deliver_wake();
+        }
+    }
+
+    /// Called after each unlock too. The fences pair: the waker gets the lock, or its holder sees the flag.
+    fn deliver_wake(&self) {
+        fence(SeqCst);
+        if self.must_wake.load(Relaxed) == 0 {
+            return;
+        }
+        let mut desk = match self.inner.try_lock() {
+            Ok(inner) => self.desk(inner),
+            Err(TryLockError::Poisoned(poisoned)) => self.desk(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => return,
+        };
+        if self.must_wake.swap(0, SeqCst) != 0 {
+            let now = desk.now;
+            desk.wake(now);
+        }
+        desk.unlock().finish();
+    }
+
+    #[cfg(feature = "async")]
+    fn set_alarm(&self, AlarmPlan { cancelled, set_for }: AlarmPlan) {
+        drop(cancelled);
+        let Some(due) = set_for else { return };
+        let (queue, clock) = (self.this.clone(), &self.stopwatch.clock);
+        // A clock that jumps is moved by the first waiter, which gets some real time to do so.
+        let jumps = clock.sleeping(true) == Sleeping::Jumps;
+        let wait = if jumps { line::GRACE } else { due.saturating_sub(self.stopwatch.age()) };
+        let ring = move || _ = queue.upgrade().map(|queue| queue.ring(due, jumps));
+        let mut alarm = Some(clock.alarm(wait, ring));
+        if let Some((_, unset @ None)) = lock(&self.inner).alarm.as_mut().filter(|it| it.0 == due) {
+            *unset = alarm.take();
+        }
+        // One that has been replaced meanwhile is dropped after the lock.
+        drop(alarm);
+        self.deliver_wake();
+    }
+
+    #[cfg(feature = "async")]
+    fn ring(&self, set_for: Duration, jumps: bool) {
+        let mut desk = self.desk(lock(&self.inner));
+        let rung = desk.inner.alarm.take_if(|it| it.0 == set_for);
+        if jumps && rung.is_some() {
+            let now = desk.now;
+            desk.call_first(now, now);
+        }
+        desk.unlock().finish();
+    }
+}

@@ -1,0 +1,141 @@
+//! A waiter's dealings with one of its limits.
+//!
+//! A waiter is charged nothing until its permits are there, so one that gives up leaves no trace.
+//! But tries and bookings don't queue, and could take them first for ever. So a waiter that has been
+//! *overtaken* books its permits, as they do. So does one for more than a bucket's capacity, whose
+//! permits are never all there.
+
+use std::time::Duration;
+
+use crate::account::{Order, Outlook, Part, Receipt};
+use crate::queue::{Call, Desk, Rank};
+
+#[derive(Default)]
+pub(super) struct Claim {
+    /// What is still to be taken.
+    pub(super) cost: u64,
+    leaving: u64,
+    /// From the last look. Once it has booked, the waits in it are the booking's.
+    pub(super) outlook: Outlook,
+    /// A waiter with a better rank is asleep in this line.
+    pub(super) is_behind: bool,
+    /// The age by which the permits were going to be there.
+    promised: Option<Duration>,
+    pub(super) is_overtaken: bool,
+    /// This limit has held it up at some time.
+    pub(super) has_waited: bool,
+    booking: Option<Receipt>,
+    /// A pause has come between the booking and its use.
+    was_paused: bool,
+    /// A user's limit can't book, so the waiter collects the permits as they come.
+    collected: u64,
+}
+
+impl Claim {
+    pub(super) fn new(cost: u64, leaving: u64) -> Self {
+        Self { cost, leaving, ..Self::default() }
+    }
+
+    pub(super) fn is_booked(&self) -> bool {
+        self.booking.is_some()
+    }
+
+    /// Whether the permits are there, or as many as the limit can hold.
+    pub(super) fn is_there(&self) -> bool {
+        !self.is_behind && self.outlook.wait.is_zero()
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.is_there() && (self.is_booked() || !self.outlook.exceeds_capacity)
+    }
+
+    pub(super) fn note_call(&mut self, call: Option<Call>) {
+        self.promised = call.and_then(|call| self.promised.or(call.promised));
+    }
+
+    /// What it takes, once its permits are there.
+    pub(super) fn order(&self, desk: &Desk<'_>) -> Order {
+        let as_of = desk.queue.catch_up.as_of(&desk.queue.stopwatch);
+        Order { as_of, leaving: self.leaving, ..Order::now(self.cost) }
+    }
+
+    pub(super) fn look(
+        &mut self,
+        part: &Part<'_>,
+        desk: &mut Desk<'_>,
+        rank: Rank,
+        was_called: bool,
+    ) {
+        let first = desk.first().map(|first| first.waiter.rank).filter(|&first| first < rank);
+        if let Some(receipt) = &mut self.booking {
+            let standing = part.follow(receipt);
+            self.outlook =
+                Outlook { exceeds_capacity: self.outlook.exceeds_capacity, ..standing.outlook };
+            self.was_paused |= self.outlook.is_paused;
+            let is_outranked = first.is_some_and(|first| first.priority < rank.priority);
+            let gives_way = is_outranked && standing.is_last && !self.outlook.wait.is_zero();
+            // One above the capacity would have to start from the beginning.
+            let may_release = !self.outlook.exceeds_capacity;
+            if !(may_release && (standing.has_lapsed || self.outlook.is_paused || gives_way)) {
+                return;
+            }
+            self.release(part);
+        }
+        self.is_behind = first.is_some();
+        let ahead = if was_called { 0 } else { desk.called_before(rank) };
+        self.outlook = part.outlook(self.order(desk), ahead);
+        desk.nanos_per_permit = self.outlook.nanos_per_permit;
+        if self.is_behind || self.outlook.is_paused {
+            self.promised = None;
+        }
+        let is_late = self.promised.is_some_and(|promised| promised <= desk.now);
+        self.is_overtaken |= is_late && !self.outlook.wait.is_zero();
+    }
+
+    /// Whether it is first, and the limit would take a booking.
+    pub(super) fn may_book(&self) -> bool {
+        !self.is_booked() && !self.is_behind && !self.outlook.is_paused && self.leaving == 0
+    }
+
+    /// Returns whether that has got it any further.
+    pub(super) fn book(&mut self, part: &Part<'_>, desk: &Desk<'_>, max_wait: Duration) -> bool {
+        if !part.is_built_in() {
+            let taken = part.take_up_to(self.cost - 1);
+            (self.cost, self.collected) = (self.cost - taken, self.collected + taken);
+            return taken > 0;
+        }
+        self.booking = part.take(Order { max_wait, ..self.order(desk) }).ok();
+        self.is_booked()
+    }
+
+    /// Hands over what a waiter that is going ahead has booked.
+    pub(super) fn use_booking(&mut self, part: &Part<'_>, desk: &mut Desk<'_>) -> Option<Receipt> {
+        let mut receipt = self.booking.take()?;
+        desk.is_contested = !part.follow(&mut receipt).is_last;
+        if self.was_paused && self.outlook.exceeds_capacity {
+            // The limit has refilled behind the gate, and others would come on top of this.
+            part.take_up_to(self.cost);
+        }
+        Some(receipt)
+    }
+
+    /// The receipt for all of its permits, given that for the last ones.
+    pub(super) fn with_collected(&mut self, receipt: Receipt) -> Receipt {
+        Receipt { permits: receipt.permits + std::mem::take(&mut self.collected), ..receipt }
+    }
+
+    /// Gives back what it holds, unless others have booked behind it and would share their time
+    /// with whoever came next.
+    pub(super) fn release(&mut self, part: &Part<'_>) {
+        if self.collected > 0 {
+            self.cost += self.collected;
+            part.refund(std::mem::take(&mut self.collected));
+        }
+        if let Some(mut receipt) = self.booking.take()
+            && part.follow(&mut receipt).is_last
+        {
+            part.give_back(receipt, receipt.permits);
+        }
+        self.was_paused = false;
+    }
+}
