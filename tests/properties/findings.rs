@@ -70,9 +70,9 @@ fn a_grant_is_settled_to_zero_after_a_change_of_rate() {
     clock.advance(secs(60));
     let grant = limiter.request(5).wait().unwrap();
     limiter.set_rate(Rate::per_second(1_500)).unwrap();
-    limiter.try_acquire(1).unwrap();
+    let _ = limiter.reserve(7);
     grant.settle(&limiter, 0);
-    assert_eq!(limiter.available(), 9);
+    assert_eq!(limiter.available(), 3);
 }
 
 #[test]
