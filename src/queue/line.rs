@@ -64,11 +64,13 @@ pub(crate) enum Parked {
 
 pub(crate) struct Sleeper<Q> {
     pub(crate) waiter: Arc<Waiter<Q>>,
-    pub(super) waker: Waker,
+    pub(crate) waker: Waker,
     pub(crate) cost: u64,
     pub(crate) parked: Option<Parked>,
+    /// The id of a queue that will hold it up much longer, so that it delays nobody on the others.
+    pub(crate) held_by: Option<usize>,
     /// It has let a call go by before, so the next in line is called along with it.
-    pub(super) is_tardy: bool,
+    pub(crate) is_tardy: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +81,7 @@ pub(crate) struct Call {
     pub(crate) promised: Option<Duration>,
     /// Zero once its grace is over.
     cost: u64,
+    served_before: u64,
 }
 
 /// Wakers, which run an executor's code when they are woken or dropped, so never under the lock.
@@ -112,6 +115,7 @@ pub(crate) struct Line<Q> {
     /// Those who hold up nobody here but must hear of changes: they have booked, or can't be served.
     listeners: BTreeMap<Rank, Waker>,
     pub(crate) last_served: Option<Rank>,
+    served: u64,
     /// Others had booked behind the last booking, and would overtake the next waiter too.
     pub(crate) is_contested: bool,
     pub(super) outbox: Outbox<Q>,
@@ -139,6 +143,7 @@ impl<Q> Line<Q> {
             lateness: Lateness::default(),
             listeners: BTreeMap::new(),
             last_served: None,
+            served: 0,
             is_contested: false,
             outbox: Outbox::default(),
         }
@@ -166,6 +171,10 @@ impl<Q> Line<Q> {
             let is_running = self.outbox.running == Some(first.waiter.rank);
             is_running || is_estimate && (self.called_cost == 0 || now >= self.timed_at + GRACE)
         })
+    }
+
+    pub(crate) fn note_served(&mut self, rank: Rank) {
+        (self.last_served, self.served) = (Some(rank), self.served + 1);
     }
 
     /// After one who was called has left without its permits.
@@ -202,21 +211,13 @@ impl<Q> Line<Q> {
         self.calls.contains_key(&rank)
     }
 
-    pub(crate) fn add_sleeper(
-        &mut self,
-        (waiter, waker): (&Arc<Waiter<Q>>, &Waker),
-        cost: u64,
-        parked: Option<Parked>,
-        is_tardy: bool,
-    ) {
-        self.count(waiter, true);
+    pub(crate) fn add_sleeper(&mut self, sleeper: Sleeper<Q>) {
+        let rank = sleeper.waiter.rank;
+        self.count(&sleeper, true);
         // They may hand their bookings back, to let a higher priority go first.
-        let lower =
-            self.listeners.iter().rev().take_while(|it| it.0.priority > waiter.rank.priority);
+        let lower = self.listeners.iter().rev().take_while(|it| it.0.priority > rank.priority);
         self.outbox.to_wake.extend(lower.map(|(_, waker)| waker.clone()));
-        let sleeper =
-            Sleeper { waiter: Arc::clone(waiter), waker: waker.clone(), cost, parked, is_tardy };
-        self.sleepers.insert(waiter.rank, sleeper);
+        self.sleepers.insert(rank, sleeper);
     }
 
     pub(crate) fn add_listener(&mut self, rank: Rank, waker: &Waker) {
@@ -225,7 +226,7 @@ impl<Q> Line<Q> {
 
     /// Takes a waiter out, wherever it is, and returns its call if it had one.
     pub(crate) fn remove(&mut self, rank: Rank) -> Option<Call> {
-        let sleeper = self.sleepers.remove(&rank).inspect(|it| self.count(&it.waiter, false));
+        let sleeper = self.sleepers.remove(&rank).inspect(|it| self.count(it, false));
         self.outbox.to_drop.extend(sleeper.map(|it| it.waker).or(self.listeners.remove(&rank)));
         self.due_for.take_if(|it| *it == rank);
         let call = self.calls.remove(&rank)?;
@@ -233,12 +234,15 @@ impl<Q> Line<Q> {
         if self.calls.is_empty() {
             self.graces.clear();
         }
-        Some(call)
+        // Permits that a better rank took weren't promised to this one after all.
+        let stands = call.served_before == self.served || self.last_served > Some(rank);
+        Some(Call { promised: call.promised.filter(|_| stands), ..call })
     }
 
-    fn count(&mut self, waiter: &Waiter<Q>, adds: bool) {
+    fn count(&mut self, Sleeper { waiter, held_by, .. }: &Sleeper<Q>, adds: bool) {
         for need in &waiter.needs {
-            let (key, cost) = ((need.id(), waiter.rank.priority), u128::from(need.cost));
+            let cost = if held_by.is_none_or(|id| id == need.id()) { need.cost.into() } else { 0 };
+            let key = (need.id(), waiter.rank.priority);
             let sum = self.demand.entry(key).or_default();
             *sum = if adds { (sum.0 + 1, sum.1 + cost) } else { (sum.0 - 1, sum.1 - cost) };
             if sum.0 == 0 {
@@ -267,13 +271,11 @@ impl<Q> Line<Q> {
 
     /// Calls the first sleeper, whose permits have been there since `due`, and estimates the next one's.
     pub(crate) fn call_first(&mut self, due: Duration, now: Duration) {
-        let Some((rank, Sleeper { waiter, waker, cost, is_tardy, .. })) = self.sleepers.pop_first()
-        else {
-            return;
-        };
-        self.count(&waiter, false);
+        let Some((rank, sleeper)) = self.sleepers.pop_first() else { return };
+        self.count(&sleeper, false);
+        let Sleeper { waiter, waker, cost, is_tardy, .. } = sleeper;
         let promised = self.due.filter(|_| self.due_for.take() == Some(rank));
-        self.calls.insert(rank, Call { due, promised, cost });
+        self.calls.insert(rank, Call { due, promised, cost, served_before: self.served });
         self.called_cost += u128::from(cost);
         let is_running = self.outbox.running == Some(rank);
         (if is_running { &mut self.outbox.to_drop } else { &mut self.outbox.to_wake }).push(waker);

@@ -9,5 +9,5 @@ mod line;
 mod locked;
 
 pub(crate) use self::catch_up::TIMER_SLACK;
-pub(crate) use self::line::{Call, Need, Parked, Rank, next_arrival};
+pub(crate) use self::line::{Call, Need, Parked, Rank, Sleeper, next_arrival};
 pub(crate) use self::locked::{Desk, Desks, Queue, Waiter};

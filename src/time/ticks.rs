@@ -95,11 +95,6 @@ impl Scale {
         saturate((nanos * u128::from(self.0)) >> Self::SHIFT)
     }
 
-    /// The length of `ticks`, rounded up.
-    pub(crate) fn span(self, ticks: Ticks) -> Duration {
-        self.wait(BIRTH, BIRTH.saturating_add(ticks))
-    }
-
     /// The length of `ticks`, rounded down, but not to below a whole nanosecond that it stands for.
     pub(crate) fn span_rounded_down(self, ticks: Ticks) -> Duration {
         let rounded_up = self.age(BIRTH.saturating_add(ticks));

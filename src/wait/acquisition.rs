@@ -16,7 +16,7 @@ use super::claim::Claim;
 use super::want::{Keep, Outcome, Want, take_all};
 use crate::account::{Order, Part};
 use crate::error::Denied;
-use crate::queue::{Desk, Desks, Need, Parked, Rank, TIMER_SLACK, Waiter, next_arrival};
+use crate::queue::{Desk, Desks, Need, Parked, Rank, Sleeper, TIMER_SLACK, Waiter, next_arrival};
 use crate::sync::Ordering::Relaxed;
 use crate::time::{FOREVER, Stopwatch};
 
@@ -104,6 +104,10 @@ impl Acquisition {
         self.waiter.needs[0].queue.stopwatch.age().saturating_sub(self.arrived)
     }
 
+    pub(super) fn is_paused(&self) -> bool {
+        self.claims.iter().any(|claim| claim.outlook.is_paused)
+    }
+
     /// Moves a manual clock to the end of `nap`. False if the clock can't get there.
     pub(super) fn jump(&self, nap: Nap) -> bool {
         let (stopwatch, now) = (self.stopwatch(nap), self.stopwatch(nap).age());
@@ -111,12 +115,16 @@ impl Acquisition {
         nap.kind == NapKind::First && stopwatch.age() >= nap.until
     }
 
-    /// Ends a wait that has lasted until the end of its clock.
+    /// Ends a wait on a clock that goes no further: books what is missing, and returns its wait.
     pub(super) fn outlast(&mut self, parts: &[Part<'_>]) -> Outcome {
+        let wait = self.claims.iter().map(|it| it.outlook.total_wait).max().unwrap_or_default();
+        if self.want.within.is_some_and(|within| wait > within) {
+            return Err(Denied::after(wait));
+        }
         let unbooked = parts.iter().zip(&self.claims).filter(|(_, claim)| !claim.is_booked());
         unbooked.for_each(|(part, claim)| _ = part.book(claim.cost));
         self.claims.fill_with(Claim::default);
-        Ok(self.waited())
+        Ok(self.waited().max(wait.min(FOREVER)))
     }
 
     /// Goes as far as it can without sleeping. `waker` is woken when it has to run again.
@@ -258,7 +266,7 @@ impl Acquisition {
         for ((part, claim), desk) in parts.iter().zip(&mut self.claims).zip(desks) {
             let receipt = claim.use_booking(part, desk).or_else(|| receipts.next());
             receipt.into_iter().for_each(|receipt| keep(part, claim.with_collected(receipt)));
-            desk.last_served = Some(self.waiter.rank);
+            desk.note_served(self.waiter.rank);
         }
         true
     }
@@ -326,6 +334,7 @@ impl Acquisition {
             until: desks[claim].now + wait,
             kind,
         };
+        let slowest_of_all = slowest(&|_| true);
         let line = if self.is_within_reach(parts, self.time_left(desks)) {
             let booked = slowest(&|claim| claim.is_booked() && !claim.is_ready());
             self.own_nap = booked.map(|it| match self.claims[it].outlook {
@@ -354,6 +363,7 @@ impl Acquisition {
         for (index, desk) in desks.iter_mut().enumerate() {
             let claim = &mut self.claims[index];
             claim.has_waited |= line == Some(index);
+            claim.was_held_up |= claim.is_booked() && claim.is_ready();
             let parked = match line {
                 Some(line) if line == index => None,
                 Some(line) if !claim.is_booked() => {
@@ -374,7 +384,15 @@ impl Acquisition {
                     continue;
                 }
             };
-            desk.add_sleeper((&self.waiter, waker), self.claims[index].cost, parked, self.is_tardy);
+            let held_by = slowest_of_all.filter(|&it| waits[it] / MUCH_LONGER > waits[index]);
+            desk.add_sleeper(Sleeper {
+                waiter: Arc::clone(&self.waiter),
+                waker: waker.clone(),
+                cost: self.claims[index].cost,
+                parked,
+                held_by: held_by.map(|it| self.waiter.needs[it].id()),
+                is_tardy: self.is_tardy,
+            });
         }
     }
 

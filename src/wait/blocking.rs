@@ -59,7 +59,8 @@ fn line_up(parts: &[Part<'_>], want: Want, keep: Keep<'_>) -> Outcome {
     let mut guard = LeaveOnDrop(None, parts);
     let acquisition = guard.0.insert(Acquisition::new(parts, want, true));
     let signal = Arc::new(Signal { is_raised: Mutex::new(false), raised: Condvar::new() });
-    let (waker, mut slept) = (Waker::from(Arc::clone(&signal)), Duration::ZERO);
+    let waker = Waker::from(Arc::clone(&signal));
+    let (mut slept, mut unseen) = (Duration::ZERO, Duration::ZERO);
     loop {
         let nap = match acquisition.step(parts, &waker, keep) {
             Step::Done(Err(denied)) => return Err(denied),
@@ -81,12 +82,19 @@ fn line_up(parts: &[Part<'_>], want: Want, keep: Keep<'_>) -> Outcome {
             (Sleeping::Jumps, _) if acquisition.jump(nap) => {}
             (Sleeping::Jumps, _) => return acquisition.outlast(parts),
             (Sleeping::Custom, kind) => {
-                let slice =
+                let most =
                     if kind == NapKind::First { SHORTEST_SLICE.max(slept / 16) } else { wait };
-                stopwatch.sleep(now, wait.min(slice));
-                slept += wait.min(slice);
+                let (stopwatch, slice) = (stopwatch.clone(), wait.min(most));
+                stopwatch.sleep(now, slice);
+                slept += slice;
+                // A clock that is coarse, or a stub, is believed when it says that it has slept.
+                unseen = if stopwatch.age() == now { unseen + slice } else { Duration::ZERO };
                 if kind == NapKind::Forever {
                     return acquisition.outlast(parts);
+                } else if unseen >= wait && !wait.is_zero() && !acquisition.is_paused() {
+                    let wait = acquisition.outlast(parts)?;
+                    stopwatch.sleep(now, wait.saturating_sub(slept));
+                    return Ok(wait);
                 }
             }
         }

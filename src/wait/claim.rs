@@ -25,8 +25,8 @@ pub(super) struct Claim {
     /// This limit has held it up at some time.
     pub(super) has_waited: bool,
     booking: Option<Receipt>,
-    /// A pause has come between the booking and its use.
-    was_paused: bool,
+    /// A pause or another limit has come between the booking and its use.
+    pub(super) was_held_up: bool,
     /// A user's limit can't book, so the waiter collects the permits as they come.
     collected: u64,
 }
@@ -71,7 +71,7 @@ impl Claim {
             let standing = part.follow(receipt);
             self.outlook =
                 Outlook { exceeds_capacity: self.outlook.exceeds_capacity, ..standing.outlook };
-            self.was_paused |= self.outlook.is_paused;
+            self.was_held_up |= self.outlook.is_paused;
             let is_outranked = first.is_some_and(|first| first.priority < rank.priority);
             let gives_way = is_outranked && standing.is_last && !self.outlook.wait.is_zero();
             // One above the capacity would have to start from the beginning.
@@ -112,9 +112,10 @@ impl Claim {
     pub(super) fn use_booking(&mut self, part: &Part<'_>, desk: &mut Desk<'_>) -> Option<Receipt> {
         let mut receipt = self.booking.take()?;
         desk.is_contested = !part.follow(&mut receipt).is_last;
-        if self.was_paused && self.outlook.exceeds_capacity {
-            // The limit has refilled behind the gate, and others would come on top of this.
-            part.take_up_to(self.cost);
+        if self.was_held_up {
+            // The limit has refilled meanwhile, and a whole burst could come on top of this.
+            let room = part.largest_try().saturating_sub(self.cost);
+            part.take_up_to(part.status().available().max(0).unsigned_abs().saturating_sub(room));
         }
         Some(receipt)
     }
@@ -136,6 +137,6 @@ impl Claim {
         {
             part.give_back(receipt, receipt.permits);
         }
-        self.was_paused = false;
+        self.was_held_up = false;
     }
 }

@@ -141,7 +141,7 @@ fn a_custom_clock_is_asked_to_sleep_only_for_real_waits() {
     limiter.acquire(1);
     limiter.acquire(2);
     limiter.acquire_within(1, millis(299)).unwrap_err();
-    assert_eq!(*sleeps.lock().unwrap(), [millis(200)]);
+    assert_eq!(sleeps.lock().unwrap().iter().sum::<Duration>(), millis(200));
 }
 
 /// Only lower bounds on real time are asserted, which no load on the machine can break.

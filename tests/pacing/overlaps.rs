@@ -50,18 +50,19 @@ async fn waiters_on_overlapping_limits_stay_within_each_capacity() {
         (4_400, [0, 1, 9, 0]),
     ];
     assert_eq!(largest_burst(&found).await, 10);
-    for seed in 1..=300 {
+    for seed in 1..=1_000 {
         let mut random = Random(seed);
         let calls = Vec::from_iter((0..30).map(|index| {
             let at = index * 300 + random.below(3) * 100;
             (at, [(); 4].map(|()| random.below(2) * (1 + random.below(10))))
         }));
-        assert!(largest_burst(&calls).await <= 10, "seed {seed}");
+        let largest = largest_burst(&calls).await;
+        assert!(largest <= 10, "seed {seed}: {largest}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_waiter_that_has_booked_above_the_capacity_sleeps_when_a_higher_priority_comes() {
+async fn a_waiter_above_the_capacity_that_waits_elsewhere_lets_a_higher_priority_pass() {
     let (a, b) = (on_tokio_clock(bucket(10, 5)), on_tokio_clock(bucket(1, 1).starting_with(0)));
     let both = All::new((a.times(25), &b));
     let mut waiter = Box::pin(both.acquire_async(1));
@@ -69,8 +70,8 @@ async fn a_waiter_that_has_booked_above_the_capacity_sleeps_when_a_higher_priori
     let _ = b.reserve(1);
     assert!(!poll_once(waiter.as_mut()));
     let mut urgent = Box::pin(a.request(1).priority(1).into_future());
-    assert!(!poll_once(urgent.as_mut()));
-    assert_eq!(waiter.await, secs(2));
+    assert!(poll_once(urgent.as_mut()));
+    assert_eq!(waiter.await, secs(4));
 }
 
 #[tokio::test(start_paused = true)]
@@ -129,7 +130,7 @@ async fn an_unpolled_future_is_passed_over_at_its_deadline() {
 }
 
 #[tokio::test]
-async fn a_future_dropped_while_it_yields_frees_nothing_in_a_later_window() {
+async fn a_future_dropped_while_it_yields_holds_nothing() {
     let rate = Rate::per_second(1_000);
     for window in [Window::sliding(rate), Window::fixed(rate)] {
         let (limiter, clock) = on_manual_clock(window);
@@ -140,7 +141,7 @@ async fn a_future_dropped_while_it_yields_frees_nothing_in_a_later_window() {
         let (early, late) = (yielding(), yielding());
         let available = limiter.available();
         drop(early);
-        assert_eq!(limiter.available(), available + 1);
+        assert_eq!(limiter.available(), available);
 
         clock.advance(secs(2));
         assert_eq!(drain(&limiter), 1_000);

@@ -215,7 +215,7 @@ async fn requests_above_the_capacity_keep_their_turn() {
 #[tokio::test(start_paused = true)]
 async fn a_dropped_request_above_the_capacity_is_free_too() {
     for (policy, permits, next) in
-        [(bucket(10, 5), 20, 500), (bucket(10, 5).stepped(), u64::MAX, 500)]
+        [(bucket(10, 5), 20, 500), (bucket(10, 5).stepped(), u64::MAX, 0)]
     {
         let mut crowd = Crowd::new();
         crowd.join_for(&on_tokio_clock(policy), [permits, 1]).await;
