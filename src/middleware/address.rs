@@ -8,7 +8,7 @@ use std::sync::Arc;
 use http::request::Parts;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::FromRequest;
+use super::from_request::FromRequest;
 use crate::error::ConfigError;
 
 /// How to find the address of a request's client.

@@ -7,10 +7,13 @@ use http::Response;
 use http::request::Parts;
 use smallvec::SmallVec;
 
-use super::headers::{Quota, Standing};
-use super::rule::Scope;
+use super::client::ClientKey;
+use super::config::LayerConfig;
+use super::decision::Outcome;
+use super::headers::{Quota, QuotaHeaders};
+use super::limits::Tier;
+use super::rule::{Rule, Scope};
 use super::target::Target;
-use super::{ClientKey, Decision, LayerConfig, Outcome, Rule, Tier};
 use crate::account::{AnyLimit, Order, Visitor, with_parts};
 use crate::error::Denied;
 use crate::policy::Policy;
@@ -35,11 +38,11 @@ pub(super) struct Item {
     pub(super) cost: u64,
     tier: Option<Tier>,
     policy: Option<Policy>,
-    pub(super) state: State,
+    pub(super) state: ItemState,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum State {
+pub(super) enum ItemState {
     Uncharged,
     /// At this time on its limit's clock.
     Charged(Duration),
@@ -47,9 +50,9 @@ pub(super) enum State {
 }
 
 /// The targets of some items, with their costs.
-struct Members<'a>(PerRule<(Target<'a>, u64)>);
+struct Targets<'a>(PerRule<(Target<'a>, u64)>);
 
-impl AnyLimit for Members<'_> {
+impl AnyLimit for Targets<'_> {
     fn mention<'a>(&'a self, mut visitor: Visitor<'_, 'a>) {
         for (index, (target, cost)) in self.0.iter().enumerate().filter(|(_, it)| it.1 > 0) {
             target.mention(visitor.at(index).times(*cost));
@@ -74,7 +77,7 @@ impl Item {
             cost: rule.cost.as_ref().or(config.weight.as_ref()).map_or(1, |cost| cost(request)),
             tier: rule.tier.as_ref().and_then(|tier| tier(request)),
             policy: rule.policy.as_ref().and_then(|policy| policy(request)),
-            state: State::Uncharged,
+            state: ItemState::Uncharged,
         };
         if item.policy.is_some() {
             let target = Target::new(&rule.scope, &item.client, item.tier.as_ref(), item.policy);
@@ -89,9 +92,9 @@ impl Item {
     }
 
     pub(super) fn refund(&mut self, rules: &[Rule]) {
-        if let State::Charged(taken_at) = self.state {
+        if let ItemState::Charged(taken_at) = self.state {
             self.target(rules).refund(self.cost, taken_at);
-            self.state = State::Uncharged;
+            self.state = ItemState::Uncharged;
         }
     }
 
@@ -106,7 +109,7 @@ impl Item {
             quota.rate = Some(self.policy.unwrap_or_else(table_policy).rate());
         }
         quota.more_in = match self.state {
-            State::Refused(denied) => denied.retry_after(),
+            ItemState::Refused(denied) => denied.retry_after(),
             _ if config.styles.ietf && quota.remaining < quota.burst => {
                 target.wait_time(quota.remaining + 1)
             }
@@ -173,9 +176,9 @@ impl Bill {
 
     /// Charges local limits all or none, and returns which of the two.
     pub(super) fn take_local(&mut self, rules: &[Rule], group: &[usize]) -> bool {
-        let member = |&at: &usize| (self.items[at].target(rules), self.items[at].cost);
-        let (members, mut taken) = (Members(group.iter().map(member).collect()), PerRule::new());
-        let outcome = with_parts(&members, |parts| {
+        let target = |&at: &usize| (self.items[at].target(rules), self.items[at].cost);
+        let (targets, mut taken) = (Targets(group.iter().map(target).collect()), PerRule::new());
+        let outcome = with_parts(&targets, |parts| {
             let mut receipts = PerRule::new();
             for part in parts {
                 match part.take(Order::now(part.times)) {
@@ -193,19 +196,19 @@ impl Bill {
             taken.extend(charges.filter_map(|(part, it)| Some((group[part.index?], it.due_age()))));
             Ok(())
         });
-        drop(members);
-        taken.into_iter().for_each(|(at, age)| self.items[at].state = State::Charged(age));
+        drop(targets);
+        taken.into_iter().for_each(|(at, age)| self.items[at].state = ItemState::Charged(age));
         outcome.map_err(|denied| self.refuse(denied.member().map(|it| group[it]), denied)).is_ok()
     }
 
     pub(super) fn refuse(&mut self, at: Option<usize>, denied: Denied) {
-        self.items[at.unwrap_or(0)].state = State::Refused(denied.by(None));
+        self.items[at.unwrap_or(0)].state = ItemState::Refused(denied.by(None));
     }
 
     /// The item that has refused the request, if one has.
     fn refusal(&self, rules: &[Rule]) -> Option<(&Item, Denied)> {
         self.items.iter().find_map(|item| match item.state {
-            State::Refused(denied) if !rules[item.rule].is_shadow => Some((item, denied)),
+            ItemState::Refused(denied) if !rules[item.rule].is_shadow => Some((item, denied)),
             _ => None,
         })
     }
@@ -215,17 +218,17 @@ impl Bill {
         &self,
         config: &LayerConfig,
         request: &Parts,
-    ) -> Option<(Denied, Standing)> {
+    ) -> Option<(Denied, QuotaHeaders)> {
         let report = |item: &Item, outcome| {
             config.report(&config.rules[item.rule], item.client, outcome, request);
         };
         if let Some((item, denied)) = self.refusal(&config.rules) {
             report(item, Outcome::Refused(denied));
-            return Some((denied, Standing::refused(item.quota(config), config.styles)));
+            return Some((denied, QuotaHeaders::refused(item.quota(config), config.styles)));
         }
         for item in self.items.iter().filter(|_| config.hook.is_some()) {
             match item.state {
-                State::Refused(denied) => report(item, Outcome::WouldRefuse(denied)),
+                ItemState::Refused(denied) => report(item, Outcome::WouldRefuse(denied)),
                 _ => report(item, Outcome::Granted),
             }
         }
@@ -248,23 +251,8 @@ impl Bill {
         if config.styles.any() {
             let enforced = self.items.iter().filter(|item| !config.rules[item.rule].is_shadow);
             let quotas = enforced.filter_map(|item| item.quota(config));
-            Standing::granted(quotas, config.styles).write(&mut head);
+            QuotaHeaders::granted(quotas, config.styles).write(&mut head);
         }
         Response::from_parts(head, body)
-    }
-}
-
-impl LayerConfig {
-    #[inline]
-    pub(super) fn report(
-        &self,
-        rule: &Rule,
-        key: ClientKey,
-        outcome: Outcome<'_>,
-        request: &Parts,
-    ) {
-        if let Some(hook) = &self.hook {
-            hook(&Decision { rule: &rule.name, key, outcome, request });
-        }
     }
 }

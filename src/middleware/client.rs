@@ -7,7 +7,8 @@ use std::sync::Arc;
 use http::HeaderName;
 use http::request::Parts;
 
-use super::{ClientAddress, FromRequest};
+use super::address::ClientAddress;
+use super::from_request::FromRequest;
 use crate::digest::digest;
 use crate::error::ConfigError;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::request::Parts;
 
-use super::ClientKey;
+use super::client::ClientKey;
 use crate::error::Denied;
 
 pub(super) type Hook = Arc<dyn Fn(&Decision<'_>) + Send + Sync>;

@@ -40,13 +40,13 @@ pub(super) struct Quota {
 
 /// What the headers describe. It goes into the response's extensions, for the layers further out.
 #[derive(Clone)]
-pub(super) struct Standing {
+pub(super) struct QuotaHeaders {
     quota: Option<Quota>,
     is_refusal: bool,
     styles: Styles,
 }
 
-impl Standing {
+impl QuotaHeaders {
     pub(super) fn refused(quota: Option<Quota>, styles: Styles) -> Self {
         Self { quota, is_refusal: true, styles }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::ClientKey;
+use super::client::ClientKey;
 use crate::error::ConfigError;
 use crate::keyed::Keyed;
 use crate::limiter::Limiter;
@@ -16,10 +16,10 @@ use crate::redis;
 ///
 /// It is made from a `Keyed<ClientKey>`, an `Arc` of one, or a `redis::Keyed`.
 #[derive(Clone, Debug)]
-pub struct Tier(pub(super) Table);
+pub struct Tier(pub(super) TierTable);
 
 #[derive(Clone, Debug)]
-pub(super) enum Table {
+pub(super) enum TierTable {
     Local(Arc<Keyed<ClientKey>>),
     #[cfg(feature = "redis")]
     Shared(redis::Keyed),
@@ -44,9 +44,9 @@ impl Tier {
     /// The table's own policy.
     pub fn policy(&self) -> Policy {
         match &self.0 {
-            Table::Local(keyed) => keyed.policy(),
+            TierTable::Local(keyed) => keyed.policy(),
             #[cfg(feature = "redis")]
-            Table::Shared(keyed) => keyed.policy(),
+            TierTable::Shared(keyed) => keyed.policy(),
         }
     }
 
@@ -56,9 +56,9 @@ impl Tier {
     /// If a setting is out of range, or is one that can't change. Nothing changes.
     pub fn reconfigure(&self, policy: impl Into<Policy>) -> Result<(), ConfigError> {
         match &self.0 {
-            Table::Local(keyed) => keyed.reconfigure(policy),
+            TierTable::Local(keyed) => keyed.reconfigure(policy),
             #[cfg(feature = "redis")]
-            Table::Shared(keyed) => keyed.reconfigure(policy),
+            TierTable::Shared(keyed) => keyed.reconfigure(policy),
         }
     }
 }
@@ -96,7 +96,7 @@ macro_rules! conversions {
     )*};
 }
 
-conversions!(Keyed<ClientKey> => Tier(Table::Local), Arc<Keyed<ClientKey>> => Tier(Table::Local));
+conversions!(Keyed<ClientKey> => Tier(TierTable::Local), Arc<Keyed<ClientKey>> => Tier(TierTable::Local));
 conversions!(Limiter => GlobalCap(Cap::Local), Arc<Limiter> => GlobalCap(Cap::Local));
 #[cfg(feature = "redis")]
-conversions!(redis::Keyed => Tier(Table::Shared), redis::Limiter => GlobalCap(Cap::Shared));
+conversions!(redis::Keyed => Tier(TierTable::Shared), redis::Limiter => GlobalCap(Cap::Shared));

@@ -121,7 +121,7 @@ impl<S: Service<R, Error: Into<BoxError>> + Clone, C: Cost<R>, R> Service<R> for
         let PaceLayer { limit, cost, max_wait } = &self.layer;
         let permits = Request::new(Arc::clone(limit), cost.of(&request));
         let permits = if let Some(it) = max_wait { permits.within(*it) } else { permits };
-        let waiting = Waiting {
+        let waiting = HeldCall {
             inner: self.inner.clone(),
             is_ready: false,
             permits: permits.into_future(),
@@ -131,7 +131,7 @@ impl<S: Service<R, Error: Into<BoxError>> + Clone, C: Cost<R>, R> Service<R> for
     }
 }
 
-struct Waiting<S, R> {
+struct HeldCall<S, R> {
     inner: S,
     is_ready: bool,
     permits: RequestFuture<SharedLimit>,
@@ -143,7 +143,7 @@ pin_project! {
     ///
     /// Needs the feature `tower`.
     pub struct PaceFuture<S: Service<R>, R> {
-        waiting: Option<Box<Waiting<S, R>>>,
+        waiting: Option<Box<HeldCall<S, R>>>,
         #[pin]
         response: Option<S::Future>,
     }
@@ -162,7 +162,7 @@ impl<S: Service<R, Error: Into<BoxError>>, R> Future for PaceFuture<S, R> {
             }
             ready!(Pin::new(&mut waiting.permits).poll(cx))?;
         }
-        if let Some(Waiting { mut inner, request, .. }) = this.waiting.take().map(|it| *it) {
+        if let Some(HeldCall { mut inner, request, .. }) = this.waiting.take().map(|it| *it) {
             this.response.set(Some(inner.call(request)));
         }
         this.response.as_pin_mut().expect("it has been called").poll(cx).map_err(Into::into)

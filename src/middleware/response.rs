@@ -4,7 +4,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
 
-use super::headers::{Standing, seconds, text_value};
+use super::headers::{QuotaHeaders, seconds, text_value};
 use crate::error::Denied;
 
 /// gRPC's status codes.
@@ -70,13 +70,13 @@ fn set_grpc_status<B>(
 pub(super) fn refusal<B>(
     respond: &impl Respond<B>,
     request: &Parts,
-    (denied, standing): (Denied, Standing),
+    (denied, headers): (Denied, QuotaHeaders),
 ) -> Response<B> {
     let (mut head, body) = respond.respond(request, denied).into_parts();
     if let Some(wait) = denied.retry_after() {
         head.headers.entry(RETRY_AFTER).or_insert(seconds(wait).max(1).into());
     }
-    standing.write(&mut head);
+    headers.write(&mut head);
     Response::from_parts(head, body)
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use http::request::Parts;
 
-use super::{FromRequest, GlobalCap, KeyBy, Tier};
+use super::client::KeyBy;
+use super::from_request::FromRequest;
+use super::limits::{GlobalCap, Tier};
 use crate::policy::Policy;
 
 /// One of the limits of a [`RateLimitLayer`](super::RateLimitLayer).

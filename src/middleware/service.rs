@@ -11,10 +11,12 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::bill::Bill;
-use super::limits::Table;
-use super::response::{Respond, failure, refusal};
-use super::rule::Scope;
-use super::{ClientKey, EmptyBody, LayerConfig, Outcome, Rule};
+use super::client::ClientKey;
+use super::config::LayerConfig;
+use super::decision::Outcome;
+use super::limits::TierTable;
+use super::response::{EmptyBody, Respond, failure, refusal};
+use super::rule::{Rule, Scope};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 ///
@@ -45,7 +47,8 @@ impl LayerConfig {
         else {
             return Err(None);
         };
-        let (Table::Local(table), None, false) = (&tier.0, &self.weight, self.styles.any()) else {
+        let (TierTable::Local(table), None, false) = (&tier.0, &self.weight, self.styles.any())
+        else {
             return Err(None);
         };
         let client = key.of(request).map_err(|_| None)?;

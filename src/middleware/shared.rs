@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::bill::{Bill, PerRule, State};
+use super::bill::{Bill, ItemState, PerRule};
+use super::config::LayerConfig;
+use super::rule::Rule;
 use super::target::Target;
-use super::{LayerConfig, Rule};
 use crate::redis;
 
 /// A bill that is refunded unless it is taken out, so that a dropped request leaves no half charge.
@@ -54,7 +55,7 @@ impl Bill {
         match &outcome {
             Ok(charged) => {
                 for &(index, due) in charged {
-                    self.items[shared[index].0].state = State::Charged(due);
+                    self.items[shared[index].0].state = ItemState::Charged(due);
                 }
             }
             Err(denied) => self.refuse(Some(shared[denied.member().unwrap_or(0)].0), *denied),

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::limits::{Cap, Table};
+use super::client::ClientKey;
+use super::limits::{Cap, Tier, TierTable};
 use super::rule::Scope;
-use super::{ClientKey, Tier};
 use crate::account::{Account, AnyLimit, Status, Visitor, with_parts};
 use crate::error::{ConfigError, Denied};
 use crate::keyed::Key;
@@ -31,12 +31,14 @@ impl<'a> Target<'a> {
     ) -> Result<Self, ConfigError> {
         Ok(match scope {
             Scope::EachClient(own, _) => match (&tier.unwrap_or(own).0, policy) {
-                (Table::Local(table), None) => Self::Key(table.key(client)),
-                (Table::Local(table), Some(it)) => Self::Key(table.key(client).with_policy(it)?),
+                (TierTable::Local(table), None) => Self::Key(table.key(client)),
+                (TierTable::Local(table), Some(it)) => {
+                    Self::Key(table.key(client).with_policy(it)?)
+                }
                 #[cfg(feature = "redis")]
-                (Table::Shared(table), None) => Self::Shared(table.key(client)),
+                (TierTable::Shared(table), None) => Self::Shared(table.key(client)),
                 #[cfg(feature = "redis")]
-                (Table::Shared(table), Some(it)) => {
+                (TierTable::Shared(table), Some(it)) => {
                     Self::Shared(table.key(client).with_policy(it)?)
                 }
             },

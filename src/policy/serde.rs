@@ -7,8 +7,11 @@ use serde::de::{Error, Visitor};
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::kinds::{Bucket, Bursty, Policy, WarmingUp};
+use super::rate::Rate;
 use super::text::{in_largest_unit, parse_count, parse_duration, parse_factor};
-use super::{Bucket, Bursty, Policy, Rate, WarmingUp, Window, check};
+use super::validate::check;
+use super::window::Window;
 use crate::error::ConfigError;
 
 const KINDS: &[&str] = &["bucket", "bursty", "warming_up", "sliding_window", "fixed_window"];

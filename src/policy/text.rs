@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::Rate;
+use super::rate::Rate;
 use crate::error::ConfigError;
 
 const LONGEST_TEXT: usize = 128;

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Bucket, Policy, Rate, Window};
+use super::kinds::{Bucket, Policy};
+use super::rate::Rate;
+use super::window::Window;
 use crate::error::ConfigError;
 use crate::time::{MAX_BURST, mul_div};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Rate;
+use super::rate::Rate;
 
 /// At most so many permits in a period, as most upstream APIs state their limits.
 ///

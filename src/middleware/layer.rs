@@ -1,0 +1,144 @@
+//! The tower layer, and its builder.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::request::Parts;
+
+use super::client::KeyBy;
+use super::config::LayerConfig;
+use super::decision::Decision;
+use super::limits::{GlobalCap, Tier};
+use super::response::EmptyBody;
+use super::rule::{Rule, Scope};
+use super::service::RateLimit;
+use crate::error::Denied;
+
+/// Limits each client's requests, and answers the excess with 429 and `Retry-After`.
+///
+/// Needs the feature `tower`.
+///
+/// A request is charged to all the [`Rule`]s that apply to it, or to none.
+/// All clones of the layer, and all services made from it, share one state.
+#[derive(Clone)]
+pub struct RateLimitLayer<R = EmptyBody> {
+    config: LayerConfig,
+    respond: R,
+}
+
+impl RateLimitLayer {
+    /// Charges each request one permit, under the `key` that it has in `tier`.
+    ///
+    /// That is a rule named `client`.
+    pub fn new(tier: impl Into<Tier>, key: KeyBy) -> Self {
+        Self::with_rules([Rule::new("client", tier, key)])
+    }
+
+    /// Charges each request to those of `rules` that apply to it.
+    pub fn with_rules(rules: impl IntoIterator<Item = Rule>) -> Self {
+        let config = LayerConfig { rules: rules.into_iter().collect(), ..LayerConfig::default() };
+        Self { config, respond: EmptyBody }
+    }
+}
+
+impl<R> RateLimitLayer<R> {
+    /// Adds `rule`.
+    #[must_use]
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.config.rules.push(rule);
+        self
+    }
+
+    /// Puts a cap on all clients together, as the rule named `global`, in place of any earlier one.
+    #[must_use]
+    pub fn global(mut self, cap: impl Into<GlobalCap>) -> Self {
+        self.config.rules.retain(|rule| &*rule.name != "global");
+        self.rule(Rule::global("global", cap))
+    }
+
+    /// Picks each request's table for the first rule that has one. `None` is the rule's own.
+    ///
+    /// Each table has its own count of a client. To have the count follow a client from one plan
+    /// to another, use [`Rule::policy`].
+    #[must_use]
+    pub fn tier(mut self, tier: impl Fn(&Parts) -> Option<Tier> + Send + Sync + 'static) -> Self {
+        let mut rules = self.config.rules.iter_mut();
+        if let Some(rule) = rules.find(|rule| matches!(rule.scope, Scope::EachClient(..))) {
+            rule.tier = Some(Arc::new(tier));
+        }
+        self
+    }
+
+    /// Sets how many permits each request costs, under rules without their own cost. Zero is free.
+    ///
+    /// A weight above a limit's burst is refused under every policy, without `Retry-After`, so that
+    /// one request can't close the limit for years. The burst of `WarmingUp` is one.
+    #[must_use]
+    pub fn weight(mut self, weight: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
+        self.config.weight = Some(Arc::new(weight));
+        self
+    }
+
+    /// Lets the requests for which `exempt` is true pass, charged to no limit.
+    #[must_use]
+    pub fn exempt(mut self, exempt: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        self.config.exempt = Some(Arc::new(exempt));
+        self
+    }
+
+    /// Describes the limit that refused, or else the one with least left, in `X-RateLimit-Limit`
+    /// (the burst), `-Remaining`, and `-Reset` (the seconds until it is full).
+    #[must_use]
+    pub fn with_headers(mut self) -> Self {
+        self.config.styles.x_ratelimit = true;
+        self
+    }
+
+    /// Describes the same limit in the IETF draft's `RateLimit-Policy` and `RateLimit`.
+    #[must_use]
+    pub fn with_ietf_headers(mut self) -> Self {
+        self.config.styles.ietf = true;
+        self
+    }
+
+    /// Calls `hook` for each rule that a request passes, or else for the one that stops it.
+    ///
+    /// It runs on the request's task, before the service inside.
+    #[must_use]
+    pub fn on_decision(mut self, hook: impl Fn(&Decision<'_>) + Send + Sync + 'static) -> Self {
+        self.config.hook = Some(Arc::new(hook));
+        self
+    }
+
+    /// Replaces the response to a refused request. `Retry-After` is added unless the response has one.
+    ///
+    /// ```
+    /// # use nextfree::middleware::{KeyBy, RateLimitLayer};
+    /// # use nextfree::{Bucket, Denied, Keyed, Rate};
+    /// # let layer = RateLimitLayer::new(Keyed::new(Bucket::new(Rate::per_second(1), 1))?, KeyBy::nothing());
+    /// let explaining = layer.on_refusal(|_: &http::request::Parts, denied: Denied| {
+    ///     http::Response::builder().status(429).body(denied.to_string()).unwrap()
+    /// });
+    /// # Ok::<(), nextfree::ConfigError>(())
+    /// ```
+    pub fn on_refusal<F, B>(self, respond: F) -> RateLimitLayer<F>
+    where
+        F: Fn(&Parts, Denied) -> http::Response<B> + Clone,
+    {
+        RateLimitLayer { config: self.config, respond }
+    }
+}
+
+impl<S, R: Clone> tower_layer::Layer<S> for RateLimitLayer<R> {
+    type Service = RateLimit<S, R>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        RateLimit { inner, config: Arc::new(self.config.clone()), respond: self.respond.clone() }
+    }
+}
+
+impl<R> fmt::Debug for RateLimitLayer<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimitLayer").field("rules", &self.config.rules).finish_non_exhaustive()
+    }
+}
