@@ -11,12 +11,14 @@ use super::settings::{Settings, Writer};
 use super::sliding::{Log, Sliding, UnlessSealed};
 use crate::account::{Account, AccountId, Command};
 use crate::error::ConfigError;
-use crate::packed::{Attempt, Masked, OwnedWord, Params, Rules, Start, State64, State128, Word};
+use crate::packed::{
+    Attempt, Masked, OwnedWord, Params, Rules, Start, State, State64, State128, Word,
+};
 use crate::policy::{Algorithm, Policy};
 use crate::queue::Queue;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, OnceLock};
-use crate::time::{BIRTH, Clock, Reading, SharedReading, Stopwatch, Ticks};
+use crate::time::{BIRTH, Clock, NEVER, Reading, SharedReading, Stopwatch, Ticks};
 
 /// The notes of its ledger, which are under the writers' lock.
 #[derive(Default)]
@@ -30,6 +32,9 @@ pub(crate) struct Single {
     narrow: State64,
     /// The [`idle_left`](super::excess::Excess::idle_left) of its notes, which takers count down
     /// without the lock. Relaxed: a count that is lost only keeps the excess for longer.
+    ///
+    /// Zero without an excess. Otherwise it is under the settings' mask, or a taker that stalls
+    /// through a raise and a cut could count its idle time off a new excess of the same size.
     idle_left: AtomicU64,
     /// Until when bookings and refunds need the notes. Relaxed: it is stored before the CAS that
     /// makes it so, and loaded after the word.
@@ -58,12 +63,18 @@ impl<W: Word> Word for OwnWord<'_, W> {
     }
 
     #[inline(always)]
-    fn commit(&self, old: Masked, new: Masked, forgotten: impl FnOnce() -> Ticks) -> bool {
+    fn commit(
+        &self,
+        old: Masked,
+        new: State,
+        mask: u64,
+        forgotten: impl FnOnce() -> Ticks,
+    ) -> bool {
         // Before the swap, so that idle time from before a change can't earn that change's excess.
-        let left = self.idle_left.load(Relaxed);
-        let has_won = self.replace(old, new);
-        if left > 0 && has_won {
-            count_down(self.idle_left, left, forgotten());
+        let seen = self.idle_left.load(Relaxed);
+        let has_won = self.replace(old, Masked::new(new, mask));
+        if seen > 0 && has_won {
+            count_down(self.idle_left, seen, mask, forgotten());
         }
         has_won
     }
@@ -75,10 +86,21 @@ impl<W: Word> Word for OwnWord<'_, W> {
 }
 
 #[cold]
-fn count_down(idle_left: &AtomicU64, left: Ticks, idle: Ticks) {
-    if idle > 0 {
-        let _ = idle_left.compare_exchange(left, left.saturating_sub(idle), Relaxed, Relaxed);
+fn count_down(idle_left: &AtomicU64, seen: u64, mask: u64, idle: Ticks) {
+    // Above `NEVER` it is the last version's, as the change has yet to store its own.
+    if idle > 0 && seen ^ mask <= NEVER {
+        let _ = idle_left.compare_exchange(
+            seen,
+            masked((seen ^ mask).saturating_sub(idle), mask),
+            Relaxed,
+            Relaxed,
+        );
     }
+}
+
+/// XORs `mask` in or out, but leaves zero as it is.
+fn masked(left: Ticks, mask: u64) -> u64 {
+    if left == 0 { 0 } else { left ^ mask }
 }
 
 impl Single {
@@ -153,7 +175,8 @@ impl Single {
             let reading = engine.stopwatch.read_in_order(0);
             let mut ledger = Ledger { state: stored.under(old.mask)?, notes: notes.clone() };
             if let Some(excess) = ledger.excess() {
-                excess.idle_left = excess.idle_left.min(self.idle_left.load(Relaxed));
+                excess.idle_left =
+                    excess.idle_left.min(masked(self.idle_left.load(Relaxed), old.mask));
             }
             let answer = work(reading, &mut ledger);
             let until = flavor.noted_until(&Rules::at_reading(new, reading), &ledger);
@@ -170,7 +193,7 @@ impl Single {
         });
         for (word, value) in [
             (&self.noted_until, until),
-            (&self.idle_left, ledger.excess().map_or(0, |excess| excess.idle_left)),
+            (&self.idle_left, ledger.excess().map_or(0, |it| masked(it.idle_left, new.mask))),
         ] {
             if word.load(Relaxed) != value {
                 word.store(value, Relaxed);

@@ -133,8 +133,7 @@ impl Engine {
             }
             let (new, answer) = decide(&rules, old);
             let forgotten = || arithmetic.forgotten(&rules, old, new);
-            let is_done =
-                new == old || word.commit(stored, Masked::new(new, params.mask), forgotten);
+            let is_done = new == old || word.commit(stored, new, params.mask, forgotten);
             is_done.then_some(Some(answer))
         };
         self.turns.until_won(word.address(), Start::Fresh, attempt)
@@ -178,7 +177,7 @@ impl Engine {
             let Some(params) = &params else { return Attempt::Unsure };
             let new = arithmetic.book(&Rules { params, ..rules }, old, permits).state;
             let forgotten = || arithmetic.forgotten(&rules, old, new);
-            match word.commit(stored, Masked::new(new, params.mask), forgotten) {
+            match word.commit(stored, new, params.mask, forgotten) {
                 true => Attempt::Granted(reading),
                 false => Attempt::LostRace,
             }

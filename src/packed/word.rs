@@ -92,8 +92,14 @@ pub(crate) trait Word {
 
     /// [`replace`](Self::replace), for a step that has `forgotten` how long the limit was full.
     #[inline(always)]
-    fn commit(&self, old: Masked, new: Masked, _forgotten: impl FnOnce() -> Ticks) -> bool {
-        self.replace(old, new)
+    fn commit(
+        &self,
+        old: Masked,
+        new: State,
+        mask: u64,
+        _forgotten: impl FnOnce() -> Ticks,
+    ) -> bool {
+        self.replace(old, Masked::new(new, mask))
     }
 
     /// The settings that its state is under, given the engine's.

@@ -85,8 +85,14 @@ impl Word for CentralWord<'_> {
     }
 
     #[inline(always)]
-    fn commit(&self, old: Masked, new: Masked, forgotten: impl FnOnce() -> Ticks) -> bool {
-        self.word.commit(old, new, forgotten)
+    fn commit(
+        &self,
+        old: Masked,
+        new: State,
+        mask: u64,
+        forgotten: impl FnOnce() -> Ticks,
+    ) -> bool {
+        self.word.commit(old, new, mask, forgotten)
     }
 
     #[inline(always)]
