@@ -144,6 +144,12 @@ impl Single {
         Ok(())
     }
 
+    /// Changes nothing but the version, so that every step that has loaded the word loses its CAS.
+    pub(crate) fn renew(&self) {
+        let (mut writer, params) = (self.settings.writer(), self.settings.latest());
+        self.publish(&mut writer, params, |flavor, change, it| flavor.follow(change, it));
+    }
+
     /// Puts `params` into effect, in the one CAS that swaps in what `convert` makes of the ledger.
     pub(super) fn publish(
         &self,

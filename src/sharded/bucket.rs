@@ -149,10 +149,13 @@ impl ShardedBucket {
         let _changing = lock(&self.changing);
         self.settle_within_reach();
         self.release(self.leases.end_all(true));
-        let answer = change(&self.central);
         if replaces {
+            // A thread that is giving permits back either has done so before `change`, or loses its
+            // CAS to the new version, which releases this store.
             self.void_before.store(self.leases.epoch(), Relaxed);
+            self.central.renew();
         }
+        let answer = change(&self.central);
         self.plan();
         self.leases.reopen();
         answer
