@@ -201,13 +201,21 @@ impl ShardedBucket {
     }
 
     /// Ends the lease of `shard`, for its owner, and gives back what it has left.
-    fn settle(&self, shard: &Shard) {
+    ///
+    /// False if that has to be put off, because another thread has ended the lease and may not have
+    /// released it. Until then a central bucket that is nearly full would forget the permits.
+    fn settle(&self, shard: &Shard) -> bool {
         let epoch = shard.epoch();
         if epoch != 0 {
+            let was_live = self.leases.end_one(epoch);
+            if !was_live && self.leases.tally().is_any_ending() {
+                return false;
+            }
             let (left, drawn) = shard.empty();
-            let released = self.release(self.leases.end_one(epoch).into());
+            let released = self.release(was_live.into());
             self.give_back(left, released.or(drawn), epoch);
         }
+        true
     }
 
     fn give_back(&self, permits: u64, receipt: Option<Receipt>, epoch: u64) {
@@ -239,7 +247,9 @@ impl ShardedBucket {
             self.exits_seen.store(exits, Relaxed);
             for (number, shard) in self.shards.iter().enumerate().filter(|(_, it)| it.epoch() != 0)
             {
-                self.numbers.stand_in(number, || self.settle(shard));
+                if self.numbers.stand_in(number, || self.settle(shard)) == Some(false) {
+                    self.exits_seen.store(exits.wrapping_sub(1), Relaxed);
+                }
             }
         }
     }
@@ -301,7 +311,9 @@ impl ShardedBucket {
         let (tally, shift) = (self.leases.tally(), self.shift.load(Relaxed));
         let (epoch, most_leases) = (tally.epoch(), (1 << shift) / PARTS);
         if shard.epoch() != epoch {
-            self.settle(shard);
+            if !self.settle(shard) {
+                return;
+            }
             if !tally.has_room(most_leases) {
                 if misses >= MISSES_PER_TURN && tally.live() > 0 {
                     shard.misses.store(0, Relaxed);

@@ -38,6 +38,11 @@ impl Tally {
         self.0 % CLOSED / ONE_LIVE
     }
 
+    /// Whether room is still set aside for a lease that has ended.
+    pub(super) fn is_any_ending(self) -> bool {
+        self.counted() > self.live()
+    }
+
     pub(super) fn has_room(self, most: u64) -> bool {
         self.0 & CLOSED == 0 && self.counted() < most
     }

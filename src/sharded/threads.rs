@@ -80,11 +80,8 @@ impl Numbers {
     }
 
     /// Runs `work` as the thread with `number`, if there is none.
-    pub(super) fn stand_in(&self, number: usize, work: impl FnOnce()) {
-        if self.claim(number) {
-            work();
-            self.free(number);
-        }
+    pub(super) fn stand_in<T>(&self, number: usize, work: impl FnOnce() -> T) -> Option<T> {
+        self.claim(number).then(work).inspect(|_| self.free(number))
     }
 
     fn claim(&self, number: usize) -> bool {
