@@ -22,8 +22,8 @@ use crate::flavors::{
 use crate::packed::{Arithmetic, Attempt, Booking, Masked, Params, Rules, State, State64, Word};
 use crate::policy::{Algorithm, Bucket};
 use crate::queue::Queue;
-use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicU64, Mutex, lock};
+use crate::sync::Ordering::{Relaxed, SeqCst};
+use crate::sync::{AtomicU64, Mutex, fence, lock};
 use crate::time::{Clock, SharedReading, Stopwatch, Ticks, nanos};
 
 /// The shards hold at most one part in this many of the capacity. After idling they may be empty or
@@ -340,7 +340,11 @@ impl ShardedBucket {
                 return self.give_back(drawn, Some(receipt), epoch);
             }
             // The central bucket made no room until now, and may have earned some of them again.
-            let passed = self.central.age().saturating_sub(receipt.scale.age(receipt.booked_at));
+            // The clock is read after the lease can be seen, so whoever missed that had read it before.
+            fence(SeqCst);
+            let stopwatch = self.central.stopwatch();
+            let now = stopwatch.age_at(stopwatch.read_in_order(0));
+            let passed = now.saturating_sub(receipt.scale.age(receipt.booked_at));
             let counting = receipt.used.saturating_sub(receipt.scale.ticks(passed));
             drawn = drawn.min(self.central.params().earned_in(counting));
         }
