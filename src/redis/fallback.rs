@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::job::Job;
+use super::lease::Knowledge;
 use super::limit::{RemoteKey, RemoteLimit};
-use super::wire::{Reply, Request};
+use super::wire::{Reply, Request, Terms};
 use crate::digest::Digest;
 use crate::error::ConfigError;
 use crate::keyed::Key;
-use crate::policy::{Bucket, Policy, Rate};
+use crate::policy::{Algorithm, Bucket, Policy, Rate};
 use crate::sync::lock;
 
 /// The wait that a replica names when it can't grant a request at all by itself.
@@ -153,8 +154,10 @@ impl RemoteKey {
                 known.owed = known.owed.saturating_sub(permits);
             }
             Request::Cap(permits) => local.cap_available(part.of(permits)),
-            Request::Pause(duration, _) => local.pause_for(duration),
-            Request::Resume(_) => local.resume(),
+            Request::Pause(duration, _) => {
+                self.pause_alone(local, &mut self.lease.knowledge(), duration)
+            }
+            Request::Resume(_) => self.resume_alone(local, part, &self.lease.knowledge()),
             Request::Reset(_) | Request::Attend { .. } => local.reset(),
         }
         self.owe(taken);
@@ -165,6 +168,7 @@ impl RemoteKey {
             available: status.available(),
             next,
             until_full: status.full_in(),
+            pause_left: status.paused_for().unwrap_or_default(),
             ..Reply::default()
         };
         self.lease.knowledge().shown = Some((self.now(), reply));
@@ -180,7 +184,7 @@ impl RemoteKey {
             return;
         };
         let since = self.now().saturating_sub(at);
-        local.resume();
+        self.resume_alone(local, part, &known);
         if since < reply.until_full {
             let available = match reply.pause_left.is_zero() {
                 true => reply.available,
@@ -194,7 +198,39 @@ impl RemoteKey {
                 local.reserve(part.of(balance.min(0).unsigned_abs()).saturating_sub(owed_already));
         }
         if since < reply.pause_left {
-            local.pause_for(reply.pause_left - since);
+            self.pause_alone(local, &mut known, reply.pause_left - since);
+        }
+    }
+
+    /// Whether the script leaves at most one permit at the end of a pause, as a local back-off does.
+    fn restarts_after_pause(&self) -> bool {
+        let algorithm = self.policy().algorithm();
+        matches!(algorithm, Algorithm::Bursty | Algorithm::WarmingUp | Algorithm::Bucket)
+    }
+
+    fn pause_alone(&self, local: Key<'_, Option<Digest>>, known: &mut Knowledge, span: Duration) {
+        if !self.restarts_after_pause() {
+            return local.pause_for(span);
+        }
+        if local.status().paused_for().is_none() {
+            known.due_without_pause = self.now().saturating_add(local.wait_time(1));
+        }
+        local.back_off(span);
+    }
+
+    /// Only a reset ends a back-off, so what was owed is charged again, rounded up to a permit.
+    fn resume_alone(&self, local: Key<'_, Option<Digest>>, part: Part, known: &Knowledge) {
+        let Some(left) = local.status().paused_for().filter(|_| self.restarts_after_pause()) else {
+            return local.resume();
+        };
+        let earlier = known.due_without_pause.saturating_sub(self.now());
+        let booked_in_pause = local.wait_time(1).saturating_sub(left.max(earlier));
+        let debt = earlier.saturating_add(booked_in_pause);
+        local.reset();
+        local.cap_available(1);
+        if !debt.is_zero() {
+            let whole_permits = Terms::new(part.policy(self.policy())).earned_in(debt);
+            let _debt = local.reserve(whole_permits.saturating_add(1));
         }
     }
 

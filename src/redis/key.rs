@@ -111,7 +111,7 @@ impl Key {
     /// What is available is on the server and in this replica's lease.
     pub async fn status(&self) -> Status {
         let reply = self.0.send(Request::Look(1)).await;
-        self.status_of(reply.available, reply.until_full)
+        self.status_of(reply.available, reply.until_full).with_pause(reply.pause_left)
     }
 
     /// How many single permits are on the server and in this replica's lease. Zero or less in debt.
@@ -221,10 +221,11 @@ impl Key {
     /// The status as of the server's last reply, if there was one.
     pub(crate) fn known_status(&self) -> Option<Status> {
         let (at, reply) = self.0.lease.knowledge().shown?;
-        Some(self.status_of(
-            reply.available,
-            at.saturating_add(reply.until_full).saturating_sub(self.0.now()),
-        ))
+        let left = |span| at.saturating_add(span).saturating_sub(self.0.now());
+        Some(
+            self.status_of(reply.available, left(reply.until_full))
+                .with_pause(left(reply.pause_left)),
+        )
     }
 }
 

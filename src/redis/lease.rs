@@ -30,6 +30,7 @@ pub(super) struct Lease {
     /// The instant until which a request for the [`Permits`] in the low half is refused.
     refusal: AtomicU128,
     believed_until: AtomicU64,
+    paused_until: AtomicU64,
     foreign_until: AtomicU64,
     knowledge: Mutex<Knowledge>,
     /// Callers of `acquire` book one after another.
@@ -47,6 +48,8 @@ pub(super) struct Knowledge {
     pub(super) is_news: bool,
     /// What was granted alone, and isn't charged to the server yet.
     pub(super) owed: u64,
+    /// When the fallback's next permit was due, as its last pause began.
+    pub(super) due_without_pause: Duration,
     batch: u64,
     drawn_at: Duration,
     drained_at: Option<Duration>,
@@ -121,6 +124,13 @@ impl Lease {
         (wait > 0).then(|| Duration::from_nanos(wait))
     }
 
+    /// What is left of the pause in the server's last reply.
+    #[inline]
+    pub(super) fn pause_left(&self, now: impl FnOnce() -> u64) -> Duration {
+        let until = self.paused_until.load(Relaxed);
+        Duration::from_nanos(if until == 0 { 0 } else { until.saturating_sub(now()) })
+    }
+
     /// The permits to draw now: twice the last batch if that was soon used up, and fewer the longer it took.
     pub(super) fn next_batch(&self, terms: &Terms, replicas: u64, now: Duration) -> u64 {
         let mut known = self.knowledge();
@@ -162,6 +172,8 @@ impl Lease {
         let is_unchanged = known.last.is_some_and(|(_, last)| last.available == reply.available);
         (known.last, known.is_news, known.is_awaited) = (Some((sent.at, reply)), true, false);
         known.shown = known.last;
+        let pause_end = nanos(sent.at.saturating_add(reply.pause_left));
+        self.paused_until.store(if reply.pause_left.is_zero() { 0 } else { pause_end }, Relaxed);
         let (permits, wait) = match (asked, reply.available) {
             (Some(_), ..=0) => {
                 known.drained_at = Some(sent.at);

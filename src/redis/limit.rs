@@ -182,7 +182,13 @@ impl RemoteKey {
         }
         let wait =
             self.lease.known_wait(self.tag(), permits, || self.now_in_nanos(), || self.terms())?;
-        (wait > patience).then(|| Denied::after(wait - patience))
+        (wait > patience)
+            .then(|| Denied::after(wait - patience).during_pause(!self.pause_left().is_zero()))
+    }
+
+    #[inline]
+    fn pause_left(&self) -> Duration {
+        self.lease.pause_left(|| self.now_in_nanos())
     }
 
     /// The replies to takes that are all leased, or of which one is known to be refused.
@@ -212,7 +218,11 @@ impl RemoteKey {
                     .then(|| key.known_refusal(least, patience));
                 let wait =
                     known.flatten().and_then(|denied| denied.retry_after()).map(|it| it + patience);
-                Reply { wait: wait.unwrap_or_default(), ..Reply::default() }
+                Reply {
+                    wait: wait.unwrap_or_default(),
+                    pause_left: key.pause_left(),
+                    ..Reply::default()
+                }
             };
         Some(Vec::from_iter(takes.zip(spent).map(refusal)))
             .filter(|it| it.iter().any(|it| !it.wait.is_zero()))
@@ -296,4 +306,5 @@ impl RemoteKey {
 /// The refusal in `reply`, for a caller that would have waited for `patience`.
 pub(super) fn refusal(reply: &Reply, patience: Duration) -> Denied {
     Denied::after(reply.wait.checked_sub(patience).filter(|it| !it.is_zero()).unwrap_or(TRY_AGAIN))
+        .during_pause(!reply.pause_left.is_zero())
 }

@@ -8,6 +8,7 @@ use nextfree_support::trace::{self, Answer, Call};
 use nextfree_support::{Random, YEAR, library, millis, nanos, secs};
 
 use super::wire::{Reply, Request, SCRIPT, Stamp, Terms};
+use crate::policy::Algorithm;
 use crate::{Bucket, Bursty, Policy, Rate, WarmingUp, Window};
 
 /// The script behind a stand-in for `redis`, which reads `TIME` from two more arguments and keeps
@@ -206,6 +207,8 @@ fn it_agrees_with_a_local_limiter_on_refunds_extremes_and_a_clock_that_steps_bac
                 theirs.abs_diff(ours) <= nanos(1) || theirs.min(ours) > 30 * YEAR,
                 "{policy:?} at {time}"
             );
+            // The script's refund leaves a warm-up's surcharge.
+            let refunded = if policy.algorithm() == Algorithm::WarmingUp { 0 } else { refunded };
             limiter.refund(refunded);
             let reply = script.run(policy, now, Request::Refund(refunded, Duration::ZERO));
             assert!(
@@ -288,13 +291,27 @@ fn it_agrees_with_a_local_key_on_every_verb() {
         for _ in 0..40 {
             clock.advance(millis(random.pick(&[0, 0, 125, 250, 1_125])));
             let (which, permits) = (random.below(1 + seed % 2) as usize, 1 + random.below(4));
+            // The two earn back differently what a smaller continuous bucket can't hold.
+            let has_excess =
+                policies[0].algorithm() == Algorithm::Bucket && table.key(&0).available() < 6;
+            let which = if has_excess { 0 } else { which };
             let (policy, now) = (policies[which], EPOCH + clock.now());
             let key = table.key(&0).with_policy(policy).unwrap();
+            // Here the script's pause is a local back-off, which a local `resume` doesn't end.
+            let backs_off =
+                !policy.algorithm().is_window() && policy.algorithm() != Algorithm::SteppedBucket;
+            let is_paused = || key.status().paused_for().is_some();
             let request = match random.below(16) {
                 // Across a switch, the two place a refund and a pause's end differently.
                 0 | 2 | 3 if seed % 2 == 1 => Request::try_for(permits),
+                3 if backs_off && is_paused() => Request::try_for(permits),
+                // The script's refund leaves a warm-up's surcharge.
+                0 if policy.algorithm() == Algorithm::WarmingUp => Request::try_for(permits),
                 0 => (key.refund(permits), Request::Refund(permits, Duration::ZERO)).1,
                 1 => (key.cap_available(permits), Request::Cap(permits)).1,
+                2 if backs_off => {
+                    (key.back_off(millis(625)), Request::Pause(millis(625), stamp())).1
+                }
                 2 => (key.pause_for(millis(625)), Request::Pause(millis(625), stamp())).1,
                 3 => (key.resume(), Request::Resume(stamp())).1,
                 4 => (key.reset(), Request::Reset(stamp())).1,
@@ -304,8 +321,10 @@ fn it_agrees_with_a_local_key_on_every_verb() {
                 request == Request::try_for(permits) && key.try_acquire(permits).is_ok();
             let reply = script.run(policy, now, request);
             history.push((clock.now(), which, request));
+            // The script shows a pause as a debt.
+            let shown = |available: i64| if is_paused() { available.max(0) } else { available };
             let (ours, theirs) =
-                ((is_granted, key.available()), (reply.taken > 0, reply.available));
+                ((is_granted, shown(key.available())), (reply.taken > 0, shown(reply.available)));
             if ours != theirs || key.wait_time(1).abs_diff(reply.next) > nanos(1_000) {
                 differences.push((
                     history.len(),

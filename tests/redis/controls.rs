@@ -47,6 +47,28 @@ async fn pauses_caps_and_resets_of_an_outage_reach_the_server() {
 
 #[tokio::test]
 #[ignore = "starts a redis-server"]
+async fn in_an_outage_a_bucket_comes_out_of_a_pause_with_one_permit_or_its_debt() {
+    let mut server = Server::start();
+    let store = patient(&server).fallback(Fallback::Local(1.0)).connect().await.unwrap();
+    let keyed = store.keyed("api", daily(10)).unwrap();
+    server.kill();
+    for (name, used, left) in [("full", 0, 1), ("empty", 10, 0)] {
+        let key = keyed.key(name);
+        assert_eq!(granted(&key, used).await, used);
+        key.pause_for(YEAR).await;
+        assert!(key.try_acquire(1).await.unwrap_err().is_paused());
+        key.resume().await;
+        assert_eq!(key.try_acquire_up_to(9).await, left, "{name}");
+        let wait = key.wait_time(1).await;
+        assert!((secs(86_000)..=secs(86_400)).contains(&wait), "{name}: {wait:?}");
+    }
+    let key = keyed.key("left to end");
+    key.pause_for(millis(20)).await;
+    until_available(&key, 1).await;
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
 async fn a_stop_is_ended_by_a_resume_or_a_reset_that_was_made_while_cut_off() {
     let server = Server::start();
     let store = Connector::server(server.url()).connect().await.unwrap();

@@ -16,7 +16,7 @@ fn policies(count: u64) -> [Policy; 4] {
     ]
 }
 
-/// Needs a `Table` with `new` and `key`, and a `call!` that finishes a call on a key.
+/// Needs a `Table` with `new` and `key`, `BUCKET_AFTER_PAUSE`, and a `call!` that finishes a call on a key.
 macro_rules! suite {
     ($(#[$attribute:meta])*) => {
         #[tokio::test]
@@ -74,12 +74,14 @@ macro_rules! suite {
                 let key = table.key();
                 call!(key.try_acquire(4)).unwrap();
                 call!(key.pause_for(secs(600)));
-                let wait = call!(key.try_acquire(1)).unwrap_err().retry_after().unwrap();
+                let denied = call!(key.try_acquire(1)).unwrap_err();
+                let (wait, status) = (denied.retry_after().unwrap(), call!(key.status()));
+                assert!(denied.is_paused() && status.paused_for() > Some(secs(540)), "{policy:?}");
                 assert_eq!(wait.as_secs().div_ceil(60), 10, "{policy:?}: {wait:?}");
                 call!(key.resume());
-                // A continuous bucket comes out of a pause with one permit.
-                let left = if policy == daily(10).into() { 1 } else { 6 };
+                let left = if policy == daily(10).into() { BUCKET_AFTER_PAUSE } else { 6 };
                 assert_eq!(call!(key.try_acquire_up_to(9)), left, "{policy:?}");
+                assert!(!call!(key.try_acquire(1)).unwrap_err().is_paused(), "{policy:?}");
             }
         }
     };
@@ -89,6 +91,8 @@ mod local {
     use nextfree::{Key, Keyed};
 
     use super::*;
+
+    const BUCKET_AFTER_PAUSE: u64 = 6;
 
     struct Table(Keyed<u8>);
 
@@ -116,6 +120,9 @@ mod shared {
 
     use super::*;
     use nextfree_support::server::Server;
+
+    /// On the server, a continuous bucket comes out of a pause with one permit.
+    const BUCKET_AFTER_PAUSE: u64 = 1;
 
     struct Table(Keyed, #[expect(dead_code, reason = "it stops when dropped")] Server);
 
