@@ -4,13 +4,47 @@ pub(crate) use loom::lazy_static;
 pub(crate) use loom::sync::atomic::{AtomicU64, fence};
 pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
 
-/// loom's macro doesn't take a `const` block.
 macro_rules! loom_thread_local {
     ($(#[$doc:meta])* static $name:ident: $type:ty = const { $value:expr };) => {
-        loom::thread_local!($(#[$doc])* static $name: $type = $value);
+        $(#[$doc])* static $name: crate::sync::LocalKey<$type> = crate::sync::LocalKey(|| $value);
     };
 }
 pub(crate) use loom_thread_local as thread_local;
+
+/// All of one thread's locals, each with the address of its key.
+type Locals = [std::cell::OnceCell<(usize, Box<dyn std::any::Any + Send>)>; 4];
+
+loom::thread_local!(static LOCALS: std::cell::RefCell<Locals> = Default::default());
+
+/// loom's own are dropped only after `join` has returned, so a model couldn't wait for an exit.
+pub(crate) struct LocalKey<T>(pub(crate) fn() -> T);
+
+impl<T: Send + 'static> LocalKey<T> {
+    pub(crate) fn with<R>(&'static self, look: impl FnOnce(&T) -> R) -> R {
+        self.try_with(look).unwrap()
+    }
+
+    pub(crate) fn try_with<R>(
+        &'static self,
+        look: impl FnOnce(&T) -> R,
+    ) -> Result<R, loom::thread::AccessError> {
+        let key = std::ptr::from_ref(self).addr();
+        LOCALS.try_with(|locals| {
+            let locals = locals.borrow();
+            let mut filled = locals.iter().map(|it| it.get_or_init(|| (key, Box::new(self.0()))));
+            let (_, value) = filled.find(|it| it.0 == key).expect("`Locals` is too short");
+            look(value.downcast_ref().unwrap())
+        })
+    }
+}
+
+impl crate::Sharded {
+    /// Exchanges this thread's locals for `other`, so that a model can act as a thread of its choice.
+    /// Dropping them is that thread's exit.
+    pub fn swap_thread_locals(other: &mut Locals) {
+        LOCALS.with(|locals| std::mem::swap(&mut *locals.borrow_mut(), other));
+    }
+}
 
 /// loom has no 128-bit atomic, and a mutex in its place would hide weak orderings. This gives each
 /// value a number and keeps that in a loom atomic, so the caller's orderings are the ones checked.

@@ -40,6 +40,16 @@ fn settings_are_seen_whole_and_in_order() {
     for_every_policy("settings in a row", Some(1), &cases);
 }
 
+/// The second change overwrites the copy of the settings that the reader began with.
+#[test]
+fn a_reader_that_stalls_through_two_changes_mixes_no_versions() {
+    let check = |reader| {
+        let threads: &[&[_]] = &[&[reader], &[SET_RATE, SLOW_DOWN]];
+        Scenario { bound: Some(1), ..scenario(Kind::Bucket, Start::NearlyEmpty, threads) }.check()
+    };
+    report("two changes in a row", [TRY, TRY_TWO, RESERVE, WAIT_TIME, AVAILABLE].map(check));
+}
+
 #[test]
 fn three_threads() {
     let cases: [(Start, &[&[_]]); 5] = [

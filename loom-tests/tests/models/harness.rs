@@ -33,6 +33,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// The sum of the firm answers, for calls that answer with the permits that they got.
+    pub fn granted(&self) -> i128 {
+        self.answers.iter().flatten().map(|answer| answer.firm).sum()
+    }
+
     fn firm(&self) -> (Vec<i128>, &[i128]) {
         (self.answers.iter().flatten().map(|answer| answer.firm).collect(), &self.state)
     }
@@ -52,6 +57,13 @@ pub struct Scenario<S> {
     pub bound: Option<usize>,
 }
 
+/// loom's usual stack is too small for a build without optimisation, which the seeded faults use.
+pub fn spawn<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> loom::thread::JoinHandle<T> {
+    loom::thread::Builder::new().stack_size(1 << 15).spawn(work).unwrap()
+}
+
 /// Every value that `run` returns under loom, and the number of executions.
 pub fn explore<T: Ord + Send + 'static>(
     bound: Option<usize>,
@@ -63,8 +75,10 @@ pub fn explore<T: Ord + Send + 'static>(
     // Whatever the environment says: loom passes silently when it hits one of these limits.
     (builder.max_duration, builder.max_permutations) = (None, None);
     (builder.preemption_bound, builder.max_branches) = (bound, 10_000);
+    let run = Arc::new(run);
     builder.check(move || {
-        let outcome = run();
+        let run = Arc::clone(&run);
+        let outcome = spawn(move || run()).join().unwrap();
         let (seen, executions) = &mut *shared.lock().unwrap();
         seen.insert(outcome);
         *executions += 1;
@@ -76,11 +90,16 @@ impl<S: Send + Sync + 'static> Scenario<S> {
     /// Asserts that every race ends like some sequential order, and that every such order was
     /// seen. An estimate may come from another order than the rest. Returns the executions.
     pub fn check(&self) -> usize {
+        self.check_allowing(BTreeSet::new())
+    }
+
+    /// [`check`](Self::check), where a race may also end as one of `others`.
+    pub fn check_allowing(&self, others: BTreeSet<Outcome>) -> usize {
         let (sequential, (seen, executions)) = (self.sequential(), self.raced());
         let estimates: BTreeSet<_> = sequential.iter().flat_map(Outcome::estimates).collect();
         for outcome in &seen {
             assert!(
-                sequential.iter().any(|it| it.firm() == outcome.firm())
+                sequential.union(&others).any(|it| it.firm() == outcome.firm())
                     && outcome.estimates().all(|estimate| estimates.contains(&estimate)),
                 "{self}: no sequential order gives\n{outcome:?}\nonly\n{sequential:?}",
             );
@@ -123,8 +142,7 @@ impl<S: Send + Sync + 'static> Scenario<S> {
                     let (subject, ops) = (Arc::clone(&subject), threads[id].clone());
                     move || ops.iter().map(|Op(_, call)| call(&subject)).collect()
                 };
-                let spawned: Vec<_> =
-                    order[1..].iter().map(|&id| (id, loom::thread::spawn(work(id)))).collect();
+                let spawned: Vec<_> = order[1..].iter().map(|&id| (id, spawn(work(id)))).collect();
                 let mut answers = vec![Vec::new(); threads.len()];
                 answers[order[0]] = work(order[0])();
                 for (id, thread) in spawned {

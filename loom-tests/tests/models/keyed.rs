@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nextfree_loom::{Bucket, Keyed, ManualClock, Rate};
 
-use crate::harness::{Op, Scenario, explore, report};
+use crate::harness::{Op, Scenario, explore, report, spawn};
 use crate::limiter::{Kind, booked, done, firm, secs, tried};
 
 type Table = Keyed<u8>;
@@ -18,6 +18,8 @@ const OWN_POLICY: Op<Table> = Op("own policy", |it| {
     tried(it.key(&0).with_policy(Bucket::new(Rate::per_second(1), 7)).unwrap().try_acquire(2))
 });
 const SET_RATE: Op<Table> = Op("set rate", |it| done(|| it.set_rate(Rate::per_second(2)).unwrap()));
+const PAUSE_TABLE: Op<Table> = Op("pause the table", |it| done(|| it.pause_for(secs(5))));
+const BACK_OFF_TABLE: Op<Table> = Op("back the table off", |it| done(|| it.back_off(secs(5))));
 const NEWCOMER: Op<Table> = Op("newcomer", |it| booked(Ok(it.key(&NEW).reserve(1))));
 
 const NEW: u8 = 200;
@@ -82,7 +84,7 @@ fn same_state(start: Start) {
     let keyed = Arc::new(keyed.max_keys(start.max_keys));
     start.keys.iter().for_each(|key| keyed.key(key).try_acquire(1).unwrap());
     let other = Arc::clone(&keyed);
-    let newcomer = loom::thread::spawn(move || {
+    let newcomer = spawn(move || {
         other.key(&0).refund(1);
         other.key(&NEW).try_acquire(1).unwrap();
     });
@@ -111,4 +113,13 @@ fn a_keys_own_policy_and_pause_keep_every_charge() {
     let pairs =
         [TRY, RESERVE, OWN_POLICY].into_iter().flat_map(|op| [(op, OWN_POLICY), (op, PAUSE)]);
     report("keyed, control", pairs.map(|(a, b)| check(Kind::Bucket, start, 2, &[&[a], &[b]])));
+}
+
+#[test]
+fn a_tables_pause_or_back_off_reaches_a_key_that_is_in_a_call() {
+    let start = Start { max_keys: 8, keys: [1, 10, 0], idle: 0 };
+    let pairs = [TRY, RESERVE, REFUND, PAUSE, OWN_POLICY, NEWCOMER]
+        .into_iter()
+        .flat_map(|op| [(op, PAUSE_TABLE), (op, BACK_OFF_TABLE)]);
+    report("keyed, table's gate", pairs.map(|(a, b)| check(Kind::Bucket, start, 1, &[&[a], &[b]])));
 }

@@ -133,6 +133,7 @@ pub const AVAILABLE: Call = Op("available", |it| estimate(it.limiter.available()
 pub const WAIT_TIME: Call = Op("wait time", |it| estimate(nanos(it.limiter.wait_time(2))));
 pub const REFUND: Call = Op("refund", |it| done(|| it.limiter.refund(2)));
 pub const PAUSE: Call = Op("pause", |it| done(|| it.limiter.pause_for(secs(5))));
+pub const BACK_OFF: Call = Op("back off", |it| done(|| it.limiter.back_off(secs(4))));
 pub const RESUME: Call = Op("resume", |it| done(|| it.limiter.resume()));
 pub const CAP: Call = Op("cap", |it| done(|| it.limiter.cap_available(1)));
 pub const RESET: Call = Op("reset", |it| done(|| it.limiter.reset()));
@@ -140,6 +141,8 @@ pub const SET_RATE: Call =
     Op("set rate", |it| done(|| it.limiter.set_rate(Rate::new(4, secs(2))).unwrap()));
 pub const RECONFIGURE: Call =
     Op("reconfigure", |it| done(|| it.limiter.reconfigure(it.kind.policy(2, 2)).unwrap()));
+pub const SLOW_DOWN: Call =
+    Op("slow down", |it| done(|| it.limiter.reconfigure(it.kind.policy(1, 5)).unwrap()));
 pub const ADVANCE: Call = Op("clock advances", |it| done(|| it.clock.advance(secs(2))));
 pub const STEP_BACK: Call = Op("clock steps back", |it| done(|| it.clock.set(secs(7))));
 pub const IDLE: Call = Op("clock leaps", |it| done(|| it.clock.advance(secs(60))));

@@ -5,6 +5,7 @@ mod chains;
 mod harness;
 mod keyed;
 mod limiter;
+mod notes;
 mod pairs;
 mod queue;
 mod races;

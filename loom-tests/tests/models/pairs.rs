@@ -4,7 +4,7 @@
 use crate::harness::{Op, Scenario, pairs, report};
 use crate::limiter::*;
 
-const OPS: [Op<Subject>; 16] = [
+const OPS: [Op<Subject>; 17] = [
     TRY,
     TRY_TWO,
     UP_TO,
@@ -15,6 +15,7 @@ const OPS: [Op<Subject>; 16] = [
     REFUND,
     CAP,
     PAUSE,
+    BACK_OFF,
     RESUME,
     RESET,
     SET_RATE,
@@ -25,9 +26,17 @@ const OPS: [Op<Subject>; 16] = [
 
 fn every_pair(kind: Kind) {
     let check = move |start, [a, b]: [Op<Subject>; 2]| {
-        let publishes = [PAUSE, RESUME, RESET, SET_RATE, RECONFIGURE].map(|op| op.0);
+        let publishes = [PAUSE, BACK_OFF, RESUME, RESET, SET_RATE, RECONFIGURE].map(|op| op.0);
         let bound = (publishes.contains(&a.0) || publishes.contains(&b.0)).then_some(1);
-        Scenario { bound, ..scenario(kind, start, &[&[a], &[b]]) }.check()
+        let raced = Scenario { bound, ..scenario(kind, start, &[&[a], &[b]]) };
+        if [a.0, b.0] != [BACK_OFF.0, ADVANCE.0] {
+            return raced.check();
+        }
+        // Its end is fixed when it is called, and it can take effect once the clock has moved.
+        let rest =
+            Op("back off for the rest", |it: &Subject| done(|| it.limiter.back_off(secs(2))));
+        let late = scenario(kind, start, &[&[ADVANCE, rest]]).sequential().pop_first().unwrap();
+        raced.check_allowing([late].into())
     };
     let check = |start| pairs(&OPS).map(move |pair| check(start, pair));
     let checks = Start::ALL.map(check);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nextfree_loom::{Bucket, Bursty, Limiter, ManualClock, Policy, Rate, WarmingUp};
 
-use crate::harness::explore;
+use crate::harness::{explore, spawn};
 
 /// Each policy at one permit a second, with one permit ready.
 fn policies() -> [Policy; 4] {
@@ -29,7 +29,7 @@ fn exactly_one_racing_taker_gets_the_last_permit() {
     for policy in policies() {
         let seen = outcomes(policy, |limiter| {
             let other = Arc::clone(&limiter);
-            let other = loom::thread::spawn(move || other.try_acquire(1).is_ok());
+            let other = spawn(move || other.try_acquire(1).is_ok());
             (limiter.try_acquire(1).is_ok(), other.join().unwrap())
         });
         assert_eq!(seen, [(false, true), (true, false)], "{policy:?}");
@@ -41,7 +41,7 @@ fn exactly_one_racing_taker_gets_the_last_permit() {
 fn a_taker_that_stalls_through_two_changes_pays_its_permits() {
     let seen = outcomes(Bucket::new(Rate::per_second(1), 1).starting_with(0).into(), |limiter| {
         let other = Arc::clone(&limiter);
-        let changer = loom::thread::spawn(move || {
+        let changer = spawn(move || {
             [2, 4].iter().for_each(|&rate| other.set_rate(Rate::per_second(rate)).unwrap());
         });
         let _ = limiter.reserve(4);

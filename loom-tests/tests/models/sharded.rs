@@ -1,118 +1,263 @@
-//! `Sharded`. It may refuse while permits are in flight, so the claims are about totals.
+//! `Sharded`. It may refuse while permits rest in a shard, so the claims are about totals.
+//!
+//! Each call names the thread that makes it, as the library sees that. So a shard can be filled before
+//! the race, and its owner can call again or exit after it.
 
-use std::sync::Arc;
+use std::any::Any;
+use std::cell::OnceCell;
+use std::sync::{Arc, Mutex};
 
-use nextfree_loom::{Bucket, ManualClock, Rate, Sharded};
+use loom::sync::atomic::{Ordering, fence};
+use nextfree_loom::{All, Bucket, Limiter, ManualClock, Rate, Sharded};
 
-use crate::harness::{Op, Outcome, Scenario, pairs, report};
-use crate::limiter::{done, estimate, firm, secs};
+use crate::harness::{Answer, Op, Outcome, Scenario, report};
+use crate::limiter::{done, firm, secs};
 
-/// The smallest that is split: two stocks of 8, and 496 in the central bucket.
-const CAPACITY: i128 = 512;
-const CENTRAL: u64 = 496;
+/// The smallest that is shared out: two leases, for batches of 8.
+const CAPACITY: u64 = 512;
+
+const OWNER: usize = 0;
+const OTHER: usize = 1;
+/// Makes no call until the race is over.
+const LATECOMER: usize = 2;
+
+type Locals = [OnceCell<(usize, Box<dyn Any + Send>)>; 4];
+type Call = Op<Subject>;
 
 struct Subject {
     limit: Sharded,
+    /// For an `All`. It has one permit.
+    partner: Limiter,
     clock: ManualClock,
+    /// The locks are invisible to loom, and never contended.
+    threads: [Mutex<Locals>; 3],
 }
 
-/// Answers with the permits granted, negated if they were given back.
-fn take<const PERMITS: u64>(it: &Subject) -> crate::harness::Answer {
-    firm(it.limit.try_acquire(PERMITS).map_or(0, |()| PERMITS))
-}
+impl Subject {
+    fn on<T>(&self, thread: usize, call: impl FnOnce(&Sharded) -> T) -> T {
+        let mut locals = self.threads[thread].try_lock().unwrap();
+        Sharded::swap_thread_locals(&mut locals);
+        let answer = call(&self.limit);
+        Sharded::swap_thread_locals(&mut locals);
+        answer
+    }
 
-const ONE: Op<Subject> = Op("try 1", take::<1>);
-const TEN: Op<Subject> = Op("try 10", take::<10>);
-const MOST: Op<Subject> = Op("try 480", take::<480>);
-const AVAILABLE: Op<Subject> = Op("available", |it| estimate(it.limit.available()));
-const REFUND: Op<Subject> = Op("refund", |it| {
-    it.limit.refund(3);
-    firm(-3)
-});
-const IDLE: Op<Subject> = Op("idle", |it| done(|| it.clock.advance(secs(10_000))));
-const DRAIN: Op<Subject> = Op("drain", |it| {
-    let take_all = |permits| {
-        (0..).take_while(|_| it.limit.try_acquire(permits).is_ok()).count() as u64 * permits
-    };
-    firm([CENTRAL, 8].map(take_all).iter().sum::<u64>())
-});
+    /// Its next call is that of a new thread.
+    fn exit(&self, thread: usize) {
+        *self.threads[thread].try_lock().unwrap() = Locals::default();
+    }
 
-/// `start` permits, less the `spent` that were then taken one request at a time.
-fn scenario(start: u64, spent: &'static [u64], threads: &[&[Op<Subject>]]) -> Scenario<Subject> {
-    let build = move || {
-        let clock = ManualClock::new();
-        let bucket = Bucket::new(Rate::per_second(1), CAPACITY as u64).starting_with(start);
-        let limit = Sharded::with_clock(bucket, &clock).unwrap();
-        spent.iter().for_each(|&permits| limit.try_acquire(permits).unwrap());
-        Subject { limit, clock }
-    };
-    Scenario {
-        name: format!("{start} less {spent:?}"),
-        build: Arc::new(build),
-        threads: threads.iter().map(|ops| ops.to_vec()).collect(),
-        probe: |it| {
-            let left = it.limit.available();
-            let reachable = it.limit.try_acquire((left as u64).min(CENTRAL)).is_ok();
-            vec![left.into(), reachable.into()]
-        },
-        bound: None,
+    /// The permits that a try has got.
+    fn take(&self, thread: usize, permits: u64) -> u64 {
+        self.on(thread, |limit| limit.try_acquire(permits).map_or(0, |()| permits))
+    }
+
+    fn drain(&self, thread: usize) -> u64 {
+        self.on(thread, |limit| limit.try_acquire_up_to(u64::MAX))
+    }
+
+    /// Ends any pause, and returns the permits that were granted in spite of it.
+    fn resume(&self) -> u64 {
+        if self.on(LATECOMER, Sharded::status).paused_for().is_none() {
+            return 0;
+        }
+        let leaked = self.take(OWNER, 1) + self.take(OTHER, 1);
+        self.on(LATECOMER, Sharded::resume);
+        leaked
     }
 }
 
-/// The permits granted and not given back.
-fn granted(outcome: &Outcome) -> i128 {
-    outcome.answers.iter().flatten().map(|answer| answer.firm).sum()
+// A call answers with what it has taken off the balance.
+fn take<const THREAD: usize, const PERMITS: u64>(it: &Subject) -> Answer {
+    firm(it.take(THREAD, PERMITS))
 }
 
-#[test]
-fn no_pair_of_calls_makes_or_loses_a_permit() {
-    // The stocks are empty, both full, or the only permits left.
-    let starts: [(u64, &[u64]); 4] = [(490, &[]), (12, &[]), (512, &[20]), (512, &[496, 5])];
-    let check = |(start, spent): (u64, &'static [u64]), [a, b]: [Op<Subject>; 2]| {
-        // Two that both gather from every stock would take half a million executions.
-        let bound = Some(if [a.0, b.0] == [MOST.0; 2] { 1 } else { 2 });
-        let scenario = Scenario { bound, ..scenario(start, spent, &[&[a], &[b]]) };
-        let (seen, executions) = scenario.raced();
-        let balance = i128::from(start - spent.iter().sum::<u64>());
-        for outcome in &seen {
-            assert_eq!(outcome.state, [balance - granted(outcome), 1], "{scenario}: {outcome:?}");
-            // It can count the permits in flight twice or not at all, and no others.
-            let is_near = |counted: i128| (counted - balance).abs() <= granted(outcome).abs() + 16;
-            let mut answers = [a, b].into_iter().zip(outcome.answers.iter().flatten());
-            let counted_well = answers.all(|(op, it)| op.0 != AVAILABLE.0 || is_near(it.estimate));
-            assert!(counted_well, "{scenario}: {outcome:?}");
+const SPEND: Call = Op("owner tries 1", take::<OWNER, 1>);
+const SPEND_TEN: Call = Op("owner tries 10", take::<OWNER, 10>);
+const SETTLE: Call = Op("owner looks", |it| done(|| _ = it.on(OWNER, Sharded::available)));
+const EXIT: Call = Op("owner exits", |it| done(|| it.exit(OWNER)));
+
+const TRY: Call = Op("try 1", take::<OTHER, 1>);
+const TRY_MOST: Call = Op("try 500", take::<OTHER, 500>);
+const DRAIN: Call = Op("drain", |it| firm(it.drain(OTHER)));
+const REFUND: Call = Op("refund", |it| (it.on(OTHER, |limit| limit.refund(1)), firm(-1)).1);
+const PAUSE: Call = Op("pause", |it| done(|| it.on(OTHER, |limit| limit.pause_for(secs(9)))));
+const SET_RATE: Call =
+    Op("set rate", |it| done(|| it.on(OTHER, |it| it.set_rate(Rate::per_second(2)).unwrap())));
+const RAISE: Call = Op("raise", |it| {
+    it.on(OTHER, |limit| limit.reconfigure(Bucket::new(limit.rate(), 2 * CAPACITY)).unwrap());
+    firm(-i128::from(CAPACITY))
+});
+/// A `ManualClock` orders nothing. The fence says what real time does: hours later, no store is unseen.
+const IDLE: Call = Op("idle", |it| {
+    it.clock.advance(secs(10_000));
+    done(|| fence(Ordering::SeqCst))
+});
+
+#[derive(Clone, Copy, Debug)]
+struct Start {
+    permits: u64,
+    /// The tries that `OWNER` and `OTHER` have made. A thread's first gets it a number and a batch.
+    tries: [u64; 2],
+}
+
+impl Start {
+    fn balance(self) -> i128 {
+        (self.permits - self.tries[OWNER] - self.tries[OTHER]).into()
+    }
+}
+
+const ABOUT_TO_DRAW: Start = Start { permits: CAPACITY, tries: [0, 0] };
+const HOLDING: Start = Start { permits: CAPACITY, tries: [1, 0] };
+
+/// What is granted in a pause, and what is left if the owners go on trying.
+fn owners_call_again(it: &Subject) -> Vec<i128> {
+    let leaked = it.resume();
+    let spend = |thread| (0..).take_while(|_| it.take(thread, 1) == 1).count() as u64;
+    let left = it.drain(LATECOMER) + spend(OWNER) + spend(OTHER) + it.drain(LATECOMER);
+    vec![leaked.into(), left.into()]
+}
+
+/// The same, if they exit.
+fn owners_exit(it: &Subject) -> Vec<i128> {
+    let leaked = it.resume();
+    [OWNER, OTHER].into_iter().for_each(|thread| it.exit(thread));
+    vec![leaked.into(), it.drain(LATECOMER).into()]
+}
+
+/// Asserts `claim` of every outcome, however the owners go on, and returns the executions.
+fn check(
+    start: Start,
+    bound: usize,
+    threads: [&[Call]; 2],
+    claim: impl Fn(&Outcome) -> bool,
+) -> usize {
+    let build = move || {
+        let clock = ManualClock::new();
+        let bucket = Bucket::new(Rate::per_second(1), CAPACITY).starting_with(start.permits);
+        let it = Subject {
+            limit: Sharded::with_clock(bucket, &clock).unwrap(),
+            partner: Limiter::with_clock(Bucket::new(Rate::per_day(1), 1), &clock).unwrap(),
+            clock,
+            threads: Default::default(),
+        };
+        for thread in [OWNER, OTHER] {
+            (0..start.tries[thread]).for_each(|_| assert_eq!(it.take(thread, 1), 1));
         }
-        assert!(seen.is_superset(&scenario.sequential()), "{scenario}: an order was missed");
+        it
+    };
+    let run = |probe| {
+        let scenario = Scenario {
+            name: format!("{start:?}"),
+            build: Arc::new(build),
+            threads: threads.map(<[_]>::to_vec).into(),
+            probe,
+            bound: Some(bound),
+        };
+        let (seen, executions) = scenario.raced();
+        seen.iter().for_each(|outcome| assert!(claim(outcome), "{scenario}: {outcome:?}"));
         executions
     };
-    let ops = [ONE, TEN, MOST, AVAILABLE, REFUND];
-    report(
-        "sharded pairs",
-        starts.into_iter().flat_map(|it| pairs(&ops).map(move |pair| check(it, pair))),
-    );
+    run(owners_call_again) + run(owners_exit)
+}
+
+/// On a frozen clock no permit is made or lost, and none is granted in a pause.
+fn conserves(start: Start, bound: usize, threads: [&[Call]; 2]) -> usize {
+    check(start, bound, threads, |it| it.state == [0, start.balance() - it.granted()])
+}
+
+/// The owner draws a batch, spends from it, finds it too small, or settles it.
+const OWNERS_CALLS: [(Start, Call); 4] =
+    [(ABOUT_TO_DRAW, SPEND), (HOLDING, SPEND), (HOLDING, SPEND_TEN), (HOLDING, SETTLE)];
+
+fn against_the_owner(bound: usize, other: &[Call]) -> [usize; 4] {
+    OWNERS_CALLS.map(|(start, owner)| conserves(start, bound, [&[owner], other]))
 }
 
 #[test]
-fn with_plenty_of_permits_nobody_is_refused() {
-    let cases: [(_, &[&[_]]); 2] =
-        [(2, &[&[ONE, ONE], &[ONE, TEN]]), (1, &[&[ONE], &[ONE], &[ONE]])];
+fn a_batch_is_out_of_other_threads_reach() {
+    let claim = |it: &Outcome| it.answers[1][0].firm == HOLDING.balance() - 8;
+    report("sharded, a batch", [check(HOLDING, 2, [&[SPEND], &[DRAIN]], claim)]);
+}
+
+#[test]
+fn the_owner_against_a_change() {
+    let checks = [SET_RATE, RAISE].map(|change| against_the_owner(1, &[change]));
+    report("sharded, a change", checks.concat());
+}
+
+#[test]
+fn the_owner_against_a_pause() {
+    report("sharded, a pause", against_the_owner(1, &[PAUSE]));
+}
+
+/// What the shard has left is forfeit, or it would come on top of what the cap allows.
+#[test]
+fn the_owner_against_a_cap() {
+    const CAP: Call = Op("cap", |it| done(|| it.on(OTHER, |limit| limit.cap_available(2))));
+    let check = |(start, owner)| check(start, 1, [&[owner], &[CAP]], |it| it.state[1] <= 2);
+    // The shard has all that is left, so the cap has nothing to take from the central bucket.
+    let drained = Start { permits: 9, ..HOLDING };
+    let cases = [(ABOUT_TO_DRAW, SPEND), (HOLDING, SPEND), (drained, SETTLE)];
+    report("sharded, a cap", cases.map(check));
+}
+
+#[test]
+fn the_owner_against_a_refund_from_another_thread() {
     let check =
-        |(bound, threads)| Scenario { bound: Some(bound), ..scenario(100, &[], threads) }.check();
-    report("sharded, plenty", cases.map(check));
+        |(start, owner)| conserves(Start { permits: 400, ..start }, 2, [&[owner], &[REFUND]]);
+    report("sharded, a refund", OWNERS_CALLS.map(check));
 }
 
-/// One thread stalls with permits in flight, while the bucket refills and the other restocks.
+/// A known shortfall: the central bucket forgets what a refund puts into the room that is set aside
+/// for a lease, even if the shard has spent that much.
 #[test]
-fn permits_in_flight_count_toward_the_capacity() {
-    let check = |(start, spent, stalled): (u64, &'static [u64], Op<Subject>)| {
-        let threads: [&[_]; 2] = [&[stalled], &[IDLE, TEN, IDLE, DRAIN]];
-        let (seen, executions) =
-            Scenario { bound: Some(1), ..scenario(start, spent, &threads) }.raced();
-        let burst = |it: &Outcome| it.answers[1][3].firm + it.state[0];
-        assert!(seen.iter().all(|it| burst(it) <= CAPACITY), "{seen:?}");
-        assert!(seen.iter().any(|it| burst(it) > CENTRAL.into()), "the stocks were never used");
-        executions
+fn a_refund_to_a_nearly_full_bucket_makes_no_permit_and_loses_at_most_itself() {
+    let claim = |it: &Outcome| (0..=1).contains(&(HOLDING.balance() - it.granted() - it.state[1]));
+    let check = |owner| check(HOLDING, 2, [&[owner], &[REFUND]], claim);
+    report("sharded, a refund when nearly full", [SPEND, SPEND_TEN, SETTLE].map(check));
+}
+
+#[test]
+fn the_owner_against_a_request_that_revokes_its_lease() {
+    report("sharded, a revocation", against_the_owner(2, &[TRY_MOST]));
+}
+
+#[test]
+fn two_owners_draw_at_once() {
+    // There is enough for both batches, or for one.
+    let check = |permits| conserves(Start { permits, tries: [0, 0] }, 2, [&[SPEND], &[TRY]]);
+    report("sharded, two owners", [CAPACITY, 14].map(check));
+}
+
+/// The other thread takes over the owner's number and its shard, or settles that for it.
+#[test]
+fn a_number_is_reused_after_its_thread_exits() {
+    let others: [&[_]; 3] = [&[TRY, TRY], &[DRAIN], &[TRY, DRAIN]];
+    report("sharded, an exit", others.map(|other| conserves(HOLDING, 1, [&[SPEND, EXIT], other])));
+}
+
+/// The partner's only permit goes to another caller, so the owner's charge may be rolled back.
+#[test]
+fn in_an_all_it_is_charged_only_for_what_is_granted() {
+    fn both<const THREAD: usize>(it: &Subject) -> Answer {
+        firm(it.on(THREAD, |limit| All::new((limit, &it.partner)).try_acquire(1).is_ok()))
+    }
+    const BOTH: Call = Op("owner tries both", both::<OWNER>);
+    const OTHER_BOTH: Call = Op("try both", both::<OTHER>);
+    const PARTNER: Call = Op("try the partner", |it| done(|| _ = it.partner.try_acquire(1)));
+    let check = |start| [PARTNER, OTHER_BOTH].map(|other| conserves(start, 2, [&[BOTH], &[other]]));
+    report("sharded, in an All", [ABOUT_TO_DRAW, HOLDING].map(check).concat());
+}
+
+/// The owner stalls with permits in flight while the bucket refills. They mustn't come on top.
+#[test]
+fn the_envelope_holds_while_a_thread_stalls() {
+    let burst = |it: &Outcome| it.answers[1].iter().map(|it| it.firm).sum::<i128>() + it.state[1];
+    let others: [&[_]; 3] = [&[IDLE], &[IDLE, DRAIN], &[IDLE, TRY_MOST]];
+    let owners = [(ABOUT_TO_DRAW, SPEND), (HOLDING, SPEND), (HOLDING, SETTLE), (HOLDING, EXIT)];
+    let check = |(start, owner)| {
+        others.map(|other| check(start, 2, [&[owner], other], |it| burst(it) <= CAPACITY.into()))
     };
-    let cases: [(_, &[_], _); 2] = [(100, &[], ONE), (512, &[496], TEN)];
-    report("sharded, in flight", cases.map(check));
+    report("sharded, stalls", owners.map(check).concat());
 }

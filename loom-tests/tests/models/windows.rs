@@ -66,3 +66,27 @@ fn a_caller_that_stalls_while_cells_close_loses_and_doubles_nothing() {
         later.map(|later| [TRY, UP_TO].map(|op| check(Window::sliding, 5, 1, &[&[op], later])));
     report("sliding window, stalls", checks.into_iter().flatten());
 }
+
+/// A log has no word whose CAS would publish the settings, so only their sequence number does.
+#[test]
+fn a_reader_of_the_latest_settings_never_sees_the_ones_before_last() {
+    const RAISE: Op<Subject> =
+        Op("raise", |it| done(|| it.0.set_rate(Rate::new(8, secs(64))).unwrap()));
+    let build = || {
+        let (window, clock) = (Window::sliding(Rate::new(1, secs(64))), ManualClock::new());
+        let limiter = Limiter::with_clock(window, &clock).unwrap();
+        limiter.set_rate(Rate::new(4, secs(64))).unwrap();
+        Subject(limiter, clock)
+    };
+    let check = |reader| {
+        let scenario = Scenario {
+            name: "a sliding window that was raised".to_owned(),
+            build: Arc::new(build),
+            threads: vec![vec![reader], vec![RAISE]],
+            probe: |it| vec![it.0.available().into()],
+            bound: Some(1),
+        };
+        scenario.check()
+    };
+    report("sliding window, a change", [AVAILABLE, TRY_TWO].map(check));
+}
