@@ -58,10 +58,16 @@ pub struct Scenario<S> {
 }
 
 /// loom's usual stack is too small for a build without optimisation, which the seeded faults use.
+/// Larger ones double the time of a run.
+const NEEDS_LARGE_STACKS: bool = matches!(env!("OPT_LEVEL").as_bytes(), b"0");
+
 pub fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> loom::thread::JoinHandle<T> {
-    loom::thread::Builder::new().stack_size(1 << 15).spawn(work).unwrap()
+    match NEEDS_LARGE_STACKS {
+        true => loom::thread::Builder::new().stack_size(1 << 15).spawn(work).unwrap(),
+        false => loom::thread::spawn(work),
+    }
 }
 
 /// Every value that `run` returns under loom, and the number of executions.
@@ -78,7 +84,7 @@ pub fn explore<T: Ord + Send + 'static>(
     let run = Arc::new(run);
     builder.check(move || {
         let run = Arc::clone(&run);
-        let outcome = spawn(move || run()).join().unwrap();
+        let outcome = if NEEDS_LARGE_STACKS { spawn(move || run()).join().unwrap() } else { run() };
         let (seen, executions) = &mut *shared.lock().unwrap();
         seen.insert(outcome);
         *executions += 1;
