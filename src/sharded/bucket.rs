@@ -22,8 +22,8 @@ use crate::flavors::{
 use crate::packed::{Arithmetic, Attempt, Booking, Masked, Params, Rules, State, State64, Word};
 use crate::policy::{Algorithm, Bucket};
 use crate::queue::Queue;
-use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicU64, Mutex, lock};
+use crate::sync::Ordering::{Relaxed, SeqCst};
+use crate::sync::{AtomicU64, Mutex, fence, lock};
 use crate::time::{Clock, SharedReading, Stopwatch, Ticks, nanos};
 
 /// The shards hold at most one part in this many of the capacity. After idling they may be empty or
@@ -85,8 +85,14 @@ impl Word for CentralWord<'_> {
     }
 
     #[inline(always)]
-    fn commit(&self, old: Masked, new: Masked, forgotten: impl FnOnce() -> Ticks) -> bool {
-        self.word.commit(old, new, forgotten)
+    fn commit(
+        &self,
+        old: Masked,
+        new: State,
+        mask: u64,
+        forgotten: impl FnOnce() -> Ticks,
+    ) -> bool {
+        self.word.commit(old, new, mask, forgotten)
     }
 
     #[inline(always)]
@@ -143,10 +149,13 @@ impl ShardedBucket {
         let _changing = lock(&self.changing);
         self.settle_within_reach();
         self.release(self.leases.end_all(true));
-        let answer = change(&self.central);
         if replaces {
+            // A thread that is giving permits back either has done so before `change`, or loses its
+            // CAS to the new version, which releases this store.
             self.void_before.store(self.leases.epoch(), Relaxed);
+            self.central.renew();
         }
+        let answer = change(&self.central);
         self.plan();
         self.leases.reopen();
         answer
@@ -192,13 +201,21 @@ impl ShardedBucket {
     }
 
     /// Ends the lease of `shard`, for its owner, and gives back what it has left.
-    fn settle(&self, shard: &Shard) {
+    ///
+    /// False if that has to be put off, because another thread has ended the lease and may not have
+    /// released it. Until then a central bucket that is nearly full would forget the permits.
+    fn settle(&self, shard: &Shard) -> bool {
         let epoch = shard.epoch();
         if epoch != 0 {
+            let was_live = self.leases.end_one(epoch);
+            if !was_live && self.leases.tally().is_any_ending() {
+                return false;
+            }
             let (left, drawn) = shard.empty();
-            let released = self.release(self.leases.end_one(epoch).into());
+            let released = self.release(was_live.into());
             self.give_back(left, released.or(drawn), epoch);
         }
+        true
     }
 
     fn give_back(&self, permits: u64, receipt: Option<Receipt>, epoch: u64) {
@@ -230,7 +247,9 @@ impl ShardedBucket {
             self.exits_seen.store(exits, Relaxed);
             for (number, shard) in self.shards.iter().enumerate().filter(|(_, it)| it.epoch() != 0)
             {
-                self.numbers.stand_in(number, || self.settle(shard));
+                if self.numbers.stand_in(number, || self.settle(shard)) == Some(false) {
+                    self.exits_seen.store(exits.wrapping_sub(1), Relaxed);
+                }
             }
         }
     }
@@ -292,7 +311,9 @@ impl ShardedBucket {
         let (tally, shift) = (self.leases.tally(), self.shift.load(Relaxed));
         let (epoch, most_leases) = (tally.epoch(), (1 << shift) / PARTS);
         if shard.epoch() != epoch {
-            self.settle(shard);
+            if !self.settle(shard) {
+                return;
+            }
             if !tally.has_room(most_leases) {
                 if misses >= MISSES_PER_TURN && tally.live() > 0 {
                     shard.misses.store(0, Relaxed);
@@ -319,7 +340,11 @@ impl ShardedBucket {
                 return self.give_back(drawn, Some(receipt), epoch);
             }
             // The central bucket made no room until now, and may have earned some of them again.
-            let passed = self.central.age().saturating_sub(receipt.scale.age(receipt.booked_at));
+            // The clock is read after the lease can be seen, so whoever missed that had read it before.
+            fence(SeqCst);
+            let stopwatch = self.central.stopwatch();
+            let now = stopwatch.age_at(stopwatch.read_in_order(0));
+            let passed = now.saturating_sub(receipt.scale.age(receipt.booked_at));
             let counting = receipt.used.saturating_sub(receipt.scale.ticks(passed));
             drawn = drawn.min(self.central.params().earned_in(counting));
         }
