@@ -1,66 +1,120 @@
-//! The queue loses no wake-up. No timer ever fires here, so a lost one is a deadlock, which loom reports.
+//! The queue loses no wake-up. Time moves only when a role moves it, so a lost one is a deadlock,
+//! which loom reports.
 
-use std::future::{IntoFuture, pending};
+use std::future::{IntoFuture, poll_fn};
 use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use loom::future::block_on;
+use loom::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use nextfree_loom::{All, Bucket, Clock, Limiter, Rate};
 
 use crate::harness::{explore, report};
 
-type Role = fn(&[Limiter; 2]);
+/// A clock whose timers fire on the thread that moves it.
+#[derive(Default)]
+struct Time {
+    seconds: AtomicU64,
+    timers: Mutex<Vec<Waker>>,
+}
 
-/// Runs the roles on two buckets that are empty, and returns what is left in them each time.
-fn race(roles: &'static [Role], bound: usize, left: [i64; 2]) -> usize {
+impl Time {
+    /// A write, as loom would let a load see a time that is past.
+    fn now(&self) -> Duration {
+        Duration::from_secs(self.seconds.fetch_add(0, SeqCst))
+    }
+
+    fn advance(&self, seconds: u64) {
+        self.seconds.fetch_add(seconds, SeqCst);
+        let timers = std::mem::take(&mut *self.timers.lock().unwrap());
+        timers.into_iter().for_each(Waker::wake);
+    }
+
+    /// It moves once, and nothing would end a sleep that began just after. So sleeps count from zero.
+    fn clock(self: &Arc<Self>, moves: bool) -> Clock {
+        let (reader, sleeper) = (Arc::clone(self), Arc::clone(self));
+        let now = move || if moves { reader.now() } else { Duration::ZERO };
+        // A thread that sleeps on it just looks again.
+        Clock::custom(now, |_| loom::thread::yield_now()).with_async_sleep(move |wait| {
+            let time = Arc::clone(&sleeper);
+            poll_fn(move |cx| {
+                time.timers.lock().unwrap().push(cx.waker().clone());
+                if moves && time.now() >= wait { Poll::Ready(()) } else { Poll::Pending }
+            })
+        })
+    }
+}
+
+struct World {
+    limits: [Limiter; 2],
+    time: Arc<Time>,
+}
+
+impl std::ops::Deref for World {
+    type Target = [Limiter; 2];
+
+    fn deref(&self) -> &[Limiter; 2] {
+        &self.limits
+    }
+}
+
+type Role = fn(&World);
+
+/// Runs the roles on two empty buckets of 1/s, and checks what is `left` in them each time.
+fn race_on(moves: bool, roles: &'static [Role], bound: usize, left: [i64; 2]) -> usize {
     let run = move |first: usize| {
-        // Stands still, and a thread that sleeps on it just looks again.
-        let clock = Clock::custom(|| Duration::ZERO, |_| loom::thread::yield_now());
-        let clock = clock.with_async_sleep(|_| pending::<()>());
-        let empty = Bucket::new(Rate::per_second(1), 5).starting_with(0);
-        let limits = Arc::new([(); 2].map(|()| Limiter::with_clock(empty, clock.clone()).unwrap()));
+        let time = Arc::new(Time::default());
+        let (clock, empty) = (time.clock(moves), Bucket::new(Rate::per_second(1), 5).starting_with(0));
+        let limits = [(); 2].map(|()| Limiter::with_clock(empty, clock.clone()).unwrap());
+        let world = Arc::new(World { limits, time });
         let spawn = |role: Role| {
-            let limits = Arc::clone(&limits);
-            loom::thread::Builder::new().stack_size(1 << 15).spawn(move || role(&limits)).unwrap()
+            let world = Arc::clone(&world);
+            loom::thread::Builder::new().stack_size(1 << 16).spawn(move || role(&world)).unwrap()
         };
         let roles = roles.iter().cycle().skip(first).take(roles.len());
         Vec::from_iter(roles.map(|&role| spawn(role)))
             .into_iter()
             .for_each(|it| it.join().unwrap());
         assert_eq!(
-            limits.each_ref().map(|it| (it.available(), it.waiting())),
+            world.each_ref().map(|it| (it.available(), it.waiting())),
             left.map(|it| (it, 0))
         );
+        // Ends the alarms that were cancelled.
+        world.time.advance(0);
     };
     (0..roles.len()).map(|first| explore(Some(bound), move || run(first)).1).sum()
 }
 
-const TASK: Role = |[a, _]| _ = block_on(a.acquire_async(1));
-const THREAD: Role = |[a, _]| _ = a.request(1).wait().unwrap();
-const URGENT: Role = |[a, _]| _ = block_on(a.request(1).priority(1).into_future()).unwrap();
-const BOTH: Role = |[a, b]| _ = block_on(All::new((a, b)).acquire_async(1));
-const GIVES_UP: Role = |[a, _]| {
-    let waiter = pin!(a.acquire_async(5));
+fn race(roles: &'static [Role], bound: usize, left: [i64; 2]) -> usize {
+    race_on(false, roles, bound, left)
+}
+
+const TASK: Role = |it| _ = block_on(it[0].acquire_async(1));
+const THREAD: Role = |it| _ = it[0].request(1).wait().unwrap();
+const URGENT: Role = |it| _ = block_on(it[0].request(1).priority(1).into_future()).unwrap();
+const BOTH: Role = |it| _ = block_on(All::new((&it[0], &it[1])).acquire_async(1));
+const GIVES_UP: Role = |it| {
+    let waiter = pin!(it[0].acquire_async(5));
     assert!(waiter.poll(&mut Context::from_waker(Waker::noop())).is_pending());
 };
 
 #[test]
 fn a_refund_or_a_change_reaches_a_waiter_that_is_just_arriving() {
     let lift: &[Role] =
-        &[TASK, |[a, _]| a.reconfigure(Bucket::new(Rate::per_second(1), 6)).unwrap()];
+        &[TASK, |it| it[0].reconfigure(Bucket::new(Rate::per_second(1), 6)).unwrap()];
     report(
         "queue, arriving",
-        [race(&[TASK, |[a, _]| a.refund(1)], 3, [0, 0]), race(lift, 1, [0, 0])],
+        [race(&[TASK, |it| it[0].refund(1)], 3, [0, 0]), race(lift, 1, [0, 0])],
     );
 }
 
 #[test]
 fn each_waiter_hands_on_to_the_next() {
     let checks = [
-        race(&[TASK, TASK, |[a, _]| a.refund(2)], 1, [0, 0]),
-        race(&[TASK, URGENT, |[a, _]| a.refund(2)], 1, [0, 0]),
+        race(&[TASK, TASK, |it| it[0].refund(2)], 1, [0, 0]),
+        race(&[TASK, URGENT, |it| it[0].refund(2)], 1, [0, 0]),
         race(&[|it| (it[0].refund(2), THREAD(it)).1, TASK], 2, [0, 0]),
     ];
     report("queue, handing on", checks);
@@ -74,9 +128,21 @@ fn a_waiter_that_gives_up_hands_on_too() {
 #[test]
 fn a_waiter_that_moves_between_two_queues_hears_from_both() {
     let checks = [
-        race(&[BOTH, |[a, b]| (a.refund(1), b.refund(1)).1], 2, [0, 0]),
-        race(&[BOTH, |[a, b]| (b.refund(1), a.refund(1)).1], 2, [0, 0]),
+        race(&[BOTH, |it| (it[0].refund(1), it[1].refund(1)).1], 2, [0, 0]),
+        race(&[BOTH, |it| (it[1].refund(1), it[0].refund(1)).1], 2, [0, 0]),
         race(&[BOTH, |it| (it[0].refund(2), TASK(it), it[1].refund(1)).2], 2, [0, 0]),
     ];
     report("queue, two limits", checks);
+}
+
+#[test]
+fn the_clock_calls_each_waiter() {
+    let checks = [
+        race_on(true, &[TASK, |it| it.time.advance(1)], 3, [0, 1]),
+        race_on(true, &[TASK, TASK, |it| it.time.advance(2)], 1, [0, 2]),
+        race_on(true, &[BOTH, TASK, |it| it.time.advance(2)], 1, [0, 1]),
+        race_on(true, &[TASK, GIVES_UP, |it| it.time.advance(1)], 1, [0, 1]),
+        race_on(true, &[TASK, TASK, |it| (it.time.advance(1), it[0].refund(1)).1], 1, [0, 1]),
+    ];
+    report("queue, a moving clock", checks);
 }

@@ -4,29 +4,32 @@
 //! It rewrites `docs/performance.md`. With an argument after `--`, it runs only the rows whose names
 //! contain that, and just prints them.
 
-use std::hint::black_box;
-use std::num::NonZeroU32;
-use std::time::{Duration, Instant};
+mod timing;
 
+use std::hint::black_box;
+use std::io::Result;
+use std::num::NonZeroU32;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll};
+
+use futures::AsyncReadExt;
 use governor::middleware::StateInformationMiddleware;
 use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, Quota, RateLimiter};
+use nextfree::io::Reader;
 use nextfree::{All, Bucket, Keyed, Limiter, Policy, Rate, Sharded, WarmingUp, Window};
-use nextfree_support::bench::race::{Round, median, together};
 use nextfree_support::bench::report::{publish, row};
 use nextfree_support::bench::{
     PLENTY, granting_governor, granting_policies, refusing_governor, refusing_like,
 };
 
-const ROUND: Duration = Duration::from_millis(40);
-const ROUNDS: usize = 9;
-/// Calls between two looks at the time.
-const BATCH: u64 = 2_048;
+use self::timing::{Side, Table, awaits, block_on, calls, in_tasks, side, timed};
+
 const KEYS: u64 = 10_000;
 
-/// The share of a round's calls that must be granted, to within `TOLERANCE`.
+/// The share of a round's calls that must be granted.
 const GRANTED: f64 = 1.0;
 const REFUSED: f64 = 0.0;
-const TOLERANCE: f64 = 0.001;
 
 const BUCKET: Bucket = Bucket::new(Rate::per_second(PLENTY), PLENTY);
 const QUOTA: Quota = Quota::per_second(NonZeroU32::new(PLENTY as u32).unwrap());
@@ -40,8 +43,10 @@ fn main() {
     each_policy(&mut table);
     several_limits(&mut table);
     other_verbs(&mut table);
-    keys_and_shards(&mut table);
+    keys(&mut table);
+    shards(&mut table);
     waiting_verbs(&mut table);
+    streams(&mut table);
     building(&mut table);
 
     let (ours, theirs) = (size_of::<Limiter>(), size_of::<DefaultDirectRateLimiter>());
@@ -68,6 +73,13 @@ fn each_policy(table: &mut Table) {
         };
         let granting = move || Limiter::new(policy).unwrap();
         table.add(
+            &format!("{name}, granted"),
+            GRANTED,
+            calls(granting, |it, _| it.try_acquire(1).is_ok()),
+            check(),
+        );
+        table.add_on(
+            2,
             &format!("{name}, granted"),
             GRANTED,
             calls(granting, |it, _| it.try_acquire(1).is_ok()),
@@ -122,10 +134,10 @@ fn several_limits(table: &mut Table) {
     table.add(
         "`All` of a slice of five limiters",
         GRANTED,
-        calls(|| five(limiter), |it, _| All::new(it.as_slice()).try_acquire(1).is_ok()),
+        calls(|| many(5, limiter), |it, _| All::new(it.as_slice()).try_acquire(1).is_ok()),
         (
             "five checks",
-            calls(|| five(granting_governor), |it, _| it.iter().all(|one| one.check().is_ok())),
+            calls(|| many(5, granting_governor), |it, _| it.iter().all(|one| one.check().is_ok())),
         ),
     );
 }
@@ -173,7 +185,7 @@ fn other_verbs(table: &mut Table) {
     );
 }
 
-fn keys_and_shards(table: &mut Table) {
+fn keys(table: &mut Table) {
     let scarce = (Bucket::new(Rate::per_hour(1), 1), Quota::per_hour(NonZeroU32::MIN));
     for (outcome, share, (bucket, quota)) in
         [("granted", GRANTED, (BUCKET, QUOTA)), ("refused", REFUSED, scarce)]
@@ -188,6 +200,9 @@ fn keys_and_shards(table: &mut Table) {
             ),
         );
     }
+}
+
+fn shards(table: &mut Table) {
     // Large enough to have shards.
     let empty = Bucket::new(Rate::per_hour(1), 1_024).starting_with(0);
     for threads in [1, 2] {
@@ -197,6 +212,60 @@ fn keys_and_shards(table: &mut Table) {
         table.add_on(threads, "`Sharded`, granted", GRANTED, sharded(BUCKET), check());
         let refused_check = ("a check", calls(refusing_governor, |it, _| it.check().is_ok()));
         table.add_on(threads, "`Sharded`, refused", REFUSED, sharded(empty), refused_check);
+    }
+    let sharded = || Sharded::new(BUCKET).unwrap();
+    table.add(
+        "`Sharded`, weights of 1 to 8",
+        GRANTED,
+        calls(sharded, |it, n| it.try_acquire(weight(n).get().into()).is_ok()),
+        check_n(),
+    );
+    let small = || Sharded::new(Bucket::new(Rate::per_second(PLENTY), 1_000)).unwrap();
+    let on_small = calls(small, |it, _| it.try_acquire(1).is_ok());
+    table.add("`Sharded`, a capacity of 1,000", GRANTED, on_small, check());
+    table.add(
+        "100 `Sharded`s in turn",
+        GRANTED,
+        calls(move || many(100, sharded), |it, n| it[n as usize % 100].try_acquire(1).is_ok()),
+        (
+            "a check on each",
+            calls(|| many(100, granting_governor), |it, n| it[n as usize % 100].check().is_ok()),
+        ),
+    );
+    table.add(
+        "`Sharded`, 8 tasks that move between 2 workers",
+        GRANTED,
+        in_tasks(sharded, |it| it.try_acquire(1).is_ok()),
+        ("a check", in_tasks(granting_governor, |it| it.check().is_ok())),
+    );
+    let count = |it: &AtomicU64, _| (it.store(it.load(Relaxed) + 1, Relaxed), true).1;
+    table.add("the floor: a load and a store", GRANTED, calls(AtomicU64::default, count), check());
+}
+
+/// Reads from a source that costs nothing, at a rate that is never reached.
+fn streams(table: &mut Table) {
+    struct Source;
+    impl futures::AsyncRead for Source {
+        fn poll_read(self: Pin<&mut Self>, _: &mut Context, to: &mut [u8]) -> Poll<Result<usize>> {
+            Poll::Ready(Ok(black_box(to).len()))
+        }
+    }
+    fn reads<R: futures::AsyncRead + Unpin + 'static>(size: usize, reader: fn() -> R) -> Side {
+        side(
+            || (),
+            move |()| {
+                let (mut reader, mut buffer) = (reader(), vec![0; size]);
+                block_on(async { timed!(|_call| reader.read(&mut buffer).await.unwrap() == size) })
+            },
+        )
+    }
+    const BYTES: u64 = 10_000 * PLENTY;
+    let ours =
+        || Reader::new(Source, Limiter::new(Bucket::new(Rate::per_second(BYTES), BYTES)).unwrap());
+    let theirs = || <async_speed_limit::Limiter>::new(BYTES as f64).limit(Source);
+    for (name, size) in [("64 bytes", 64), ("64 KiB", 64 << 10)] {
+        let theirs = ("async-speed-limit's", reads(size, theirs));
+        table.add(&format!("an async read of {name}"), GRANTED, reads(size, ours), theirs);
     }
 }
 
@@ -284,8 +353,8 @@ fn refusing(policy: Policy) -> Limiter {
     limiter
 }
 
-fn five<T>(build: fn() -> T) -> Vec<T> {
-    (0..5).map(|_| build()).collect()
+fn many<T>(count: usize, build: fn() -> T) -> Vec<T> {
+    (0..count).map(|_| build()).collect()
 }
 
 /// A table in which every key has taken one permit.
@@ -308,90 +377,4 @@ fn key(call: u64) -> u64 {
 
 fn weight(call: u64) -> NonZeroU32 {
     NonZeroU32::MIN.saturating_add(call as u32 % 8)
-}
-
-/// Half of a row. It runs one round on so many threads, with a new subject.
-type Side = Box<dyn Fn(usize) -> Round>;
-
-/// A thread's calls, grants and time. A macro, so that `$call` can await.
-macro_rules! timed {
-    (|$number:ident| $call:expr) => {{
-        let (start, mut calls, mut granted) = (Instant::now(), 0, 0);
-        while start.elapsed() < ROUND {
-            for $number in calls..calls + BATCH {
-                granted += u64::from($call);
-            }
-            calls += BATCH;
-        }
-        (calls, granted, start.elapsed())
-    }};
-}
-
-/// `call` is given the subject and the number of the call, and says whether it was granted.
-fn calls<S: Sync>(
-    build: impl Fn() -> S + 'static,
-    call: impl Fn(&S, u64) -> bool + Sync + 'static,
-) -> Side {
-    side(build, move |subject| timed!(|number| call(black_box(subject), number)))
-}
-
-/// As [`calls`], inside a tokio runtime on the thread.
-fn awaits<S: Sync>(
-    build: impl Fn() -> S + 'static,
-    call: impl AsyncFn(&S, u64) -> bool + Sync + 'static,
-) -> Side {
-    side(build, move |subject| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        runtime.block_on(async { timed!(|number| call(black_box(subject), number).await) })
-    })
-}
-
-fn side<S: Sync>(
-    build: impl Fn() -> S + 'static,
-    work: impl Fn(&S) -> (u64, u64, Duration) + Sync + 'static,
-) -> Side {
-    Box::new(move |threads| {
-        let subject = build();
-        let counts = together(threads, |_, _| work(&subject));
-        Round {
-            calls: counts.iter().map(|count| count.0).collect(),
-            granted: counts.iter().map(|count| count.1).collect(),
-            elapsed: counts.iter().map(|count| count.2).max().unwrap(),
-        }
-    })
-}
-
-struct Table {
-    filter: Option<String>,
-    rows: Vec<Vec<String>>,
-}
-
-impl Table {
-    /// Measures a row on one thread. `theirs` has a few words on what governor does.
-    fn add(&mut self, name: &str, share: f64, ours: Side, theirs: (&str, Side)) {
-        self.add_on(1, name, share, ours, theirs);
-    }
-
-    /// On several threads, the time of a call is the round's time over the calls of them all.
-    fn add_on(&mut self, threads: usize, name: &str, share: f64, ours: Side, theirs: (&str, Side)) {
-        let name =
-            if threads == 1 { name.to_owned() } else { format!("{name}, {threads} threads") };
-        if self.filter.as_ref().is_some_and(|filter| !name.contains(filter)) {
-            return;
-        }
-        let nanos = |who: &str, side: &Side| {
-            let round = side(threads);
-            let granted = round.granted_share();
-            assert!((granted - share).abs() <= TOLERANCE, "{name}: {who} granted {granted}");
-            1e9 / round.calls_per_second()
-        };
-        let pair = |_| (nanos("nextfree", &ours), nanos("governor", &theirs.1));
-        // The first pair warms the caches and calibrates the clocks.
-        let pairs = &Vec::from_iter((0..=ROUNDS).map(pair))[1..];
-        let our_time = format!("{:.1}", median(pairs.iter().map(|it| it.0)));
-        let their_time = format!("{:.1}", median(pairs.iter().map(|it| it.1)));
-        let ratio = format!("{:.2}x", median(pairs.iter().map(|it| it.1 / it.0)));
-        println!("{name:44} {our_time:>7} ns, governor {their_time:>7} ns {ratio:>7}");
-        self.rows.push(row(&name, [theirs.0.to_owned(), our_time, their_time, ratio]));
-    }
 }
