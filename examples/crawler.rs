@@ -1,4 +1,4 @@
-//! A polite crawler: each host has its own crawl delay, a 429 pauses that host alone, and all
+//! A polite crawler: each host has its own crawl delay, a 429 holds up that host alone, and all
 //! share one cap. The hosts are a mock that records each request.
 //!
 //! `cargo run --example crawler --features keyed,tokio`
@@ -29,7 +29,7 @@ impl Crawler {
             All::new((key, &self.everyone)).acquire_async(1).await;
             match self.web.get(host).await {
                 Ok(()) => return Ok(()),
-                Err(retry_after) => key.pause_for(retry_after),
+                Err(retry_after) => key.back_off(retry_after),
             }
         }
     }

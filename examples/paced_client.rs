@@ -1,7 +1,7 @@
 //! The client of a language-model API that allows 500 requests and 200,000 tokens in any minute.
 //!
 //! It estimates each call's tokens and settles them afterwards, follows the upstream's headers,
-//! pauses on a 429, puts interactive calls first, gives up on deadlines and keeps 20 calls in flight.
+//! backs off on a 429, puts interactive calls first, gives up on deadlines and keeps 20 calls in flight.
 //! The upstream is a mock that keeps an exact log. A "minute" lasts a second here.
 //!
 //! `cargo run --release --example paced_client --features tokio`
@@ -59,7 +59,7 @@ impl Client {
                 }
                 Reply::TooManyRequests { retry_after } => {
                     grant.settle(&self.tokens, 0);
-                    self.requests.pause_for(retry_after);
+                    self.requests.back_off(retry_after);
                 }
             }
         }

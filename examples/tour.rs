@@ -1,10 +1,12 @@
-//! All cores compete for each policy on the real clock: `cargo run --release --example tour`.
+//! All cores compete for each policy on the real clock, and then a client follows an upstream's limit.
+//!
+//! `cargo run --release --example tour`
 
 use std::error::Error;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nextfree::{Bucket, Bursty, Limiter, Policy, Rate, WarmingUp, Window};
+use nextfree::{Bucket, Bursty, Limiter, ManualClock, Policy, Rate, WarmingUp, Window};
 
 /// Long enough to spend the first burst and to warm up, and ends between two steps.
 const SETTLING: Duration = Duration::from_millis(305);
@@ -32,6 +34,26 @@ fn main() -> Result<(), Box<dyn Error>> {
         let error = (granted as f64 / asked - 1.0) * 100.0;
         println!("{name:<15}{asked:>11}{granted:>11}{error:>+8.2}%{calls:>12}");
     }
+    follow_an_upstream()
+}
+
+/// On a manual clock, so that nothing waits.
+fn follow_an_upstream() -> Result<(), Box<dyn Error>> {
+    let (clock, retry_after) = (ManualClock::new(), Duration::from_secs(30));
+    let api = Limiter::with_clock(Bucket::new(Rate::per_second(10), 20), &clock)?;
+    println!("\nA bucket of 20, at 10 a second:");
+
+    let batch = || api.request(1).leaving(15).within(Duration::ZERO).wait();
+    let served = std::iter::repeat_with(batch).take_while(Result::is_ok).count();
+    println!("a batch job with leaving(15) gets {served} at once, and leaves {}", api.available());
+
+    api.pause_for(retry_after);
+    clock.advance(retry_after);
+    println!("after pause_for({retry_after:?}) it has {}", api.available());
+
+    api.back_off(retry_after);
+    clock.advance(retry_after);
+    println!("after back_off({retry_after:?}) it has {}", api.available());
     Ok(())
 }
 
