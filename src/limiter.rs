@@ -107,7 +107,7 @@ impl Limiter {
     ///
     /// A [`Bucket`](crate::Bucket) keeps its balance in permits, be that a saving or a debt.
     /// `Bursty` and `WarmingUp` keep it as time, as Guava does, so theirs scales with the rate.
-    /// Callers who are asleep on a booking keep the time that they were given.
+    /// Those who have called `reserve` keep the time that they were given.
     ///
     /// ```
     /// use nextfree::{Bucket, Limiter, ManualClock, Rate};

@@ -24,7 +24,7 @@ macro_rules! write {
     ($($name:ident<$($limit:ident),*>),*) => {$(
         impl<S: Write, $($limit: Limit),*> Write for $name<S, $($limit),*> {
             fn write(&mut self, buffer: &[u8]) -> Result<usize> {
-                let piece = self.writing.next_piece(buffer.len());
+                let piece = self.writing.next_prepaid_piece(buffer.len());
                 let piece = self.writing.pay(piece);
                 let result = self.inner.write(&buffer[..piece]);
                 self.writing.finish_piece(*result.as_ref().unwrap_or(&0));

@@ -32,7 +32,7 @@ use crate::wait::{self, Request};
 /// # Your own
 ///
 /// Write the three required methods, as [the manual](crate::manual::verbs#your-own-limit) shows. It then
-/// works in `All`, streams, layers and the verbs that wait. The controls return [`Unsupported`]
+/// works in `All`, streams, `PaceLayer` and the verbs that wait. The controls return [`Unsupported`]
 /// unless you write them too. It is known by its address, so share it by reference or `Arc`.
 pub trait Limit: Sync + AsUserLimit {
     /// Takes `permits` if that needs no wait.

@@ -139,7 +139,7 @@ impl Key {
         self.0.control(Control::Cap { at: self.0.now(), permits }).await;
     }
 
-    /// [`Limiter::pause_for`](crate::Limiter::pause_for), for all replicas.
+    /// Holds up all replicas for `duration`, much as [`Limiter::back_off`](crate::Limiter::back_off) does.
     pub async fn pause_for(&self, duration: Duration) {
         self.0.control(Control::Pause { end: self.0.now().saturating_add(duration) }).await;
     }

@@ -16,4 +16,4 @@ pub(crate) use self::polling::{Polled, acquire_async};
 pub use self::request::Request;
 #[cfg(feature = "async")]
 pub use self::request::RequestFuture;
-pub(crate) use self::want::Want;
+pub(crate) use self::want::{Outcome, Want};

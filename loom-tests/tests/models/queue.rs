@@ -66,7 +66,8 @@ type Role = fn(&World);
 fn race_on(moves: bool, roles: &'static [Role], bound: usize, left: [i64; 2]) -> usize {
     let run = move |first: usize| {
         let time = Arc::new(Time::default());
-        let (clock, empty) = (time.clock(moves), Bucket::new(Rate::per_second(1), 5).starting_with(0));
+        let (clock, empty) =
+            (time.clock(moves), Bucket::new(Rate::per_second(1), 5).starting_with(0));
         let limits = [(); 2].map(|()| Limiter::with_clock(empty, clock.clone()).unwrap());
         let world = Arc::new(World { limits, time });
         let spawn = |role: Role| {

@@ -47,6 +47,14 @@ impl Fingerprint {
     }
 }
 
+/// The outcome of [`Log::try_quickly`].
+pub(crate) enum Quick {
+    /// When it was granted, or its refusal.
+    Tried(Result<Ticks, Denied>),
+    LostRace,
+    Unsure(Fingerprint),
+}
+
 /// The answer of a call, or `None` if the log is sealed.
 pub(crate) type UnlessSealed<T> = Option<T>;
 
@@ -76,42 +84,38 @@ impl Log {
         self.ring.len() as u64 >= limit.min(MOST_ENTRIES as u64)
     }
 
-    /// The hot path: adds `permits` to the open entry, if they surely fit there. Returns when.
+    /// The hot path of a try, on one reading of the clock: adds `permits` to the open entry if they
+    /// surely fit there, or repeats the last refusal of one permit if nothing has changed.
     #[inline(always)]
-    pub(crate) fn try_add(&self, source: impl WithRules, permits: u64) -> Result<Ticks, Start> {
+    pub(crate) fn try_quickly(&self, source: impl WithRules, permits: u64) -> Quick {
         let (open, hint) = (self.open.load(), self.hint.load());
-        let new = source.with_rules(|rules| {
-            let returns_at = rules.returns_at()?.max(open.entry.returns_at);
-            let room =
-                rules.params.capacity.checked_sub(hint.entry.permits + open.entry.permits)?;
-            let is_plain =
-                open.frozen.is_none() && !open.is_spread && hint.generation == open.generation;
-            let entry = || Entry { returns_at, permits: open.entry.permits + permits };
-            (is_plain && returns_at <= hint.entry.returns_at && permits <= room)
-                .then(|| (Open { entry: entry(), ..open }, rules.now))
-        });
-        let (new, now) = new.ok_or(Start::Fresh)?;
-        self.open.replace(open, new).then_some(now).ok_or(Start::AfterLostRace)
-    }
-
-    /// A try for one permit that is sure to be refused, as the last was and nothing has changed.
-    #[inline]
-    pub(crate) fn known_refusal(&self, source: impl WithRules) -> Result<Denied, Fingerprint> {
-        // Pairs with the count's increment: a look at the ring after this sees what was taken off.
-        let (edits, open, known) =
-            (self.edits.load(Acquire), self.open.load(), self.refusal.load());
-        source.with_rules(|rules| {
-            let parts = [edits, open.generation.into(), open.entry.permits, open.entry.returns_at];
-            let fingerprint = Fingerprint(parts);
-            match known.entry {
-                Entry { returns_at: due, permits }
-                    if permits == fingerprint.under(rules) && due > rules.now =>
-                {
-                    Ok(rules.refusal(due, Duration::ZERO))
+        source.with_rules(
+            #[inline(always)]
+            |rules| {
+                let returns_at = (rules.now + rules.params.window).max(open.entry.returns_at);
+                let used = hint.entry.permits + open.entry.permits;
+                let is_plain =
+                    open.frozen.is_none() && !open.is_spread && hint.generation == open.generation;
+                let fits = permits <= rules.params.capacity.saturating_sub(used);
+                if is_plain && fits && returns_at <= hint.entry.returns_at && !rules.is_paused() {
+                    let entry = Entry { returns_at, permits: open.entry.permits + permits };
+                    let has_won = self.open.replace(open, Open { entry, ..open });
+                    return if has_won { Quick::Tried(Ok(rules.now)) } else { Quick::LostRace };
                 }
-                _ => Err(fingerprint),
-            }
-        })
+                // Pairs with the count's increment: a look at the ring after this sees what was taken off.
+                let (edits, known) = (self.edits.load(Acquire), self.refusal.load().entry);
+                let Open { generation, entry, .. } = open;
+                let print =
+                    Fingerprint([edits, generation.into(), entry.permits, entry.returns_at]);
+                match permits == 1
+                    && known.permits == print.under(rules)
+                    && known.returns_at > rules.now
+                {
+                    true => Quick::Tried(Err(rules.refusal(known.returns_at, Duration::ZERO))),
+                    false => Quick::Unsure(print),
+                }
+            },
+        )
     }
 
     /// `due` was worked out after the `fingerprint` was taken, and under the same settings.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::log::{Log, UnlessSealed, WithRules};
+use super::log::{Fingerprint, Log, Quick, UnlessSealed, WithRules};
 use super::view::{LogBooking, LogView, NANOSECOND};
 use crate::account::{BookingState, Order, Outlook, Receipt, Status};
 use crate::error::Denied;
@@ -41,35 +41,39 @@ impl<S: WithRules> Sliding<'_, S> {
 
     #[inline(always)]
     pub(crate) fn try_acquire(self, permits: u64) -> UnlessSealed<Tried> {
-        if self.log.turns.is_any_asked_for() {
-            return self.try_again(Start::AfterLostRace, permits);
-        }
-        match self.log.try_add(self.source, permits) {
-            Ok(now) => Some(Ok(now)),
-            Err(start) => self.try_again(start, permits),
+        let first = match self.log.turns.is_any_asked_for() {
+            true => Quick::LostRace,
+            false => self.log.try_quickly(self.source, permits),
+        };
+        match first {
+            Quick::Tried(tried) => Some(tried),
+            Quick::LostRace => self.try_again(None, permits),
+            Quick::Unsure(fingerprint) => self.try_again(Some(fingerprint), permits),
         }
     }
 
+    /// With the `fingerprint` of a hot path that was unsure, or else after a lost race.
     #[inline(never)]
-    fn try_again(self, start: Start, permits: u64) -> UnlessSealed<Tried> {
-        let is_first = Cell::new(start == Start::Fresh);
+    fn try_again(self, fingerprint: Option<Fingerprint>, permits: u64) -> UnlessSealed<Tried> {
+        let start = if fingerprint.is_some() { Start::Fresh } else { Start::AfterLostRace };
+        let first = Cell::new(fingerprint.map(Quick::Unsure));
         // After a lost race the short way may be open, and a look at the whole ring would lose again.
         self.log.turns.until_won(0, start, || {
-            match (!is_first.take()).then(|| self.log.try_add(self.source, permits)) {
-                Some(Ok(now)) => Some(Some(Ok(now))),
-                Some(Err(Start::AfterLostRace)) => None,
-                _ => self.attempt_try(permits),
+            match first.take().unwrap_or_else(|| self.log.try_quickly(self.source, permits)) {
+                Quick::Tried(tried) => Some(Some(tried)),
+                Quick::LostRace => None,
+                Quick::Unsure(it) => self.attempt_try(Some(it).filter(|_| permits == 1), permits),
             }
         })
     }
 
     /// `None` if it lost a race.
     #[inline]
-    fn attempt_try(self, permits: u64) -> Option<UnlessSealed<Tried>> {
-        let fingerprint = match (permits == 1).then(|| self.log.known_refusal(self.source)) {
-            Some(Ok(denied)) => return Some(Some(Err(denied))),
-            unknown => unknown.and_then(Result::err),
-        };
+    fn attempt_try(
+        self,
+        fingerprint: Option<Fingerprint>,
+        permits: u64,
+    ) -> Option<UnlessSealed<Tried>> {
         let outcome = self.log.attempt(self.source, move |view| match view.book(permits, 0) {
             booking if booking.due <= view.rules.now && !view.rules.is_paused() => {
                 (Some(booking), (Ok(booking.due), None))

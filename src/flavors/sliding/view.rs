@@ -232,12 +232,6 @@ impl Rules<'_> {
         instant.next_multiple_of(cell).min(NEVER)
     }
 
-    /// When a permit that is due now comes back, unless the window is paused.
-    #[inline(always)]
-    pub(crate) fn returns_at(&self) -> Option<Ticks> {
-        (!self.is_paused()).then_some(self.now + self.params.window)
-    }
-
     /// A hash of `parts` and of the settings that a refusal depends on.
     #[inline]
     pub(crate) fn fingerprint(&self, parts: [u64; 4]) -> u64 {

@@ -14,7 +14,7 @@ use crate::limit::Limit;
 use crate::queue::next_arrival;
 #[cfg(feature = "async")]
 use crate::wait::Polled;
-use crate::wait::{Want, block_on};
+use crate::wait::{Outcome, Want, block_on};
 
 /// A piece is what the limit earns in this time, and no more than the bucket holds...
 const LONGEST_PIECE: Duration = Duration::from_millis(10);
@@ -45,6 +45,8 @@ struct Turn {
     /// Its place in the order of arrival.
     arrival: u64,
     moved: u64,
+    /// How many more bytes make a piece at most, so that small calls needn't ask the limits.
+    sure: u64,
     /// The next turn's place. It is taken when this one begins, so a stream that is slow over its
     /// turn, for another limit or its peer, doesn't miss a round.
     next: Option<u64>,
@@ -57,6 +59,7 @@ struct Paid {
 }
 
 impl Paid {
+    #[inline]
     fn keep(&mut self, part: &Part<'_>, receipt: Receipt) {
         self.bytes = receipt.permits / part.times;
         self.receipts.push((part.id(), receipt));
@@ -88,7 +91,7 @@ impl<L: Limit> Meter<L> {
             #[cfg(feature = "async")]
             limit: Polled::new(limit),
             paid: Paid::default(),
-            turn: Turn { arrival: next_arrival(), moved: 0, next: None },
+            turn: Turn { arrival: next_arrival(), moved: 0, sure: 0, next: None },
             waited: Duration::ZERO,
             #[cfg(feature = "async")]
             expected: 1,
@@ -123,9 +126,24 @@ impl<L: Limit> Meter<L> {
         let turn = contested.unwrap_or(piece);
         if let Some(excess) = self.turn.moved.checked_sub(turn) {
             let arrival = self.turn.next.unwrap_or_else(next_arrival);
-            self.turn = Turn { arrival, moved: excess.min(turn - 1), next: None };
+            self.turn = Turn { arrival, moved: excess.min(turn - 1), sure: 0, next: None };
         }
+        self.turn.sure = piece.min(turn - self.turn.moved);
         piece.min(wanted as u64) as usize
+    }
+
+    /// The same, for a piece that is paid for before it moves, and so can still shrink.
+    #[inline]
+    pub(super) fn next_prepaid_piece(&mut self, wanted: usize) -> usize {
+        if wanted as u64 <= self.turn.sure { wanted } else { self.next_piece(wanted) }
+    }
+
+    #[inline]
+    fn note_wait(&mut self, outcome: Outcome) {
+        // Without a deadline, it is never refused.
+        if let Some(waited) = outcome.ok().filter(|it| !it.is_zero()) {
+            (self.waited, self.turn.sure) = (self.waited + waited, 0);
+        }
     }
 
     fn want(&self, bytes: usize) -> Want {
@@ -144,9 +162,8 @@ impl<L: Limit> Meter<L> {
         self.cancel();
         let (want, paid) = (self.want(bytes), &mut std::mem::take(&mut self.paid));
         paid.bytes = want.permits;
-        // Without a deadline, it is never refused.
-        self.waited += block_on(self.limit(), want, false, &mut |part, it| paid.keep(part, it))
-            .unwrap_or_default();
+        let outcome = block_on(self.limit(), want, false, &mut |part, it| paid.keep(part, it));
+        self.note_wait(outcome);
         self.paid = std::mem::take(paid);
         bytes.min(self.paid.bytes as usize)
     }
@@ -155,6 +172,7 @@ impl<L: Limit> Meter<L> {
     pub(super) fn finish_piece(&mut self, moved: usize) {
         if moved > 0 {
             self.turn.moved = self.turn.moved.saturating_add(moved as u64);
+            self.turn.sure = self.turn.sure.saturating_sub(moved as u64);
             self.turn.next.get_or_insert_with(next_arrival);
         }
         let Paid { bytes, receipts } = &self.paid;

@@ -57,7 +57,8 @@ impl<L: Limit> Meter<L> {
     fn poll_pay(&mut self, cx: &mut Context<'_>, wanted: usize) -> Poll<()> {
         let bytes = match self.limit.is_waiting() {
             true => wanted,
-            false => self.next_piece(wanted.min(self.expected.max(self.at_hand()))),
+            false if wanted <= self.expected => self.next_prepaid_piece(wanted),
+            false => self.next_prepaid_piece(wanted.min(self.expected.max(self.at_hand()))),
         };
         let (want, paid) = (self.want(bytes), &mut self.paid);
         let outcome = ready!(self.limit.poll(cx, want, false, &mut |part, it| paid.keep(part, it)));
@@ -65,8 +66,7 @@ impl<L: Limit> Meter<L> {
             // There is no limit to have shrunk it.
             paid.bytes = want.permits;
         }
-        // Without a deadline, it is never refused.
-        self.waited += outcome.unwrap_or_default();
+        self.note_wait(outcome);
         Poll::Ready(())
     }
 
