@@ -6,10 +6,15 @@
 use crate::sync::AtomicU64;
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
 
-/// One word: the epoch, a flag, and two counts. Loads acquire and changes release, so whoever sees a
-/// lease gone also sees the ticket that was moved for it.
 #[derive(Default)]
-pub(super) struct Leases(AtomicU64);
+pub(super) struct Leases {
+    /// The epoch, a flag, and two counts. Loads acquire and changes release, so whoever sees a lease
+    /// gone also sees the ticket that was moved for it.
+    tally: AtomicU64,
+    /// An epoch, and how many leases since have been ended for owners that have yet to settle.
+    /// Relaxed: it bounds what is out of reach, and the envelope doesn't rest on it.
+    stranded: AtomicU64,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Tally(u64);
@@ -51,17 +56,17 @@ impl Tally {
 impl Leases {
     #[inline(always)]
     pub(super) fn tally(&self) -> Tally {
-        Tally(self.0.load(Acquire))
+        Tally(self.tally.load(Acquire))
     }
 
     /// For a shard's owner. It publishes nothing, and a call that follows a change sees that.
     #[inline(always)]
     pub(super) fn epoch(&self) -> u64 {
-        Tally(self.0.load(Relaxed)).epoch()
+        Tally(self.tally.load(Relaxed)).epoch()
     }
 
     fn update(&self, change: impl Fn(Tally) -> Option<u64>) -> Option<Tally> {
-        self.0.fetch_update(AcqRel, Acquire, |word| change(Tally(word))).ok().map(Tally)
+        self.tally.fetch_update(AcqRel, Acquire, |word| change(Tally(word))).ok().map(Tally)
     }
 
     /// Adds one, unless there are `most` or the `epoch` is over.
@@ -78,11 +83,30 @@ impl Leases {
     /// Ends all, and returns how many. With `closes`, none begins until [`reopen`](Self::reopen).
     pub(super) fn end_all(&self, closes: bool) -> u64 {
         let next = |it: Tally| (it.0 - it.live() * ONE_LIVE).wrapping_add(ONE_EPOCH);
-        self.update(|it| Some(next(it) | (u64::from(closes) * CLOSED))).map_or(0, Tally::live)
+        let closed = u64::from(closes) * CLOSED;
+        let ended = self.update(|it| Some(next(it) | closed)).map_or(0, Tally::live);
+        if ended > 0 {
+            self.stranded.fetch_add(ended, Relaxed);
+        }
+        ended
+    }
+
+    pub(super) fn stranded(&self) -> u64 {
+        self.stranded.load(Relaxed) % ONE_EPOCH
+    }
+
+    /// Notes that the owner of a lease that ended with `epoch` has settled.
+    pub(super) fn recover(&self, epoch: u64) {
+        let less = |word: u64| (word <= epoch && !word.is_multiple_of(ONE_EPOCH)).then(|| word - 1);
+        let _ = self.stranded.fetch_update(Relaxed, Relaxed, less);
+    }
+
+    pub(super) fn write_off_stranded(&self) {
+        self.stranded.store(self.epoch() / ONE_EPOCH * ONE_EPOCH, Relaxed);
     }
 
     pub(super) fn release(&self, count: u64) {
-        self.0.fetch_sub(count * ONE_COUNTED, AcqRel);
+        self.tally.fetch_sub(count * ONE_COUNTED, AcqRel);
     }
 
     /// In a new epoch, so that a batch that was drawn under the old settings gets no lease.

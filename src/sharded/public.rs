@@ -20,6 +20,7 @@ use crate::time::Clock;
 /// a [`Limiter`](crate::Limiter) in two ways:
 ///
 /// - Up to 1/16 of the capacity can be out of a caller's reach, such as in an idle thread's shard.
+///   `cap_available` forfeits what other threads' shards hold.
 /// - From 3.2 million a second, a thread that was refused is refused for 10 µs, and then draws
 ///   what was earned meanwhile.
 ///

@@ -1,4 +1,7 @@
 //! A small number for each thread that uses a `Sharded`. A thread that ends frees its own.
+//!
+//! The next thread to take a number inherits its shard in every `Sharded`. In one that it never
+//! calls, that is an idle thread's shard.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -16,14 +19,15 @@ pub(super) struct Numbers {
     /// A bit for each that is in use. Its holder alone writes the shards with that number, so taking
     /// it acquires and freeing it releases.
     taken: [AtomicU64; MOST_THREADS.div_ceil(64)],
-    /// How many threads have ended.
-    exits: AtomicU64,
+    /// How often one has been freed. A stand-in counts too: while it held the number, another may
+    /// have taken that for a living thread's and passed its shard by.
+    freed: AtomicU64,
 }
 
 crate::sync::lazy_static! {
     static ref NUMBERS: Arc<Numbers> = Arc::new(Numbers {
         taken: std::array::from_fn(|_| AtomicU64::new(0)),
-        exits: AtomicU64::new(0),
+        freed: AtomicU64::new(0),
     });
 }
 
@@ -44,7 +48,6 @@ impl Drop for FreeOnExit {
         let _ = NUMBER.try_with(|number| number.set(HAS_NONE));
         if let Some((numbers, number)) = self.0.take() {
             numbers.free(number);
-            numbers.exits.fetch_add(1, Release);
         }
     }
 }
@@ -73,15 +76,18 @@ impl Numbers {
         }
     }
 
-    /// Pairs with the count's increment: the numbers of the threads that it counts are seen to be free.
+    /// Pairs with the count's increment: the numbers that it counts are seen to be free.
     #[inline]
-    pub(super) fn exits(&self) -> u64 {
-        self.exits.load(Acquire)
+    pub(super) fn freed(&self) -> u64 {
+        self.freed.load(Acquire)
     }
 
     /// Runs `work` as the thread with `number`, if there is none.
-    pub(super) fn stand_in<T>(&self, number: usize, work: impl FnOnce() -> T) -> Option<T> {
-        self.claim(number).then(work).inspect(|_| self.free(number))
+    pub(super) fn stand_in(&self, number: usize, work: impl FnOnce()) {
+        if self.claim(number) {
+            work();
+            self.free(number);
+        }
     }
 
     fn claim(&self, number: usize) -> bool {
@@ -91,5 +97,6 @@ impl Numbers {
 
     fn free(&self, number: usize) {
         self.taken[number / 64].fetch_and(!(1 << (number % 64)), Release);
+        self.freed.fetch_add(1, Release);
     }
 }
