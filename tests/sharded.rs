@@ -1,7 +1,10 @@
 //! `Sharded`, on one thread and on many.
 
-use std::sync::Arc;
+#[path = "sharded/threads.rs"]
+mod threads;
+
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
 use nextfree::{All, Bucket, Clock, Denied, ManualClock, Rate, Sharded};
@@ -14,6 +17,13 @@ const RATE: u64 = 1_000_000;
 const CAPACITY: u64 = 64_000;
 const RELIABLE: u64 = CAPACITY / 16 * 15;
 
+/// Every test holds this. Threads are numbered for the whole process, so another test's could inherit
+/// a shard of this one's, and keep its permits as an idle thread does.
+fn alone() -> impl Sized {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn sharded(bucket: Bucket) -> (Sharded, ManualClock) {
     let clock = ManualClock::new();
     (Sharded::with_clock(bucket, &clock).unwrap(), clock)
@@ -25,6 +35,7 @@ fn empty(sharded: &Sharded) -> u64 {
 
 #[test]
 fn it_starts_with_exactly_the_starting_permits() {
+    let _alone = alone();
     for start in [0, 1, RELIABLE, CAPACITY - 300, CAPACITY] {
         let (limit, _) = sharded(bucket(RATE, CAPACITY).starting_with(start));
         assert_eq!((limit.available(), empty(&limit)), (start as i64, start));
@@ -33,6 +44,7 @@ fn it_starts_with_exactly_the_starting_permits() {
 
 #[test]
 fn spending_from_a_shard_reads_no_clock_and_allocates_nothing() {
+    let _alone = alone();
     let readings = Arc::new(AtomicU64::new(0));
     let counter = Arc::clone(&readings);
     let clock = Clock::custom(move || nanos(counter.fetch_add(1, Relaxed)), drop);
@@ -44,6 +56,7 @@ fn spending_from_a_shard_reads_no_clock_and_allocates_nothing() {
 
 #[test]
 fn a_refusal_reads_the_clock_once() {
+    let _alone = alone();
     let readings = Arc::new(AtomicU64::new(0));
     let counter = Arc::clone(&readings);
     let clock = Clock::custom(move || nanos(counter.fetch_add(1, Relaxed)), drop);
@@ -55,6 +68,7 @@ fn a_refusal_reads_the_clock_once() {
 
 #[test]
 fn racing_threads_get_the_capacity_and_then_a_burst_after_each_rest() {
+    let _alone = alone();
     let (limit, clock) = sharded(bucket(RATE, CAPACITY));
     assert_eq!(race(|| empty(&limit)).iter().sum::<u64>(), CAPACITY);
     for in_shards in [0, 10, 1_000] {
@@ -67,6 +81,7 @@ fn racing_threads_get_the_capacity_and_then_a_burst_after_each_rest() {
 
 #[test]
 fn nobody_is_refused_within_fifteen_sixteenths_of_the_capacity() {
+    let _alone = alone();
     let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(0));
     for _ in 0..5 {
         clock.advance(secs(1));
@@ -77,6 +92,7 @@ fn nobody_is_refused_within_fifteen_sixteenths_of_the_capacity() {
 
 #[test]
 fn a_large_request_collects_the_shards_of_finished_threads() {
+    let _alone = alone();
     let (limit, clock) = sharded(bucket(RATE, CAPACITY));
     race(|| (0..CAPACITY / 16 / THREADS as u64).for_each(|_| limit.try_acquire(1).unwrap()));
     let denied = limit.try_acquire(RELIABLE + 7).unwrap_err();
@@ -89,6 +105,7 @@ fn a_large_request_collects_the_shards_of_finished_threads() {
 
 #[test]
 fn overload_gets_exactly_the_rate() {
+    let _alone = alone();
     let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(0));
     let calls = || {
         let granted = |_: &u32| {
@@ -102,21 +119,8 @@ fn overload_gets_exactly_the_rate() {
 }
 
 #[test]
-fn a_thousand_short_lived_threads_strand_nothing() {
-    let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(10_000));
-    thread::scope(|scope| {
-        for _ in 0..1_000 {
-            scope.spawn(|| {
-                clock.advance(nanos(20_000));
-                (0..3).for_each(|_| limit.try_acquire(1).unwrap());
-            });
-        }
-    });
-    assert_eq!(empty(&limit), 10_000 + 20_000 - 3_000);
-}
-
-#[test]
 fn a_refund_undoes_a_take_and_stops_at_full() {
+    let _alone = alone();
     let (limit, _) = sharded(bucket(RATE, CAPACITY));
     for permits in [0, 1, 200, 5_000] {
         limit.try_acquire(permits).unwrap();
@@ -130,6 +134,7 @@ fn a_refund_undoes_a_take_and_stops_at_full() {
 
 #[test]
 fn a_new_rate_leaves_the_balance_alone() {
+    let _alone = alone();
     let (limit, _) = sharded(bucket(RATE, CAPACITY).starting_with(10_001));
     limit.try_acquire(1).unwrap();
     limit.set_rate(Rate::per_second(RATE / 100)).unwrap();
@@ -138,6 +143,7 @@ fn a_new_rate_leaves_the_balance_alone() {
 
 #[test]
 fn the_same_rate_or_a_bad_one_changes_nothing() {
+    let _alone = alone();
     let (limit, _) = sharded(bucket(RATE, CAPACITY));
     limit.set_rate(Rate::per_second(RATE)).unwrap();
     let error = limit.set_rate(Rate::per_day(43)).unwrap_err();
@@ -148,6 +154,7 @@ fn the_same_rate_or_a_bad_one_changes_nothing() {
 
 #[test]
 fn a_stepped_or_small_bucket_is_a_plain_limiter() {
+    let _alone = alone();
     for policy in [bucket(100, 511), bucket(1_000, CAPACITY).stepped()] {
         let (limit, clock) = sharded(policy);
         let plain = nextfree::Limiter::with_clock(policy, &clock).unwrap();
@@ -161,6 +168,7 @@ fn a_stepped_or_small_bucket_is_a_plain_limiter() {
 
 #[test]
 fn without_a_limit_everything_is_granted() {
+    let _alone = alone();
     let (limit, _) = sharded(Bucket::new(Rate::UNLIMITED, CAPACITY));
     assert_eq!((limit.try_acquire(u64::MAX), limit.available()), (Ok(()), i64::MAX));
     limit.set_rate(Rate::per_second(RATE)).unwrap();
@@ -169,6 +177,7 @@ fn without_a_limit_everything_is_granted() {
 
 #[test]
 fn gathering_for_a_nearly_full_bucket_spills_nothing() {
+    let _alone = alone();
     for taken in [300, 999] {
         let (limit, _) = sharded(bucket(RATE, CAPACITY));
         let central = CAPACITY / 32 * 31;
@@ -179,6 +188,7 @@ fn gathering_for_a_nearly_full_bucket_spills_nothing() {
 
 #[test]
 fn a_refund_that_overflows_a_shard_is_counted_once() {
+    let _alone = alone();
     let (limit, _) = sharded(bucket(RATE, CAPACITY));
     assert_eq!([5_000, 10].map(|permits| limit.try_acquire(permits)), [Ok(()); 2]);
     limit.refund(1_000);
@@ -188,6 +198,7 @@ fn a_refund_that_overflows_a_shard_is_counted_once() {
 
 #[test]
 fn the_smallest_bucket_that_is_split_holds_512() {
+    let _alone = alone();
     let (limit, _) = sharded(bucket(100, 512));
     assert_eq!(
         format!("{limit:?}"),
@@ -199,6 +210,7 @@ fn the_smallest_bucket_that_is_split_holds_512() {
 
 #[test]
 fn a_caller_who_follows_retry_after_gets_the_whole_capacity() {
+    let _alone = alone();
     type Call = fn(&Sharded) -> Result<(), Denied>;
     let calls: [Call; 3] = [
         |it| it.try_acquire(CAPACITY),
@@ -222,6 +234,7 @@ fn a_caller_who_follows_retry_after_gets_the_whole_capacity() {
 
 #[test]
 fn threads_that_race_for_nearly_the_whole_capacity_make_and_lose_nothing() {
+    let _alone = alone();
     for _ in 0..200 {
         let (limit, _) = sharded(bucket(RATE, CAPACITY));
         let take = |permits| if limit.try_acquire(permits).is_ok() { permits } else { 0 };
@@ -232,6 +245,7 @@ fn threads_that_race_for_nearly_the_whole_capacity_make_and_lose_nothing() {
 
 #[test]
 fn overload_at_a_high_rate_draws_in_batches_keeps_the_rate_and_names_true_waits() {
+    let _alone = alone();
     let (limit, clock) = sharded(bucket(20_000_000, 40_000).starting_with(0));
     assert_eq!(limit.try_acquire(1).unwrap_err().retry_after(), Some(nanos(10_000)));
     clock.advance(nanos(9_000));
@@ -247,6 +261,7 @@ fn overload_at_a_high_rate_draws_in_batches_keeps_the_rate_and_names_true_waits(
 
 #[test]
 fn a_refill_in_flight_does_not_survive_a_cut_in_capacity() {
+    let _alone = alone();
     for nth in 1..6 {
         let (control, clock) = Interrupted::new();
         let sharded = Arc::new(Sharded::with_clock(bucket(1_000, 1_000_000), clock).unwrap());
@@ -269,6 +284,7 @@ fn a_refill_in_flight_does_not_survive_a_cut_in_capacity() {
 
 #[test]
 fn the_time_until_it_is_full_counts_what_the_shards_have_used() {
+    let _alone = alone();
     let (sharded, clock) = sharded(Bucket::new(Rate::per_day(100), 10_000));
     sharded.try_acquire(21).unwrap();
     assert_eq!(sharded.status().full_in(), secs(18_144));
@@ -296,6 +312,7 @@ fn most_around_a_refusal(meanwhile: fn(&Interrupted, &Sharded)) -> u64 {
 
 #[test]
 fn a_large_try_that_stalls_and_is_refused_keeps_the_envelope() {
+    let _alone = alone();
     let refill_the_shards = |clock: &Interrupted, limit: &Sharded| {
         clock.set(millis(1));
         let _ = limit.status();
@@ -306,6 +323,7 @@ fn a_large_try_that_stalls_and_is_refused_keeps_the_envelope() {
 
 #[test]
 fn a_thread_that_stalls_in_an_overload_draw_holds_up_nobody() {
+    let _alone = alone();
     for nth in 1..6 {
         let (control, clock) = Interrupted::new();
         let policy = bucket(50_000_000, 1_000_000).starting_with(0);
@@ -323,6 +341,7 @@ fn a_thread_that_stalls_in_an_overload_draw_holds_up_nobody() {
 
 #[test]
 fn a_try_that_fits_both_capacities_of_a_change_is_not_refused_for_ever() {
+    let _alone = alone();
     for (from, to) in [(64_000, 63_999), (63_999, 64_000), (511, 512)] {
         for nth in 1..12 {
             let (control, clock) = Interrupted::new();
@@ -339,6 +358,7 @@ fn a_try_that_fits_both_capacities_of_a_change_is_not_refused_for_ever() {
 
 #[test]
 fn the_whole_capacity_can_be_booked_and_refunded() {
+    let _alone = alone();
     let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(CAPACITY - 100));
     let refusal = limit.reserve_within(CAPACITY, nanos(40_000)).unwrap_err();
     assert_eq!(refusal.retry_after(), Some(nanos(60_000)));
@@ -349,7 +369,16 @@ fn the_whole_capacity_can_be_booked_and_refunded() {
 }
 
 #[test]
+fn overload_names_no_retry_time_for_a_try_that_can_never_fit() {
+    let _alone = alone();
+    let (limit, _) = sharded(bucket(20_000_000, 40_000).starting_with(0));
+    limit.try_acquire(1).unwrap_err();
+    assert_eq!(limit.try_acquire(40_001).unwrap_err().retry_after(), None);
+}
+
+#[test]
 fn a_large_refund_ends_an_overload() {
+    let _alone = alone();
     let (limit, _) = sharded(bucket(20_000_000, 40_000).starting_with(0));
     limit.try_acquire(1).unwrap_err();
     limit.refund(5_000);
@@ -358,6 +387,7 @@ fn a_large_refund_ends_an_overload() {
 
 #[test]
 fn a_booking_of_the_whole_capacity_leaves_nothing_in_the_shards() {
+    let _alone = alone();
     let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(CAPACITY - 100));
     assert_eq!([limit.wait_time(CAPACITY), limit.reserve(CAPACITY)], [nanos(100_000); 2]);
     clock.advance(nanos(100_000));
@@ -366,6 +396,7 @@ fn a_booking_of_the_whole_capacity_leaves_nothing_in_the_shards() {
 
 #[test]
 fn a_waiter_for_the_whole_capacity_meets_its_deadline_and_settles_exactly() {
+    let _alone = alone();
     for start in [0, CAPACITY - 3_000, CAPACITY - 100, CAPACITY] {
         let (limit, clock) = sharded(bucket(RATE, CAPACITY).starting_with(start));
         let needed = nanos(1_000 * (CAPACITY - start));
@@ -379,6 +410,7 @@ fn a_waiter_for_the_whole_capacity_meets_its_deadline_and_settles_exactly() {
 #[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_waiter_that_has_booked_the_whole_capacity_gives_it_all_back() {
+    let _alone = alone();
     let policy = bucket(RATE, CAPACITY).starting_with(CAPACITY - 2_000);
     let limit = Sharded::with_clock(policy, Clock::tokio()).unwrap();
     let mut waiter = Box::pin(limit.acquire_async(CAPACITY));
