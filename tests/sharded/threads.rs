@@ -288,7 +288,8 @@ fn changes_and_pauses_that_race_takers_make_and_lose_nothing() {
 #[test]
 fn what_another_thread_holds_does_not_outlive_a_back_off_a_reset_or_a_cap() {
     let _alone = alone();
-    let calls: [(fn(&Sharded), u64); 3] = [
+    type Call = fn(&Sharded);
+    let calls: [(Call, u64); 3] = [
         (|it| it.back_off(millis(1)), 1),
         (|it| it.reset(), 30_000 + 1_000),
         (|it| it.cap_available(7), 7 + 1_000),
