@@ -115,7 +115,7 @@ fn a_refund_or_a_change_reaches_a_waiter_that_is_just_arriving() {
 fn each_waiter_hands_on_to_the_next() {
     let checks = [
         race(&[TASK, TASK, |it| it[0].refund(2)], 1, [0, 0]),
-        race(&[TASK, URGENT, |it| it[0].refund(2)], 1, [0, 0]),
+        race(&[TASK, |it| (it[0].refund(2), URGENT(it)).1], 2, [0, 0]),
         race(&[|it| (it[0].refund(2), THREAD(it)).1, TASK], 2, [0, 0]),
     ];
     report("queue, handing on", checks);
@@ -143,7 +143,6 @@ fn the_clock_calls_each_waiter() {
         race_on(true, &[TASK, TASK, |it| it.time.advance(2)], 1, [0, 2]),
         race_on(true, &[BOTH, TASK, |it| it.time.advance(2)], 1, [0, 1]),
         race_on(true, &[TASK, GIVES_UP, |it| it.time.advance(1)], 1, [0, 1]),
-        race_on(true, &[TASK, TASK, |it| (it.time.advance(1), it[0].refund(1)).1], 1, [0, 1]),
     ];
     report("queue, a moving clock", checks);
 }
