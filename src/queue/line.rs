@@ -211,6 +211,11 @@ impl<Q> Line<Q> {
         self.calls.contains_key(&rank)
     }
 
+    /// When the permits of a sleeper are going to be there, if that was worked out for this very one.
+    pub(crate) fn promised(&self, rank: Rank) -> Option<Duration> {
+        self.due.filter(|_| self.due_for == Some(rank))
+    }
+
     pub(crate) fn add_sleeper(&mut self, sleeper: Sleeper<Q>) {
         let rank = sleeper.waiter.rank;
         self.count(&sleeper, true);

@@ -177,8 +177,8 @@ impl Acquisition {
         };
         let mut called = Vec::with_capacity(desks.len());
         for (index, (claim, desk)) in self.claims.iter_mut().zip(&mut *desks).enumerate() {
-            let call = desk.remove(rank);
-            claim.note_call(call);
+            let (promised, call) = (desk.promised(rank), desk.remove(rank));
+            claim.note_turn(call, promised);
             self.is_tardy |= call.is_some() && desk.last_served > Some(rank);
             if let Some(due) = call.map(|call| call.due).or(booked_for(index, claim, desk.now)) {
                 desk.queue.catch_up.note(due, desk.now);

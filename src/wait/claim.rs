@@ -49,8 +49,10 @@ impl Claim {
         self.is_there() && (self.is_booked() || !self.outlook.exceeds_capacity)
     }
 
-    pub(super) fn note_call(&mut self, call: Option<Call>) {
-        self.promised = call.and_then(|call| self.promised.or(call.promised));
+    /// A promise stands when the waiter runs before its call, or it might never notice being overtaken.
+    pub(super) fn note_turn(&mut self, call: Option<Call>, uncalled: Option<Duration>) {
+        let promised = call.map(|call| call.promised).or(uncalled.map(Some));
+        self.promised = promised.and_then(|promised| self.promised.or(promised));
     }
 
     /// What it takes, once its permits are there.
