@@ -3,12 +3,14 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use nextfree::{Clock, Limiter, Policy};
 use tokio::task::{JoinHandle, yield_now};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
+
+use super::{Random, millis};
 
 pub fn on_tokio_clock(policy: impl Into<Policy>) -> Arc<Limiter> {
     Arc::new(Limiter::with_clock(policy, Clock::tokio()).unwrap())
@@ -17,6 +19,33 @@ pub fn on_tokio_clock(policy: impl Into<Policy>) -> Arc<Limiter> {
 /// Polls `future` once, and says whether that finished it.
 pub fn poll_once(future: Pin<&mut impl Future>) -> bool {
     future.poll(&mut Context::from_waker(Waker::noop())).is_ready()
+}
+
+/// Runs `task` as a busy executor would: up to `most` after each wake-up, and so out of order.
+pub async fn run_late<F: Future>(task: F, most: Duration, mut random: Random) -> F::Output {
+    let mut task = pin!(task);
+    loop {
+        let mut is_woken = false;
+        let once = poll_fn(|cx| match std::mem::replace(&mut is_woken, true) {
+            false => task.as_mut().poll(cx).map(Some),
+            true => Poll::Ready(None),
+        });
+        if let Some(output) = once.await {
+            return output;
+        } else if let late @ 1.. = random.below(most.as_millis() as u64 + 1) {
+            sleep(millis(late)).await;
+        }
+    }
+}
+
+/// By how many permits the worst span of `uses`, in seconds and permits, exceeds `rate`.
+pub fn largest_burst(uses: &[(f64, u64)], rate: u64) -> f64 {
+    let (mut level, mut worst, mut last) = (0.0, 0.0_f64, 0.0);
+    for &(at, permits) in uses {
+        level = f64::max(level - (at - last) * rate as f64, 0.0) + permits as f64;
+        (worst, last) = (worst.max(level), at);
+    }
+    worst
 }
 
 #[derive(Clone, Copy, Debug)]

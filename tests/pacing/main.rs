@@ -4,14 +4,24 @@ mod all;
 #[cfg(feature = "tokio")]
 mod all_async;
 #[cfg(feature = "tokio")]
+mod clocks;
+#[cfg(all(feature = "tokio", feature = "keyed"))]
+mod crowds;
+#[cfg(feature = "tokio")]
 mod every_limit;
 #[cfg(feature = "tokio")]
 mod executors;
 #[cfg(feature = "tokio")]
 mod fairness;
+#[cfg(feature = "tokio")]
+mod late;
+#[cfg(feature = "tokio")]
+mod leaving;
 mod members;
 #[cfg(feature = "tokio")]
 mod overlaps;
+#[cfg(feature = "tokio")]
+mod own_limit;
 #[cfg(feature = "tokio")]
 mod requests;
 #[cfg(feature = "tokio")]
@@ -21,5 +31,9 @@ mod starvation;
 mod streams;
 #[cfg(feature = "tokio")]
 mod streams_async;
+#[cfg(feature = "tokio")]
+mod threads;
+#[cfg(feature = "tokio")]
+mod throttles;
 #[cfg(feature = "tokio")]
 mod waiting;

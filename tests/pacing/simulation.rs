@@ -42,10 +42,12 @@ struct World {
     limits: [Limit; 3],
     start: Instant,
     longest_wait: Mutex<Duration>,
+    /// How late the executor may run a task.
+    latest: Duration,
 }
 
 impl World {
-    fn new(random: &mut Random) -> Self {
+    fn new(random: &mut Random, latest: Duration) -> Self {
         let limit = |_| {
             let (rate, capacity) = (random.pick(&[100, 250, 1_000]), random.pick(&[HEAVIEST, 50]));
             let (policy, capacity): (Policy, _) = match random.below(4) {
@@ -61,6 +63,7 @@ impl World {
             limits: std::array::from_fn(limit),
             start: Instant::now(),
             longest_wait: Mutex::default(),
+            latest,
         }
     }
 
@@ -113,7 +116,7 @@ impl World {
                     sleep(millis(5)).await;
                     let start = Instant::now();
                     let outcome = limiter.request(permits).within(3 * moment).await;
-                    assert!(start.elapsed() <= 3 * moment + millis(1));
+                    assert!(start.elapsed() <= 3 * moment + millis(1) + self.latest);
                     outcome.map_or(0, |_| permits)
                 }
                 Caller::ForgetsToPoll => {
@@ -146,11 +149,7 @@ impl World {
 impl Limit {
     /// By how many permits the worst span exceeds the envelope.
     fn excess(&self) -> f64 {
-        let (mut level, mut worst, mut last) = (0.0, 0.0_f64, 0.0);
-        for &(at, permits) in self.uses.lock().unwrap().iter() {
-            level = f64::max(level - (at - last) * self.rate as f64, 0.0) + permits as f64;
-            (worst, last) = (worst.max(level), at);
-        }
+        let worst = largest_burst(&self.uses.lock().unwrap(), self.rate);
         worst - self.capacity as f64 - TIMER_SLACK * self.rate as f64
     }
 
@@ -161,68 +160,86 @@ impl Limit {
     }
 }
 
+fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    std::env::var("SIMULATION_SEEDS").map_or(usual, |it| 0..it.parse().unwrap())
+}
+
 #[tokio::test(start_paused = true)]
 async fn limits_hold_everyone_is_served_and_nothing_idles() {
+    for seed in seeds(0..12) {
+        simulate(seed, Duration::ZERO, 1).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_it_is_when_tasks_run_late_and_out_of_order() {
+    for seed in seeds(0..4) {
+        simulate(seed, millis(30), 20).await;
+    }
+}
+
+/// Each limit has `regulars` waiters that are always there, so it should never be idle.
+async fn simulate(seed: u64, latest: Duration, regulars: usize) {
     use Caller::*;
-    let seeds = std::env::var("SIMULATION_SEEDS").map_or(12, |it| it.parse().unwrap());
-    for seed in 0..seeds {
-        let (mut random, mut tasks) = (Random(seed), JoinSet::new());
-        let world = Arc::new(World::new(&mut random));
-        let kinds = [
-            Tries,
-            Books,
-            Waits { priority: 0 },
-            Waits { priority: 1 },
-            WaitsForSeveral,
-            WaitsForSeveral,
-            GivesUp,
-            HasADeadline,
-            ForgetsToPoll,
-            Streams,
-            Pauses,
-            Changes,
-        ];
-        // Each limit has a waiter that is always there, so it should never be idle.
-        let mut callers = Vec::from_iter((0..3).map(|home| (Waits { priority: 0 }, home)));
-        callers.extend((0..18).map(|_| (random.pick(&kinds), random.below(3) as usize)));
-        for &(caller, home) in &callers {
-            tasks.spawn(Arc::clone(&world).play(caller, home, Random(random.below(u64::MAX))));
-        }
-        tasks.join_all().await;
+    let (mut random, mut tasks) = (Random(seed), JoinSet::new());
+    let world = Arc::new(World::new(&mut random, latest));
+    let kinds = [
+        Tries,
+        Books,
+        Waits { priority: 0 },
+        Waits { priority: 1 },
+        WaitsForSeveral,
+        WaitsForSeveral,
+        GivesUp,
+        HasADeadline,
+        ForgetsToPoll,
+        Streams,
+        Pauses,
+        Changes,
+    ];
+    let mut callers = Vec::from_iter((0..3 * regulars).map(|it| (Waits { priority: 0 }, it % 3)));
+    callers.extend((0..18).map(|_| (random.pick(&kinds), random.below(3) as usize)));
+    for &(caller, home) in &callers {
+        let own = random.below(u64::MAX);
+        let task = Arc::clone(&world).play(caller, home, Random(own));
+        tasks.spawn(run_late(task, latest, Random(!own)));
+    }
+    tasks.join_all().await;
 
-        // One turn for every caller, twice over, at the slowest rate.
-        let longest_wait = *world.longest_wait.lock().unwrap();
-        assert!(longest_wait < secs(3), "seed {seed}: {longest_wait:?}, {callers:?}");
-        for (home, limit) in world.limits.iter().enumerate() {
-            let count = |kind| callers.iter().filter(|&&it| it == (kind, home)).count() as f64;
-            // Those who sleep on a booking keep their time through a pause or a change.
-            let disturbed = count(Pauses) + count(Changes) > 0.0;
-            let kept = if disturbed { count(Books) * HEAVIEST as f64 } else { 0.0 };
-            // A waiter that was overtaken on two limits can use one's permits late, for the other.
-            let books = callers.iter().any(|&(caller, _)| caller == Books);
-            let late = if books { HEAVIEST as f64 } else { 0.0 };
-            assert!(
-                limit.excess() <= kept + late + 0.01,
-                "seed {seed}, {home}: {} over, {callers:?}",
-                limit.excess()
-            );
+    // One turn for every caller, twice over, at the slowest rate.
+    let longest_wait = *world.longest_wait.lock().unwrap();
+    let bound = secs(3) + millis(2 * 10 * HEAVIEST) * (regulars as u32 - 1);
+    assert!(longest_wait < bound, "seed {seed}: {longest_wait:?}, {callers:?}");
+    for (home, limit) in world.limits.iter().enumerate() {
+        let count = |kind| callers.iter().filter(|&&it| it == (kind, home)).count() as f64;
+        // Those who sleep on a booking keep their time through a pause or a change.
+        let disturbed = count(Pauses) + count(Changes) > 0.0;
+        let kept = if disturbed { count(Books) * HEAVIEST as f64 } else { 0.0 };
+        // A waiter that was overtaken on two limits can use one's permits late, for the other.
+        let books = callers.iter().any(|&(caller, _)| caller == Books);
+        let late = if books || count(Tries) > 0.0 { HEAVIEST as f64 } else { 0.0 };
+        let made_up = latest.as_secs_f64() * limit.rate as f64;
+        assert!(
+            limit.excess() <= kept + late + made_up + 0.01,
+            "seed {seed}, {home}: {} over, {callers:?}",
+            limit.excess()
+        );
 
-            // An overtaken waiter that gives up loses its request, which needs a caller that books.
-            let lost = count(Books).min(1.0) * 0.15 * (count(GivesUp) + count(HasADeadline));
-            // One for several limits may hold up each for as long as its request takes to earn.
-            let several = callers.iter().filter(|(it, _)| *it == WaitsForSeveral).count() as f64;
-            let idle = 0.02
-                + 0.015 * several
-                + 0.04 * count(ForgetsToPoll)
-                + 0.02 * count(Pauses)
-                + 0.06 * count(Changes).min(1.0)
-                + lost;
-            assert!(
-                limit.share_used() >= 1.0 - idle,
-                "seed {seed}, {home}: {} used, {callers:?}",
-                limit.share_used()
-            );
-            assert_eq!(limit.limiter.waiting(), 0);
-        }
+        // An overtaken waiter that gives up loses its request, which needs a caller that books.
+        let lost = count(Books).min(1.0) * 0.15 * (count(GivesUp) + count(HasADeadline));
+        // One for several limits may hold up each for as long as its request takes to earn.
+        let several = callers.iter().filter(|(it, _)| *it == WaitsForSeveral).count() as f64;
+        let idle = 0.02
+            + 0.015 * several
+            + 0.04 * count(ForgetsToPoll)
+            + 0.02 * count(Pauses)
+            + 0.06 * count(Changes).min(1.0)
+            + lost;
+        assert!(
+            limit.share_used() >= 1.0 - idle,
+            "seed {seed}, {home}: {} used, {callers:?}",
+            limit.share_used()
+        );
+        assert_eq!(limit.limiter.waiting(), 0);
     }
 }

@@ -191,3 +191,20 @@ async fn a_stop_holds_waiters_until_resume() {
         assert!(served[0] == 3_600_000 && served[1] < 3_600_400, "{policy:?}: {served:?}");
     }
 }
+
+/// It wakes early to keep its place on the light limit, which mustn't hide that it is being overtaken.
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_has_moved_between_lines_is_served_beside_tries() {
+    let (light, heavy) = (on_tokio_clock(bucket(100, 1)), on_tokio_clock(bucket(100, 12)));
+    let (both, mut crowd) = (
+        All::new((Arc::clone(&light), nextfree::Times::new(Arc::clone(&heavy), 12))),
+        Crowd::new(),
+    );
+    heavy.pause_for(millis(50));
+    crowd.join(async move { timeout(secs(2), both.acquire_async(1)).await.unwrap() }).await;
+    light.pause_for(millis(100));
+    sleep(millis(90)).await;
+    heavy.try_acquire(12).unwrap();
+    keep_trying(&heavy);
+    assert!(crowd.millis().await[0] < 500);
+}
