@@ -319,7 +319,13 @@ impl<Q> Line<Q> {
     /// Has the first sleeper and the listeners look at the limit again.
     pub(super) fn wake(&mut self, now: Duration) {
         self.advance(now);
-        self.call_first(now, now);
+        // A thread that was called will look, and the next in line could take its permits.
+        let only_threads_are_called = self.called_cost > 0 && self.graces.is_empty();
+        if only_threads_are_called {
+            self.forget_due()
+        } else {
+            self.call_first(now, now)
+        }
         self.outbox.to_wake.extend(self.listeners.values().cloned());
     }
 

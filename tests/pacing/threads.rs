@@ -2,10 +2,11 @@
 
 use std::future::IntoFuture;
 use std::pin::pin;
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{scope, sleep, yield_now};
 use std::time::{Duration, Instant};
 
-use nextfree::{Limiter, ManualClock, Rate};
+use nextfree::{Clock, Limiter, ManualClock, Rate};
 use nextfree_support::tasks::poll_once;
 use nextfree_support::*;
 
@@ -87,4 +88,23 @@ fn a_thread_in_acquire_follows_a_higher_rate() {
             assert!(thread.join().unwrap() >= millis(permits));
         });
     }
+}
+
+#[test]
+fn a_thread_that_is_slow_to_run_is_not_passed_over_by_more_changes() {
+    let (gate, (falls_asleep, is_asleep)) = (Arc::new(Mutex::new(())), mpsc::channel());
+    let held_up = Arc::clone(&gate);
+    let sleep = move |_| drop((falls_asleep.send(()), held_up.lock().unwrap()));
+    let clock = Clock::custom(|| Duration::ZERO, sleep);
+    let limiter = Limiter::with_clock(bucket(1, 1).starting_with(0), clock).unwrap();
+    scope(|scope| {
+        let _closed = gate.lock().unwrap();
+        scope.spawn(|| limiter.acquire(1));
+        is_asleep.recv().unwrap();
+        let mut behind = pin!(limiter.acquire_async(1));
+        assert!(!poll_once(behind.as_mut()));
+        limiter.refund(1);
+        limiter.resume();
+        assert!(!poll_once(behind));
+    });
 }
