@@ -216,8 +216,8 @@ async fn simulate(seed: u64, latest: Duration, regulars: usize) {
         let disturbed = count(Pauses) + count(Changes) > 0.0;
         let kept = if disturbed { count(Books) * HEAVIEST as f64 } else { 0.0 };
         // A waiter that was overtaken on two limits can use one's permits late, for the other.
-        let books = callers.iter().any(|&(caller, _)| caller == Books);
-        let late = if books || count(Tries) > 0.0 { HEAVIEST as f64 } else { 0.0 };
+        let overtakes = callers.iter().any(|(caller, _)| [Books, Tries].contains(caller));
+        let late = if overtakes { HEAVIEST as f64 } else { 0.0 };
         let made_up = latest.as_secs_f64() * limit.rate as f64;
         assert!(
             limit.excess() <= kept + late + made_up + 0.01,
