@@ -171,11 +171,11 @@ async fn limits_hold_everyone_is_served_and_nothing_idles() {
     }
 }
 
-/// Not every seed passes yet: 14 makes up for twice the lateness, 27 idles beside tries, and 45
-/// waits too long.
+/// Not every seed passes yet: 14 makes up for twice the lateness, and 27 idles beside tries.
 #[tokio::test(start_paused = true)]
 async fn so_it_is_when_tasks_run_late_and_out_of_order() {
-    for seed in seeds(0..4) {
+    // In 92, a waiter is only ever called by estimates.
+    for seed in seeds(0..3).chain([92]) {
         simulate(seed, millis(30), 20).await;
     }
 }
