@@ -211,6 +211,11 @@ impl<Q> Line<Q> {
         self.calls.contains_key(&rank)
     }
 
+    /// When the permits of a sleeper are going to be there, if that was worked out for this very one.
+    pub(crate) fn promised(&self, rank: Rank) -> Option<Duration> {
+        self.due.filter(|_| self.due_for == Some(rank))
+    }
+
     pub(crate) fn add_sleeper(&mut self, sleeper: Sleeper<Q>) {
         let rank = sleeper.waiter.rank;
         self.count(&sleeper, true);
@@ -314,7 +319,13 @@ impl<Q> Line<Q> {
     /// Has the first sleeper and the listeners look at the limit again.
     pub(super) fn wake(&mut self, now: Duration) {
         self.advance(now);
-        self.call_first(now, now);
+        // A thread that was called will look, and the next in line could take its permits.
+        let only_threads_are_called = self.called_cost > 0 && self.graces.is_empty();
+        if only_threads_are_called {
+            self.forget_due()
+        } else {
+            self.call_first(now, now)
+        }
         self.outbox.to_wake.extend(self.listeners.values().cloned());
     }
 

@@ -49,8 +49,10 @@ impl Claim {
         self.is_there() && (self.is_booked() || !self.outlook.exceeds_capacity)
     }
 
-    pub(super) fn note_call(&mut self, call: Option<Call>) {
-        self.promised = call.and_then(|call| self.promised.or(call.promised));
+    /// A promise stands when the waiter runs before its call, or it might never notice being overtaken.
+    pub(super) fn note_turn(&mut self, call: Option<Call>, uncalled: Option<Duration>) {
+        let promised = call.map(|call| call.promised).or(uncalled.map(Some));
+        self.promised = promised.and_then(|promised| self.promised.or(promised));
     }
 
     /// What it takes, once its permits are there.
@@ -87,6 +89,9 @@ impl Claim {
         desk.nanos_per_permit = self.outlook.nanos_per_permit;
         if self.is_behind || self.outlook.is_paused {
             self.promised = None;
+        } else if was_called && !self.outlook.wait.is_zero() && desk.called_before(rank) == 0 {
+            // A call by an estimate promises nothing, and on a busy executor all may be such.
+            self.promised.get_or_insert(self.outlook.due);
         }
         let is_late = self.promised.is_some_and(|promised| promised <= desk.now);
         self.is_overtaken |= is_late && !self.outlook.wait.is_zero();
