@@ -73,6 +73,8 @@ impl CatchUp {
             let _ = self.until.compare_exchange(until, 0, Relaxed, Relaxed);
             return None;
         }
-        Some(Duration::from_nanos(self.as_of.load(Relaxed).min(now)))
+        Some(Duration::from_nanos(
+            self.as_of.load(Relaxed).clamp(now.saturating_sub(nanos(MOST)), now),
+        ))
     }
 }

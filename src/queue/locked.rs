@@ -110,7 +110,11 @@ impl<'a> Desk<'a> {
         self.first().is_some_and(|first| first.waiter.is_thread || jumps)
     }
 
-    fn unlock(mut self) -> Unlocked<'a> {
+    fn unlock(self) -> Unlocked<'a> {
+        self.unlock_with(true)
+    }
+
+    fn unlock_with(mut self, _sets_alarm: bool) -> Unlocked<'a> {
         let (queue, now) = (self.queue, self.now);
         let running = self.outbox.running;
         // The waiter that is running can't be left with a call that nothing wakes it for.
@@ -132,7 +136,9 @@ impl<'a> Desk<'a> {
         Unlocked {
             queue,
             #[cfg(feature = "async")]
-            alarm: self.plan_alarm(next.filter(|it| told.is_none() || Some(it.0) != running)),
+            alarm: self.plan_alarm(
+                next.filter(|it| _sets_alarm && (told.is_none() || Some(it.0) != running)),
+            ),
             outbox: std::mem::take(&mut self.outbox),
         }
     }
@@ -253,10 +259,12 @@ impl Queue {
     fn ring(&self, set_for: Duration, jumps: bool) {
         let mut desk = self.desk(lock(&self.inner));
         let rung = desk.inner.alarm.take_if(|it| it.0 == set_for);
-        if jumps && rung.is_some() {
-            let now = desk.now;
+        let now = desk.now;
+        // A custom sleep that ends at once would ring again from in here. The waiter asks anew instead.
+        let was_no_sleep = matches!(rung, Some((_, None))) && now < set_for && !jumps;
+        if was_no_sleep || jumps && rung.is_some() {
             desk.call_first(now, now);
         }
-        desk.unlock().finish();
+        desk.unlock_with(!was_no_sleep).finish();
     }
 }

@@ -18,12 +18,16 @@ use crate::harness::{explore, report};
 struct Time {
     seconds: AtomicU64,
     timers: Mutex<Vec<Waker>>,
+    /// What a sleep counts from. loom can't switch threads between that reading and the sleep.
+    last_reading: Mutex<Duration>,
 }
 
 impl Time {
     /// A write, as loom would let a load see a time that is past.
     fn now(&self) -> Duration {
-        Duration::from_secs(self.seconds.fetch_add(0, SeqCst))
+        let now = Duration::from_secs(self.seconds.fetch_add(0, SeqCst));
+        *self.last_reading.lock().unwrap() = now;
+        now
     }
 
     fn advance(&self, seconds: u64) {
@@ -32,16 +36,15 @@ impl Time {
         timers.into_iter().for_each(Waker::wake);
     }
 
-    /// It moves once, and nothing would end a sleep that began just after. So sleeps count from zero.
     fn clock(self: &Arc<Self>, moves: bool) -> Clock {
         let (reader, sleeper) = (Arc::clone(self), Arc::clone(self));
         let now = move || if moves { reader.now() } else { Duration::ZERO };
         // A thread that sleeps on it just looks again.
         Clock::custom(now, |_| loom::thread::yield_now()).with_async_sleep(move |wait| {
-            let time = Arc::clone(&sleeper);
+            let (time, end) = (Arc::clone(&sleeper), *sleeper.last_reading.lock().unwrap() + wait);
             poll_fn(move |cx| {
                 time.timers.lock().unwrap().push(cx.waker().clone());
-                if moves && time.now() >= wait { Poll::Ready(()) } else { Poll::Pending }
+                if moves && time.now() >= end { Poll::Ready(()) } else { Poll::Pending }
             })
         })
     }
@@ -143,6 +146,7 @@ fn the_clock_calls_each_waiter() {
         race_on(true, &[TASK, TASK, |it| it.time.advance(2)], 1, [0, 2]),
         race_on(true, &[BOTH, TASK, |it| it.time.advance(2)], 1, [0, 1]),
         race_on(true, &[TASK, GIVES_UP, |it| it.time.advance(1)], 1, [0, 1]),
+        race_on(true, &[TASK, |it| (it.time.advance(1), it[0].refund(1), TASK(it)).2], 2, [0, 1]),
     ];
     report("queue, a moving clock", checks);
 }
