@@ -214,15 +214,17 @@ impl Clock {
         }
     }
 
-    /// Calls `ring` after `wait`, unless the alarm is dropped first.
-    pub(crate) fn alarm(&self, wait: Duration, ring: impl FnOnce() + Send + 'static) -> Alarm {
+    /// Calls `ring` after `wait`, unless the alarm is dropped first. It may ring early.
+    pub(crate) fn alarm(
+        &self,
+        wait: Duration,
+        ring: impl Fn() + Clone + Send + Sync + 'static,
+    ) -> Alarm {
         #[cfg(feature = "tokio")]
         if let Some(runtime) = self.tokio_runtime() {
-            // On the runtime, because polling its timer after it has shut down would panic.
-            let run = move |step: async_task::Runnable| drop(runtime.spawn(async { step.run() }));
-            return Alarm::start(self.timer(wait), ring, run);
+            return Alarm::start_on(runtime, self.timer(wait), ring);
         }
-        Alarm::start(self.timer(wait), ring, |step| _ = step.run())
+        Alarm::start(self.timer(wait), ring)
     }
 
     /// The runtime whose timers it sleeps on, if there is one.

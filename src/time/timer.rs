@@ -3,10 +3,13 @@
 //! Real time is kept by futures-timer's thread, so a wait never depends on a runtime that has no
 //! timers, is blocked, or is gone. Only clocks that may follow tokio's paused time use its timers.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::Mutex;
 use std::task::{Context, Poll};
 use std::time::Duration;
+
+use async_task::Runnable;
 
 /// Shorter sleeps would cost more in thread switches than they gain. The waiters catch up.
 const SHORTEST_REAL_SLEEP: Duration = Duration::from_millis(1);
@@ -40,11 +43,32 @@ pub(crate) struct Alarm {
 }
 
 impl Alarm {
-    /// Calls `ring` when `timer` fires. `run` runs each step of that.
-    pub(super) fn start(
+    /// Calls `ring` when `timer` fires, from the call that wakes it.
+    pub(super) fn start(timer: Timer, ring: impl FnOnce() + Send + 'static) -> Self {
+        Self::run_by(run_here, timer, ring)
+    }
+
+    /// The same as a task of `runtime`, because polling its timer after it has shut down would panic.
+    ///
+    /// If that shuts down first, it rings early, as there may be waiters on other runtimes.
+    #[cfg(feature = "tokio")]
+    pub(super) fn start_on(
+        runtime: tokio::runtime::Handle,
+        timer: Timer,
+        ring: impl Fn() + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let instead = ring.clone();
+        let run = move |step: Runnable| {
+            let mut unrun = Unrun(Some((step, instead.clone())));
+            drop(runtime.spawn(async move { unrun.take_step().map(Runnable::run) }));
+        };
+        Self::run_by(run, timer, ring)
+    }
+
+    fn run_by(
+        run: impl Fn(Runnable) + Send + Sync + 'static,
         timer: Timer,
         ring: impl FnOnce() + Send + 'static,
-        run: impl Fn(async_task::Runnable) + Send + Sync + 'static,
     ) -> Self {
         let work = async move {
             timer.await;
@@ -59,4 +83,44 @@ impl Alarm {
     pub(crate) fn is_lost(&self) -> bool {
         self.task.is_finished()
     }
+}
+
+/// A step that a runtime has yet to run, and what to ring if it never does.
+#[cfg(feature = "tokio")]
+struct Unrun<F: FnOnce() + Send + 'static>(Option<(Runnable, F)>);
+
+#[cfg(feature = "tokio")]
+impl<F: FnOnce() + Send + 'static> Unrun<F> {
+    fn take_step(&mut self) -> Option<Runnable> {
+        self.0.take().map(|(step, _)| step)
+    }
+}
+
+#[cfg(feature = "tokio")]
+impl<F: FnOnce() + Send + 'static> Drop for Unrun<F> {
+    fn drop(&mut self) {
+        if let Some((_, ring)) = self.0.take() {
+            soon(ring);
+        }
+    }
+}
+
+/// Runs `step` at once, unless it is deep within others. A user's sleep that ends early or wakes
+/// itself would otherwise use up the stack.
+fn run_here(step: Runnable) {
+    const DEEPEST: u32 = 16;
+    thread_local!(static DEPTH: Cell<u32> = const { Cell::new(0) });
+    struct Restore(u32);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            DEPTH.set(self.0);
+        }
+    }
+    let outer = Restore(DEPTH.replace(DEPTH.get() + 1));
+    if outer.0 < DEEPEST { _ = step.run() } else { soon(|| _ = step.run()) }
+}
+
+/// Has the timers' thread do `work` after the shortest sleep.
+fn soon(work: impl FnOnce() + Send + 'static) {
+    Alarm::run_by(|step| _ = step.run(), Timer::real(Duration::ZERO), work).task.detach();
 }

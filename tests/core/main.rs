@@ -1,5 +1,7 @@
 //! `Limiter` on one thread, on manual clocks.
 
+#[cfg(feature = "tokio")]
+mod alarms;
 mod changes;
 mod extremes;
 mod known_faults;
