@@ -110,10 +110,11 @@ pub(crate) trait Flavor: Arithmetic + Sync {
         // A refund reaches both states, even once a back-off has outlasted the pause.
         let has_both = ledger.unpaused().is_some();
         if has_both || without_pause.is_paused() && !rules.params.is_unlimited() {
-            let new = Unpaused { state: ledger.state, booked: 0 };
+            let new = Unpaused { state: ledger.state, booked: 0, gate_end: None };
             let unpaused = ledger.notes_mut().unpaused.get_or_insert(new);
             unpaused.state = self.book(&without_pause, unpaused.state, permits).state;
             unpaused.booked = unpaused.booked.saturating_add(permits);
+            unpaused.gate_end = rules.params.gate().end;
         }
         ledger.state = self.book(then, ledger.state, permits).state;
     }
@@ -175,7 +176,11 @@ pub(crate) trait Flavor: Arithmetic + Sync {
         let Change { old, new, .. } = change;
         self.prune(old, ledger);
         let (old_gate, new_gate) = (old.params.gate(), new.params.gate());
-        if new_gate.end < old_gate.end || new.is_stopped() {
+        // A key has two gates. Its bookings stay where they are while the one that placed them does.
+        let is_pause_left = new.is_paused() && new_gate.end > new_gate.back_off_end;
+        let stays =
+            is_pause_left && ledger.unpaused().is_some_and(|it| it.gate_end <= new_gate.end);
+        if new_gate.end < old_gate.end && !stays || new.is_stopped() {
             ledger.drop_pause();
         }
         if ledger.unpaused().is_some() {

@@ -3,6 +3,8 @@
 //! A try needs only the word. Notes are kept under a lock, and only what books, refunds or changes
 //! settings reads them.
 
+use std::time::Duration;
+
 use super::counts::Counts;
 use super::excess::Excess;
 use crate::packed::State;
@@ -28,6 +30,9 @@ pub(super) struct Unpaused {
     pub(super) state: State,
     /// The permits that were booked during the pause, and not given back.
     pub(super) booked: u64,
+    /// The age at which the gate was going to open, when the last of them were. A snapshot doesn't
+    /// say, so after a restore it is the latest.
+    pub(super) gate_end: Option<Duration>,
 }
 
 /// Fixed windows that the ticket has passed, and that don't hold just their limit.

@@ -232,8 +232,11 @@ impl Snapshot {
         }
         let mut ledger = Ledger::new(state(self.refill_nanos, self.coolness));
         let unpaused = state(notes.unpaused_refill_nanos, notes.unpaused_coolness);
-        ledger.notes_mut().unpaused = (notes.booked_in_pause > 0)
-            .then_some(Unpaused { state: unpaused, booked: notes.booked_in_pause });
+        ledger.notes_mut().unpaused = (notes.booked_in_pause > 0).then_some(Unpaused {
+            state: unpaused,
+            booked: notes.booked_in_pause,
+            gate_end: Some(Duration::MAX),
+        });
         let interval = to_fixed(notes.excess_nanos_per_permit).times(params.scale.ticks_per_nano());
         let (permits, since) = (to_fixed(notes.excess_permits), then(flavor.refilled(rules), 0));
         ledger.notes_mut().excess = Excess::new(permits, since, interval, params.interval);

@@ -200,6 +200,21 @@ mod keys {
     }
 
     #[test]
+    fn resume_moves_a_booking_only_if_it_ends_the_pause_that_placed_it() {
+        for (is_placed_by_table, left) in [(true, 0), (false, 100)] {
+            let (users, clock) = table(bucket(1, 100));
+            let key = users.key(&1);
+            users.pause_for(secs(1_000));
+            key.pause_for(secs(if is_placed_by_table { 1 } else { 2_000 }));
+            let _ = key.reserve(100);
+            key.pause_for(secs(2_000));
+            key.resume();
+            clock.advance(secs(1_000));
+            assert_eq!(key.available(), left);
+        }
+    }
+
+    #[test]
     fn a_keys_pause_and_its_tables_are_two_gates() {
         let (users, clock) = table(WarmingUp::new(Rate::per_second(10), secs(1)));
         users.key(&1).try_acquire(1).unwrap();

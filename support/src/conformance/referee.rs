@@ -166,7 +166,8 @@ impl Referee {
     fn meets_known_fault(&self, call: Call, view: &View) -> bool {
         let (model, kind) = (&self.model, self.model.kind());
         match call {
-            // The shadow takes over just if the gate gets shorter, whether or not a pause is left.
+            // The shadow takes over only if the gate gets shorter, and then even if a pause is left,
+            // when that ends before the one that the bookings were made in.
             Call::Resume(scope) if model.has_shadow() => {
                 let mut resumed = model.clone();
                 resumed.resume(scope);
