@@ -106,32 +106,44 @@ impl std::fmt::Debug for Visitor<'_, '_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn for_each<'a>(limit: &'a (impl AnyLimit + ?Sized), mut each: impl FnMut(Part<'a>)) {
     limit.mention(Visitor { times: 1, index: None, each: &mut each });
 }
 
 /// Calls `work` with each account of `limit` once, in order, at the largest cost with which it is
 /// named. Up to 64 mentions, it allocates nothing.
-#[inline]
+#[inline(always)]
 pub(crate) fn with_parts<'a, T>(
     limit: &'a (impl AnyLimit + ?Sized),
     work: impl FnOnce(&[Part<'a>]) -> T,
 ) -> T {
     let (mut count, mut any) = (0, None);
     for_each(limit, |part| (count, any) = (count + 1, Some(part)));
+    match any {
+        Some(any) if count > 1 => with_several(limit, count, any, work),
+        _ => work(any.as_slice()),
+    }
+}
+
+#[inline(never)]
+fn with_several<'a, T>(
+    limit: &'a (impl AnyLimit + ?Sized),
+    count: usize,
+    any: Part<'a>,
+    work: impl FnOnce(&[Part<'a>]) -> T,
+) -> T {
     let (mut few, mut some, mut many);
-    let parts = match (count, any) {
-        (0 | 1, _) | (_, None) => any.as_slice(),
-        (..=8, Some(any)) => {
+    let parts = match count {
+        ..=8 => {
             few = [any; 8];
             distinct(limit, &mut few[..count], &mut [Default::default(); 8])
         }
-        (..=64, Some(any)) => {
+        9..=64 => {
             some = [any; 64];
             distinct(limit, &mut some[..count], &mut [Default::default(); 64])
         }
-        (_, Some(any)) => {
+        _ => {
             many = vec![any; count];
             distinct(limit, &mut many, &mut vec![Default::default(); count])
         }

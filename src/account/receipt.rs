@@ -80,7 +80,7 @@ impl<T, const INLINE: usize> Default for Receipts<T, INLINE> {
 }
 
 impl<T, const INLINE: usize> Receipts<T, INLINE> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, entry: T) {
         match self.first.iter_mut().find(|it| it.is_none()) {
             Some(free) => *free = Some(entry),
@@ -93,7 +93,7 @@ impl<T, const INLINE: usize> Receipts<T, INLINE> {
         self.first.iter().map_while(Option::as_ref).chain(&self.more)
     }
 
-    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.first.iter_mut().map_while(Option::as_mut).chain(&mut self.more)
+    pub(crate) fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut T> {
+        self.first.iter_mut().flatten().chain(&mut self.more)
     }
 }

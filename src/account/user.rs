@@ -1,6 +1,6 @@
 //! A user's own limit as an account. It can try, refund and say how it stands, and the rest follows.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -30,14 +30,21 @@ pub trait UserLimit: Sync {
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 // A user's type has no room for a queue, so those with waiters are here. Not loom's: it has no such limits.
-static QUEUES: Mutex<BTreeMap<AccountId, (Arc<Queue>, usize)>> = Mutex::new(BTreeMap::new());
+static QUEUES: Mutex<Queues> =
+    Mutex::new(Queues { by_limit: BTreeMap::new(), limits: BTreeMap::new() });
 /// Their number, which spares most calls the lock.
 static QUEUE_COUNT: StaticU64 = StaticU64::new(0);
 
-fn with_queues<T>(work: impl FnOnce(&mut BTreeMap<AccountId, (Arc<Queue>, usize)>) -> T) -> T {
+struct Queues {
+    by_limit: BTreeMap<AccountId, Arc<Queue>>,
+    /// By the queue's address, as a waiter that owns its limit may move it. With the number of waiters.
+    limits: BTreeMap<usize, (AccountId, usize)>,
+}
+
+fn with_queues<T>(work: impl FnOnce(&mut Queues) -> T) -> T {
     let mut queues = QUEUES.lock().unwrap_or_else(PoisonError::into_inner);
     let answer = work(&mut queues);
-    QUEUE_COUNT.store(queues.len() as u64, Relaxed);
+    QUEUE_COUNT.store(queues.limits.len() as u64, Relaxed);
     answer
 }
 
@@ -158,7 +165,7 @@ impl Account for UserAccount<'_> {
 
     fn look_at_queue(&self, look: &mut dyn FnMut(&Queue)) {
         if QUEUE_COUNT.load(Relaxed) > 0
-            && let Some(queue) = with_queues(|all| Some(Arc::clone(&all.get(&self.id())?.0)))
+            && let Some(queue) = with_queues(|all| all.by_limit.get(&self.id()).cloned())
         {
             look(&queue);
         }
@@ -167,19 +174,20 @@ impl Account for UserAccount<'_> {
     fn join_queue(&self) -> Arc<Queue> {
         let (id, stopwatch) = (self.id(), Stopwatch::from_zero(self.0.user_clock()));
         with_queues(|all| {
-            let (queue, waiters) = all.entry(id).or_insert_with(|| (Queue::new(stopwatch), 0));
-            *waiters += 1;
+            let queue = all.by_limit.entry(id).or_insert_with(|| Queue::new(stopwatch));
+            all.limits.entry(Arc::as_ptr(queue).addr()).or_insert((id, 0)).1 += 1;
             Arc::clone(queue)
         })
     }
 
     fn left_queue(&self, queue: &Arc<Queue>) {
-        // By the queue, as a waiter that owns its limit may have been moved to another address.
         with_queues(|all| {
-            all.retain(|_, (other, waiters)| {
-                *waiters -= usize::from(Arc::ptr_eq(queue, other));
-                *waiters > 0
-            });
+            if let Entry::Occupied(mut entry) = all.limits.entry(Arc::as_ptr(queue).addr()) {
+                entry.get_mut().1 -= 1;
+                if entry.get().1 == 0 {
+                    all.by_limit.remove(&entry.remove().0);
+                }
+            }
         });
     }
 }

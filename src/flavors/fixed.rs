@@ -35,6 +35,7 @@ impl FixedFlavor {
     }
 
     /// Where the window that `start` is in ends. At a window's very end, that is `start`.
+    #[inline(always)]
     fn end_of_window(&self, rules: &Rules<'_>, start: Ticks) -> Ticks {
         let current = self.fullest(rules);
         current.saturating_add(Steps::of(rules.params).round_up(start - current)).min(NEVER)

@@ -77,13 +77,25 @@ pub(super) fn saved_at_start(policy: Policy, params: &Params) -> Ticks {
     }
 }
 
+/// Gives a holder's narrow word and its wide one. It is no more than a pointer, so that the hot path
+/// needn't write the words to the stack for the sake of the others.
+pub(crate) trait Words: Fn() -> (Self::Narrow, Self::Wide) + Copy {
+    type Narrow: Word;
+    type Wide: Word;
+}
+
+impl<N: Word, W: Word, F: Fn() -> (N, W) + Copy> Words for F {
+    type Narrow = N;
+    type Wide = W;
+}
+
 /// The hot path of a try for `permits`, at least one, on whichever of the words the policy uses.
 ///
 /// It never answers [`Attempt::LostRace`].
 #[inline(always)]
 pub(super) fn try_words<const TAKE: bool>(
     (engine, algorithm): (&Engine, Algorithm),
-    words: (&impl Word, &impl Word),
+    words: impl Words,
     permits: u64,
     shared: &mut SharedReading,
 ) -> Attempt {
@@ -92,11 +104,11 @@ pub(super) fn try_words<const TAKE: bool>(
         start = Start::Fresh;
         Attempt::LostRace
     } else if algorithm == Algorithm::Bucket {
-        engine.try_once::<TAKE, _>(&CONTINUOUS, words.0, permits, shared)
+        engine.try_once::<TAKE, _>(&CONTINUOUS, &words().0, permits, shared)
     } else if algorithm == Algorithm::Bursty {
-        engine.try_once::<TAKE, _>(&BurstyFlavor, words.0, permits, shared)
+        engine.try_once::<TAKE, _>(&BurstyFlavor, &words().0, permits, shared)
     } else {
-        try_any_once::<TAKE>((engine, algorithm), words, permits, shared)
+        try_any_once::<TAKE>((engine, algorithm), words, permits)
     };
     match first {
         Attempt::LostRace => keep_trying((engine, algorithm), words, permits, start),
@@ -104,40 +116,41 @@ pub(super) fn try_words<const TAKE: bool>(
     }
 }
 
-/// The other flavors' arithmetic is too long to copy into every caller.
-#[inline(never)]
+#[inline(always)]
 fn try_any_once<const TAKE: bool>(
     (engine, algorithm): (&Engine, Algorithm),
-    (narrow, wide): (&impl Word, &impl Word),
+    words: impl Words,
     permits: u64,
-    shared: &mut SharedReading,
 ) -> Attempt {
-    with_flavor!(
-        algorithm,
-        flavor => match flavor.is_wide() {
-            true => engine.try_once::<TAKE, _>(flavor, wide, permits, shared),
-            false => engine.try_once::<TAKE, _>(flavor, narrow, permits, shared),
-        },
-        Attempt::Unsure
-    )
+    with_flavor!(algorithm, flavor => try_apart::<TAKE>(flavor, engine, words, permits), Attempt::Unsure)
+}
+
+/// The other flavors' arithmetic is too long to copy into every caller.
+#[inline(never)]
+fn try_apart<const TAKE: bool>(
+    flavor: &impl Arithmetic,
+    engine: &Engine,
+    words: impl Words,
+    permits: u64,
+) -> Attempt {
+    let shared = &mut SharedReading::default();
+    match flavor.is_wide() {
+        true => engine.try_once::<TAKE, _>(flavor, &words().1, permits, shared),
+        false => engine.try_once::<TAKE, _>(flavor, &words().0, permits, shared),
+    }
 }
 
 #[inline(never)]
 fn keep_trying(
     (engine, algorithm): (&Engine, Algorithm),
-    words: (&impl Word, &impl Word),
+    words: impl Words,
     permits: u64,
     start: Start,
 ) -> Attempt {
-    let address =
-        if algorithm == Algorithm::WarmingUp { words.1.address() } else { words.0.address() };
+    let (narrow, wide) = words();
+    let address = if algorithm == Algorithm::WarmingUp { wide.address() } else { narrow.address() };
     engine.turns.until_won(address, start, || {
-        match try_any_once::<true>(
-            (engine, algorithm),
-            words,
-            permits,
-            &mut SharedReading::default(),
-        ) {
+        match try_any_once::<true>((engine, algorithm), words, permits) {
             Attempt::LostRace => None,
             answer => Some(answer),
         }

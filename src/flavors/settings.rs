@@ -7,7 +7,7 @@ use super::select;
 use super::sliding::WithRules;
 use super::steps::Steps;
 use crate::error::ConfigError;
-use crate::packed::{Attempt, Engine, Gate, Params, Rules, State, Word};
+use crate::packed::{Attempt, Engine, Gate, Params, Rules, State};
 use crate::policy::{Algorithm, Policy, check, check_change};
 use crate::sync::{Mutex, MutexGuard, Ordering::Relaxed, StaticU64, lock};
 use crate::time::{BIRTH, Clock, SharedReading};
@@ -73,7 +73,7 @@ impl<X> Settings<X> {
     #[inline(always)]
     pub(crate) fn try_words<const TAKE: bool>(
         &self,
-        words: (&impl Word, &impl Word),
+        words: impl select::Words,
         permits: u64,
         shared: &mut SharedReading,
     ) -> Attempt {

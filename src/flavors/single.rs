@@ -269,7 +269,9 @@ impl Holder for Single {
 
     #[inline(always)]
     fn try_quickly<const TAKE: bool>(&self, permits: u64, shared: &mut SharedReading) -> Attempt {
-        self.settings.try_words::<TAKE>((&self.narrow(), &self.wide), permits, shared)
+        let words =
+            move || (self.narrow(), OwnWord { word: &self.wide, idle_left: &self.idle_left });
+        self.settings.try_words::<TAKE>(words, permits, shared)
     }
 
     #[inline(always)]

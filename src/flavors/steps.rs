@@ -53,7 +53,7 @@ impl Steps {
     }
 
     /// `span`, rounded up to whole steps.
-    #[inline]
+    #[inline(always)]
     pub(super) fn round_up(self, span: Ticks) -> Ticks {
         match span.checked_sub(1) {
             None => 0,

@@ -77,13 +77,25 @@ fn status_of(flavor: &impl Flavor, rules: &Rules<'_>, state: State) -> Status {
 
 /// A try or a check that the hot path couldn't finish.
 #[inline(never)]
-fn try_slowly(holder: &impl Holder, permits: u64, takes: bool) -> Result<Reading, Denied> {
-    let Some(flavor) = flavor(holder.algorithm()) else {
-        let tried = holder.on_log(Access::Try, |it| {
-            if takes { it.try_acquire(permits) } else { it.check(permits) }
-        });
-        return tried.expect(ANSWERED).map(|now| now | IN_TICKS);
-    };
+fn try_slowly<const TAKE: bool>(holder: &impl Holder, permits: u64) -> Result<Reading, Denied> {
+    if let Some(flavor) = flavor(holder.algorithm()) {
+        return try_on_ledger(holder, flavor, permits, TAKE);
+    }
+    let tried = holder.on_log(
+        Access::Try,
+        #[inline(always)]
+        move |it| if TAKE { it.try_acquire(permits) } else { it.check(permits) },
+    );
+    tried.expect(ANSWERED).map(|now| now | IN_TICKS)
+}
+
+#[inline(never)]
+fn try_on_ledger(
+    holder: &impl Holder,
+    flavor: &dyn Flavor,
+    permits: u64,
+    takes: bool,
+) -> Result<Reading, Denied> {
     // Not a query: a key moves to the caller's policy, so that the refusal's wait is true.
     answer(holder, flavor, Access::Try, move |rules: &Rules<'_>, ledger: &mut Ledger| {
         let (before, order) = (ledger.state, Order::now(permits));
@@ -107,7 +119,7 @@ impl<H: Holder> Account for H {
         match self.try_quickly::<false>(permits, shared) {
             Attempt::Granted(_) => Ok(()),
             Attempt::Refused(denied) => Err(denied),
-            _ => try_slowly(self, permits, false).map(drop),
+            _ => try_slowly::<false>(self, permits).map(drop),
         }
     }
 
@@ -116,7 +128,7 @@ impl<H: Holder> Account for H {
         match self.try_quickly::<true>(permits, shared) {
             Attempt::Granted(reading) => Ok(reading),
             Attempt::Refused(denied) => Err(denied),
-            _ => try_slowly(self, permits, true),
+            _ => try_slowly::<true>(self, permits),
         }
     }
 

@@ -83,7 +83,9 @@ impl Curve {
         match now.checked_sub(state.ticket) {
             Some(idle @ 1..) => {
                 let lost = Fixed(self.cooling.0 * u128::from(idle.min(u64::MAX >> 4))).whole();
-                state.warmth.min(self.warm).saturating_sub(lost)
+                let warmth = state.warmth.min(self.warm);
+                // A branch, so that the curve of a cold limiter needn't wait for the clock.
+                if lost >= warmth { 0 } else { (rarely(), warmth - lost).1 }
             }
             _ => state.warmth,
         }

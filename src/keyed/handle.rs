@@ -67,7 +67,11 @@ impl<T: Deref<Target = Shared> + Sync> Holder for Handle<T> {
         if let (Tables::State64(table), None) = (&self.keyed.tables, &self.own)
             && let Some(slot) = table.find(self.key, 0)
         {
-            return self.keyed.common.settings.try_words::<TAKE>((&slot, &slot), permits, shared);
+            return self.keyed.common.settings.try_words::<TAKE>(
+                move || (slot, slot),
+                permits,
+                shared,
+            );
         }
         Attempt::Unsure
     }

@@ -70,6 +70,14 @@ pub(super) struct Slot<'a, W> {
     word: &'a W,
 }
 
+impl<W> Copy for Slot<'_, W> {}
+
+impl<W> Clone for Slot<'_, W> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
 impl<W: Word> Word for Slot<'_, W> {
     #[inline(always)]
     fn load(&self) -> Masked {

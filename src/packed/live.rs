@@ -77,7 +77,7 @@ impl Live {
     }
 
     /// The latest settings, with the first `own` of the flavor's words.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn latest(&self, own: usize) -> Params {
         self.read(Version::Latest, own)
     }

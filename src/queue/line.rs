@@ -114,7 +114,8 @@ pub(crate) struct Line<Q> {
     lateness: Lateness,
     /// Those who hold up nobody here but must hear of changes: they have booked, or can't be served.
     listeners: BTreeMap<Rank, Waker>,
-    pub(crate) last_served: Option<Rank>,
+    /// The worst rank that has been served while calls were out.
+    pub(crate) passed_by: Option<Rank>,
     served: u64,
     /// Others had booked behind the last booking, and would overtake the next waiter too.
     pub(crate) is_contested: bool,
@@ -142,7 +143,7 @@ impl<Q> Line<Q> {
             silences: 0,
             lateness: Lateness::default(),
             listeners: BTreeMap::new(),
-            last_served: None,
+            passed_by: None,
             served: 0,
             is_contested: false,
             outbox: Outbox::default(),
@@ -174,7 +175,8 @@ impl<Q> Line<Q> {
     }
 
     pub(crate) fn note_served(&mut self, rank: Rank) {
-        (self.last_served, self.served) = (Some(rank), self.served + 1);
+        self.passed_by = self.passed_by.max(Some(rank)).filter(|_| !self.calls.is_empty());
+        self.served += 1;
     }
 
     /// After one who was called has left without its permits.
@@ -240,7 +242,8 @@ impl<Q> Line<Q> {
             self.graces.clear();
         }
         // Permits that a better rank took weren't promised to this one after all.
-        let stands = call.served_before == self.served || self.last_served > Some(rank);
+        let stands = call.served_before == self.served || self.passed_by > Some(rank);
+        self.passed_by.take_if(|_| self.calls.is_empty());
         Some(Call { promised: call.promised.filter(|_| stands), ..call })
     }
 

@@ -5,10 +5,14 @@ use std::sync::{Arc, TryLockError};
 use std::task::Waker;
 use std::time::Duration;
 
+#[cfg(feature = "async")]
+use super::alarm::{AlarmPlan, AlarmSlot, Setting};
 use super::catch_up::CatchUp;
 use super::line::{self, Line, Outbox, Rank};
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicU64, Mutex, MutexGuard, fence, lock};
+#[cfg(feature = "async")]
+use crate::time::Alarm;
 use crate::time::{Sleeping, Stopwatch};
 
 pub(crate) type Waiter = line::Waiter<Queue>;
@@ -35,15 +39,17 @@ struct Inner {
     line: Line<Queue>,
     /// The first sleeper and its time, if it keeps that itself and knows.
     told: Option<(Rank, Duration)>,
-    /// With the age for which it is set.
     #[cfg(feature = "async")]
-    alarm: Option<(Duration, Option<crate::time::Alarm>)>,
+    alarm: AlarmSlot,
 }
 
 /// A line, locked, at one instant.
 pub(crate) struct Desk<'a> {
     pub(crate) queue: &'a Queue,
     pub(crate) now: Duration,
+    /// In a poll, or on the thread that a task's timer has woken.
+    #[cfg_attr(not(feature = "async"), expect(dead_code))]
+    is_in_task: bool,
     inner: MutexGuard<'a, Inner>,
 }
 
@@ -66,13 +72,13 @@ pub(crate) struct Desks<'a>(pub(crate) Vec<Desk<'a>>);
 
 impl<'a> Desks<'a> {
     /// Locks them in the order of their addresses, so that two waiters can't deadlock.
-    pub(crate) fn open(waiter: &'a Waiter) -> Self {
+    pub(crate) fn open(waiter: &'a Waiter, is_in_task: bool) -> Self {
         let mut order = Vec::from_iter(waiter.needs.iter().enumerate());
         // loom replays each run, and addresses differ from one to the next.
         order.sort_unstable_by_key(|(_, need)| if cfg!(nextfree_loom) { 0 } else { need.id() });
         let open = |(index, need): (usize, &'a line::Need<Queue>)| {
             let mut desk = need.queue.desk(lock(&need.queue.inner));
-            desk.outbox.running = Some(waiter.rank);
+            (desk.outbox.running, desk.is_in_task) = (Some(waiter.rank), is_in_task);
             need.queue.flags.store(BUSY | HAS_LISTENERS, Relaxed);
             (index, desk)
         };
@@ -81,6 +87,16 @@ impl<'a> Desks<'a> {
         fence(SeqCst);
         desks.sort_unstable_by_key(|&(index, _)| index);
         Self(desks.into_iter().map(|(_, desk)| desk).collect())
+    }
+
+    /// Makes the calls that are due. Unless this waiter is `about_to_answer`, one for it wakes it.
+    pub(crate) fn advance(&mut self, about_to_answer: bool) {
+        for desk in &mut self.0 {
+            let (now, running) = (desk.now, desk.outbox.running);
+            desk.outbox.running = running.filter(|_| about_to_answer);
+            desk.advance(now);
+            desk.outbox.running = running;
+        }
     }
 
     pub(crate) fn close(self) {
@@ -96,13 +112,6 @@ struct Unlocked<'a> {
     alarm: AlarmPlan,
 }
 
-#[cfg(feature = "async")]
-#[derive(Default)]
-struct AlarmPlan {
-    cancelled: Option<crate::time::Alarm>,
-    set_for: Option<Duration>,
-}
-
 impl<'a> Desk<'a> {
     /// Whether the first sleeper has to wake itself, as no alarm can.
     pub(crate) fn first_keeps_time(&self) -> bool {
@@ -110,11 +119,12 @@ impl<'a> Desk<'a> {
         self.first().is_some_and(|first| first.waiter.is_thread || jumps)
     }
 
-    fn unlock(self) -> Unlocked<'a> {
-        self.unlock_with(true)
+    pub(crate) fn call_first_now(&mut self) {
+        let now = self.now;
+        self.call_first(now, now);
     }
 
-    fn unlock_with(mut self, _sets_alarm: bool) -> Unlocked<'a> {
+    fn unlock(mut self) -> Unlocked<'a> {
         let (queue, now) = (self.queue, self.now);
         let running = self.outbox.running;
         // The waiter that is running can't be left with a call that nothing wakes it for.
@@ -136,26 +146,24 @@ impl<'a> Desk<'a> {
         Unlocked {
             queue,
             #[cfg(feature = "async")]
-            alarm: self.plan_alarm(
-                next.filter(|it| _sets_alarm && (told.is_none() || Some(it.0) != running)),
-            ),
+            alarm: self.plan_alarm(next.filter(|it| told.is_none() || Some(it.0) != running)),
             outbox: std::mem::take(&mut self.outbox),
         }
     }
 
-    /// An alarm that is set too early is left alone, so that a busy queue doesn't set one per grant.
     #[cfg(feature = "async")]
     fn plan_alarm(&mut self, next: Option<(Rank, Duration)>) -> AlarmPlan {
-        let is_task = self.first().map(|first| !first.waiter.is_thread);
-        let due = next.map(|(_, due)| due).filter(|_| is_task == Some(true));
-        let is_set = |(age, alarm): &(Duration, Option<crate::time::Alarm>)| {
-            due.is_none_or(|due| *age <= due) && !alarm.as_ref().is_some_and(|it| it.is_lost())
-        };
-        if is_task.is_some() && self.inner.alarm.as_ref().is_some_and(is_set) {
+        let Some(first) = self.first() else { return self.inner.alarm.clear() };
+        let Some((_, due)) = next.filter(|_| !first.waiter.is_thread) else {
             return AlarmPlan::default();
-        }
-        let old = std::mem::replace(&mut self.inner.alarm, due.map(|due| (due, None)));
-        AlarmPlan { cancelled: old.and_then(|(_, alarm)| alarm), set_for: due }
+        };
+        let (clock, waker) = (&self.queue.stopwatch.clock, &first.waker);
+        // A user's sleep may need a task's runtime, so the first sleeper is woken to set the alarm.
+        let to_wake = (clock.has_own_async_sleep() && !self.is_in_task).then(|| waker.clone());
+        let stands_in = to_wake.is_some() || clock.sleeping(true) == Sleeping::Jumps;
+        let plan = self.inner.alarm.plan(due, stands_in);
+        self.outbox.to_wake.extend(to_wake.filter(|_| plan.setting.is_some()));
+        plan
     }
 }
 
@@ -189,7 +197,7 @@ impl Queue {
                 line: Line::new(),
                 told: None,
                 #[cfg(feature = "async")]
-                alarm: None,
+                alarm: AlarmSlot::default(),
             }),
             #[cfg(feature = "async")]
             this: _this.clone(),
@@ -197,7 +205,7 @@ impl Queue {
     }
 
     fn desk<'a>(&'a self, inner: MutexGuard<'a, Inner>) -> Desk<'a> {
-        Desk { queue: self, now: self.stopwatch.age(), inner }
+        Desk { queue: self, now: self.stopwatch.age(), is_in_task: false, inner }
     }
 
     #[inline]
@@ -238,33 +246,29 @@ impl Queue {
     }
 
     #[cfg(feature = "async")]
-    fn set_alarm(&self, AlarmPlan { cancelled, set_for }: AlarmPlan) {
+    fn set_alarm(&self, AlarmPlan { cancelled, setting }: AlarmPlan) {
         drop(cancelled);
-        let Some(due) = set_for else { return };
-        let (queue, clock) = (self.this.clone(), &self.stopwatch.clock);
-        // A clock that jumps is moved by the first waiter, which gets some real time to do so.
-        let jumps = clock.sleeping(true) == Sleeping::Jumps;
-        let wait = if jumps { line::GRACE } else { due.saturating_sub(self.stopwatch.age()) };
-        let ring = move || _ = queue.upgrade().map(|queue| queue.ring(due, jumps));
-        let mut alarm = Some(clock.alarm(wait, ring));
-        if let Some((_, unset @ None)) = lock(&self.inner).alarm.as_mut().filter(|it| it.0 == due) {
-            *unset = alarm.take();
-        }
+        let Some(setting) = setting else { return };
+        let queue = self.this.clone();
+        let ring = move || _ = queue.upgrade().map(|queue| queue.ring(setting));
+        let alarm = match setting.stands_in {
+            true => Alarm::real(line::GRACE, ring),
+            false => self.stopwatch.alarm(setting.due, ring),
+        };
         // One that has been replaced meanwhile is dropped after the lock.
-        drop(alarm);
+        let replaced = lock(&self.inner).alarm.store(setting, alarm);
+        drop(replaced);
         self.deliver_wake();
     }
 
     #[cfg(feature = "async")]
-    fn ring(&self, set_for: Duration, jumps: bool) {
+    fn ring(&self, setting: Setting) {
         let mut desk = self.desk(lock(&self.inner));
-        let rung = desk.inner.alarm.take_if(|it| it.0 == set_for);
-        let now = desk.now;
-        // A custom sleep that ends at once would ring again from in here. The waiter asks anew instead.
-        let was_no_sleep = matches!(rung, Some((_, None))) && now < set_for && !jumps;
-        if was_no_sleep || jumps && rung.is_some() {
-            desk.call_first(now, now);
+        let rung = desk.inner.alarm.take(setting);
+        desk.is_in_task = !setting.stands_in;
+        if setting.stands_in && rung.is_some() {
+            desk.call_first_now();
         }
-        desk.unlock_with(!was_no_sleep).finish();
+        desk.unlock().finish();
     }
 }

@@ -4,6 +4,8 @@
 //! run yet. It never touches the limit: each waiter takes for itself, in `wait`, so one that isn't
 //! running is never charged.
 
+#[cfg(feature = "async")]
+mod alarm;
 mod catch_up;
 mod line;
 mod locked;

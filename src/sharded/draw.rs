@@ -22,12 +22,7 @@ const MISSES_PER_TURN: u64 = 1 << 14;
 impl ShardedBucket {
     /// A try that the thread's own shard can't cover.
     #[inline(never)]
-    pub(super) fn try_elsewhere(
-        &self,
-        permits: u64,
-        takes: bool,
-        shared: &mut SharedReading,
-    ) -> Attempt {
+    pub(super) fn try_elsewhere<const TAKE: bool>(&self, permits: u64) -> Attempt {
         self.numbers.enrol();
         let shard = self.shards.get(own_number());
         let next_draw = shard.map_or(0, |shard| shard.next_draw.load(Relaxed));
@@ -45,11 +40,8 @@ impl ShardedBucket {
         } else if shard.is_some_and(|shard| shard.left() > 0) {
             self.settle_within_reach(Access::Try);
         }
-        let (word, settings) = (&self.word(), self.central.settings());
-        let attempt = match takes {
-            true => settings.try_words::<true>((word, word), permits, shared),
-            false => settings.try_words::<false>((word, word), permits, shared),
-        };
+        let (words, shared) = (move || (self.word(), self.word()), &mut SharedReading::default());
+        let attempt = self.central.settings().try_words::<TAKE>(words, permits, shared);
         match (attempt, shard) {
             (Attempt::Refused(_), _) if self.may_have_orphans() => Attempt::Unsure,
             (Attempt::Refused(denied), Some(shard))
@@ -57,7 +49,7 @@ impl ShardedBucket {
             {
                 Attempt::Refused(self.stay_away(shard, denied))
             }
-            (Attempt::Granted(reading), Some(shard)) if takes => {
+            (Attempt::Granted(reading), Some(shard)) if TAKE => {
                 self.refill(shard, permits, next_draw != 0);
                 Attempt::Granted(reading)
             }
@@ -65,6 +57,7 @@ impl ShardedBucket {
         }
     }
 
+    #[inline(never)]
     fn stay_away(&self, shard: &Shard, denied: Denied) -> Denied {
         let is_brief = denied.retry_after().is_some_and(|wait| wait <= AWAY);
         shard.next_draw.store(if is_brief { nanos(self.central.age() + AWAY) } else { 0 }, Relaxed);
@@ -73,6 +66,7 @@ impl ShardedBucket {
 
     /// Draws a batch into an empty shard, after a grant of `permits`. Unless the thread has stayed
     /// away, that is only if a whole one is at hand, so that scarce permits aren't hoarded.
+    #[inline(never)]
     fn refill(&self, shard: &Shard, permits: u64, has_stayed_away: bool) {
         let misses = shard.misses.load(Relaxed);
         shard.misses.store(misses + 1, Relaxed);

@@ -34,7 +34,7 @@ impl Holder for ShardedBucket {
     }
 
     #[inline(always)]
-    fn try_quickly<const TAKE: bool>(&self, permits: u64, shared: &mut SharedReading) -> Attempt {
+    fn try_quickly<const TAKE: bool>(&self, permits: u64, _: &mut SharedReading) -> Attempt {
         let epoch = self.leases.epoch();
         let has = |shard: &Shard| match TAKE {
             true => shard.spend(permits, epoch),
@@ -42,7 +42,7 @@ impl Holder for ShardedBucket {
         };
         match self.shards.get(own_number()) {
             Some(shard) if has(shard) => Attempt::Granted(0),
-            _ => self.try_elsewhere(permits, TAKE, shared),
+            _ => self.try_elsewhere::<TAKE>(permits),
         }
     }
 

@@ -214,6 +214,10 @@ impl Clock {
         }
     }
 
+    pub(crate) fn has_own_async_sleep(&self) -> bool {
+        self.async_sleep().is_some()
+    }
+
     /// Calls `ring` after `wait`, unless the alarm is dropped first. It may ring early.
     pub(crate) fn alarm(
         &self,
@@ -222,7 +226,10 @@ impl Clock {
     ) -> Alarm {
         #[cfg(feature = "tokio")]
         if let Some(runtime) = self.tokio_runtime() {
-            return Alarm::start_on(runtime, self.timer(wait), ring);
+            // The runtime may fall idle, while tasks on others wait.
+            let real = (!tokio_is_paused())
+                .then(|| Alarm::real(self.slice(wait.min(super::ticks::FOREVER)), ring.clone()));
+            return Alarm::start_on(runtime, self.timer(wait), ring).or(real);
         }
         Alarm::start(self.timer(wait), ring)
     }
@@ -233,16 +240,19 @@ impl Clock {
         let follows_tokio = match self.source() {
             Source::Tokio(_) => true,
             // tokio can't be asked whether it has timers, but a runtime whose time is paused does.
-            Source::Custom(_) => {
-                let (before, now) = (std::time::Instant::now(), tokio::time::Instant::now());
-                !(before..=std::time::Instant::now()).contains(&now.into_std())
-            }
+            Source::Custom(_) => tokio_is_paused(),
             _ => false,
         };
         (follows_tokio && self.async_sleep().is_none())
             .then(tokio::runtime::Handle::try_current)?
             .ok()
     }
+}
+
+#[cfg(feature = "tokio")]
+fn tokio_is_paused() -> bool {
+    let (before, now) = (std::time::Instant::now(), tokio::time::Instant::now());
+    !(before..=std::time::Instant::now()).contains(&now.into_std())
 }
 
 impl fmt::Debug for Clock {

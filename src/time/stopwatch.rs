@@ -15,7 +15,7 @@ pub(crate) type Reading = u64;
 ///
 /// It is taken by the first that asks for it.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct SharedReading(Option<u64>);
+pub struct SharedReading(Option<std::num::NonZero<u64>>);
 
 impl SharedReading {
     #[inline(always)]
@@ -93,13 +93,42 @@ impl Stopwatch {
         match self.origin {
             Origin::Counts(counter, origin) => {
                 let counts = match shared.0 {
-                    Some(counts) => counts,
+                    Some(counts) => counts.get(),
                     None => counter.read(),
                 };
-                shared.0 = Some(counts);
+                shared.0 = std::num::NonZero::new(counts);
                 counts.saturating_sub(origin)
             }
             _ => self.read_clock(),
+        }
+    }
+
+    /// Calls `ring` at `age`, or earlier.
+    #[cfg(feature = "async")]
+    pub(crate) fn alarm(
+        &self,
+        age: Duration,
+        ring: impl Fn() + Clone + Send + Sync + 'static,
+    ) -> super::timer::Alarm {
+        self.on_one_reading(|now| self.clock.alarm(age.saturating_sub(now), ring.clone()))
+    }
+
+    /// A sleep that ends at `age`, or earlier.
+    #[cfg(feature = "async")]
+    pub(crate) fn timer(&self, age: Duration) -> super::timer::Timer {
+        self.on_one_reading(|now| self.clock.timer(age.saturating_sub(now)))
+    }
+
+    /// A sleep is a span, so one that began just after a manual clock had moved would end too late.
+    #[cfg(feature = "async")]
+    fn on_one_reading<T>(&self, start: impl Fn(Duration) -> T) -> T {
+        loop {
+            let (now, is_still) =
+                (self.age(), self.clock.sleeping(true) == super::clock::Sleeping::Still);
+            let sleep = start(now);
+            if !is_still || self.age() == now {
+                return sleep;
+            }
         }
     }
 

@@ -25,6 +25,10 @@ impl Timer {
     }
 
     pub(super) fn real(wait: Duration) -> Self {
+        if cfg!(nextfree_loom) {
+            // It would fire on a thread that loom doesn't know.
+            return Self::new(std::future::pending::<()>());
+        }
         Self::new(futures_timer::Delay::new(wait.max(SHORTEST_REAL_SLEEP)))
     }
 }
@@ -40,6 +44,8 @@ impl Future for Timer {
 /// A timer that nobody has to poll. Dropping it cancels it.
 pub(crate) struct Alarm {
     task: async_task::Task<()>,
+    /// It rings too, if it is first.
+    _second: Option<async_task::Task<()>>,
 }
 
 impl Alarm {
@@ -76,12 +82,16 @@ impl Alarm {
         };
         let (first_step, task) = async_task::spawn(work, run);
         first_step.schedule();
-        Self { task }
+        Self { task, _second: None }
     }
 
-    /// Whether it will never ring, as when its runtime has shut down.
-    pub(crate) fn is_lost(&self) -> bool {
-        self.task.is_finished()
+    pub(crate) fn real(wait: Duration, ring: impl FnOnce() + Send + 'static) -> Self {
+        Self::start(Timer::real(wait), ring)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(super) fn or(self, other: Option<Self>) -> Self {
+        Self { _second: other.map(|it| it.task), ..self }
     }
 }
 

@@ -104,8 +104,8 @@ impl Acquisition {
         self.waiter.needs[0].queue.stopwatch.age().saturating_sub(self.arrived)
     }
 
-    pub(super) fn is_paused(&self) -> bool {
-        self.claims.iter().any(|claim| claim.outlook.is_paused)
+    pub(super) fn can_book(&self, parts: &[Part<'_>]) -> bool {
+        parts.iter().all(Part::is_built_in) && !self.claims.iter().any(|it| it.outlook.is_paused)
     }
 
     /// Moves a manual clock to the end of `nap`. False if the clock can't get there.
@@ -135,11 +135,8 @@ impl Acquisition {
             std::mem::replace(self, Self { arrived: self.arrived, ..smaller }).leave(parts);
         }
         let waiter = Arc::clone(&self.waiter);
-        let mut desks = Desks::open(&waiter);
-        for desk in &mut desks.0 {
-            let now = desk.now;
-            desk.advance(now);
-        }
+        let mut desks = Desks::open(&waiter, !waiter.is_thread);
+        desks.advance(true);
         let outcome = match self.sleeps_on(&mut desks.0, waker) {
             true => None,
             false => {
@@ -148,6 +145,8 @@ impl Acquisition {
                 outcome
             }
         };
+        // Its own nap depends on who is first once all that are due have been called.
+        desks.advance(false);
         let step = outcome.map_or_else(|| Step::Sleep(self.nap(&desks.0)), Step::Done);
         desks.close();
         step
@@ -177,9 +176,12 @@ impl Acquisition {
         };
         let mut called = Vec::with_capacity(desks.len());
         for (index, (claim, desk)) in self.claims.iter_mut().zip(&mut *desks).enumerate() {
-            let (promised, call) = (desk.promised(rank), desk.remove(rank));
-            claim.note_turn(call, promised);
-            self.is_tardy |= call.is_some() && desk.last_served > Some(rank);
+            let (promised, passed_by, call) =
+                (desk.promised(rank), desk.passed_by, desk.remove(rank));
+            if parts[index].is_built_in() {
+                claim.note_turn(call, promised);
+            }
+            self.is_tardy |= call.is_some() && passed_by > Some(rank);
             if let Some(due) = call.map(|call| call.due).or(booked_for(index, claim, desk.now)) {
                 desk.queue.catch_up.note(due, desk.now);
                 late = late.max(desk.now.saturating_sub(due));
@@ -351,8 +353,8 @@ impl Acquisition {
                 .or(slowest(&|claim| !claim.is_booked()).filter(|_| booked.is_none()))
         } else {
             // Nothing tells it when a user's limit changes.
-            let user =
-                (0..count).find(|&it| !parts[it].is_built_in() && !self.claims[it].is_there());
+            let user = (0..count)
+                .find(|&it| !parts[it].is_built_in() && !self.claims[it].outlook.wait.is_zero());
             let looks_again = user.map(|it| nap(it, self.claims[it].outlook.wait, NapKind::First));
             self.own_nap = looks_again.or(Some(nap(0, FOREVER, NapKind::Forever)));
             parts.iter().zip(&mut self.claims).for_each(|(part, claim)| claim.release(part));
@@ -458,14 +460,21 @@ impl Acquisition {
 
     /// Gives back what it holds, and lets the next waiters go on.
     pub(super) fn leave(mut self, parts: &[Part<'_>]) {
-        let mut desks = Desks::open(&self.waiter);
+        let mut desks = Desks::open(&self.waiter, false);
+        // A user's limit may be what panicked, and a second panic would abort the process.
+        let may_ask = !std::thread::panicking() || parts.iter().all(Part::is_built_in);
         for ((part, claim), desk) in parts.iter().zip(&mut self.claims).zip(&mut desks.0) {
-            claim.release(part);
+            if may_ask || part.is_built_in() {
+                claim.release(part);
+            }
             if desk.remove(self.waiter.rank).is_some() {
                 desk.forget_due();
             }
         }
-        time_lines(parts, &mut desks.0, &self.waiter, false);
+        match may_ask {
+            true => time_lines(parts, &mut desks.0, &self.waiter, false),
+            false => desks.0.iter_mut().for_each(Desk::call_first_now),
+        }
         desks.close();
         self.finish(parts);
     }

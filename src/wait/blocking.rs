@@ -39,7 +39,7 @@ fn wait_for(limit: &dyn AnyLimit, want: Want, may_refuse: bool) -> Outcome {
 }
 
 /// Lines up, and blocks the thread until it has the permits or gives up.
-#[inline]
+#[inline(always)]
 pub(crate) fn block_on(
     limit: &(impl AnyLimit + ?Sized),
     want: Want,
@@ -49,13 +49,11 @@ pub(crate) fn block_on(
     if want.take_at_once(limit, keep) {
         return Ok(Duration::ZERO);
     }
-    with_parts(limit, |parts| {
-        may_refuse.then(|| want.check_size(parts)).transpose()?;
-        line_up(parts, want, keep)
-    })
+    with_parts(limit, |parts| line_up(parts, want, may_refuse, keep))
 }
 
-fn line_up(parts: &[Part<'_>], want: Want, keep: Keep<'_>) -> Outcome {
+fn line_up(parts: &[Part<'_>], want: Want, may_refuse: bool, keep: Keep<'_>) -> Outcome {
+    may_refuse.then(|| want.check_size(parts)).transpose()?;
     let mut guard = LeaveOnDrop(None, parts);
     let acquisition = guard.0.insert(Acquisition::new(parts, want, true));
     let signal = Arc::new(Signal { is_raised: Mutex::new(false), raised: Condvar::new() });
@@ -91,7 +89,7 @@ fn line_up(parts: &[Part<'_>], want: Want, keep: Keep<'_>) -> Outcome {
                 unseen = if stopwatch.age() == now { unseen + slice } else { Duration::ZERO };
                 if kind == NapKind::Forever {
                     return acquisition.outlast(parts);
-                } else if unseen >= wait && !wait.is_zero() && !acquisition.is_paused() {
+                } else if unseen >= wait && !wait.is_zero() && acquisition.can_book(parts) {
                     let wait = acquisition.outlast(parts)?;
                     stopwatch.sleep(now, wait.saturating_sub(slept));
                     return Ok(wait);

@@ -89,6 +89,9 @@ impl Claim {
         desk.nanos_per_permit = self.outlook.nanos_per_permit;
         if self.is_behind || self.outlook.is_paused {
             self.promised = None;
+        } else if !part.is_built_in() && !self.outlook.wait.is_zero() {
+            // Its calls are only to look again.
+            self.promised.get_or_insert(desk.now + self.outlook.total_wait);
         } else if was_called && !self.outlook.wait.is_zero() && desk.called_before(rank) == 0 {
             // A call by an estimate promises nothing, and on a busy executor all may be such.
             self.promised.get_or_insert(self.outlook.due);

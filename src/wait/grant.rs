@@ -11,21 +11,16 @@ use crate::account::{AccountId, AnyLimit, Part, Receipt, Receipts, with_parts};
 pub struct Grant {
     pub(super) waited: Duration,
     /// Not loom's lock: it only orders a grant's own settles.
-    charges: Mutex<Receipts<Charge, 4>>,
+    charges: Mutex<Charges>,
 }
 
-struct Charge {
-    account: AccountId,
-    first: Receipt,
-    /// From settling for more, the newest last.
-    later: Vec<Receipt>,
-}
+/// In the order in which they were made. Settling for more adds some.
+type Charges = Receipts<(AccountId, Receipt), 2>;
 
 impl Grant {
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&mut self, part: &Part<'_>, receipt: Receipt) {
-        let charges = self.charges.get_mut().unwrap_or_else(PoisonError::into_inner);
-        charges.push(Charge { account: part.id(), first: receipt, later: Vec::new() });
+        self.charges.get_mut().unwrap_or_else(PoisonError::into_inner).push((part.id(), receipt));
     }
 
     /// How long the request waited.
@@ -60,31 +55,33 @@ impl Grant {
         let mut charges = self.charges.lock().unwrap_or_else(PoisonError::into_inner);
         let mut settle = |part: &Part<'_>| {
             let used = if part.index.is_some() { part.cost(used) } else { used };
-            let charge = charges.iter_mut().find(|charge| charge.account == part.id());
-            charge.map(|charge| charge.settle(part, used))
+            let was_charged = charges.iter().any(|(account, _)| *account == part.id());
+            was_charged.then(|| settle(&mut charges, part, used))
         };
         with_parts(&limit, |parts| parts.iter().filter_map(&mut settle).min() == Some(true))
     }
 }
 
-impl Charge {
-    /// Adds charges, or takes back the newest, until they come to `used`. Says whether they do.
-    fn settle(&mut self, part: &Part<'_>, used: u64) -> bool {
-        let mut charged = self.later.iter().fold(self.first.permits, |sum, it| sum + it.permits);
-        for receipt in self.later.iter_mut().rev().chain([&mut self.first]) {
-            let unused = receipt.permits.min(charged.saturating_sub(used));
-            part.give_back(*receipt, unused);
-            (*receipt, charged) = (receipt.without(unused), charged - unused);
-        }
-        self.later.retain(|receipt| receipt.permits > 0);
-        while charged < used
-            && let receipt @ Receipt { permits: 1.., .. } = part.charge(used - charged)
-        {
-            self.later.push(receipt);
-            charged += receipt.permits;
-        }
-        charged == used
+/// Adds charges to `part`, or takes back the newest, until they come to `used`. Says whether they do.
+fn settle(charges: &mut Charges, part: &Part<'_>, used: u64) -> bool {
+    let id = part.id();
+    let mut charged: u64 = charges.iter().filter(|it| it.0 == id).map(|it| it.1.permits).sum();
+    for (_, receipt) in charges.iter_mut().rev().filter(|it| it.0 == id) {
+        let unused = receipt.permits.min(charged.saturating_sub(used));
+        part.give_back(*receipt, unused);
+        (*receipt, charged) = (receipt.without(unused), charged - unused);
     }
+    while charged < used
+        && let receipt @ Receipt { permits: 1.., .. } = part.charge(used - charged)
+    {
+        // Those that were taken back whole are the newest, so the order holds.
+        let emptied = charges.iter_mut().find(|it| it.0 == id && it.1.permits == 0);
+        if emptied.map(|it| it.1 = receipt).is_none() {
+            charges.push((id, receipt));
+        }
+        charged += receipt.permits;
+    }
+    charged == used
 }
 
 impl fmt::Debug for Grant {

@@ -104,14 +104,21 @@ fn leave(acquisition: Acquisition, limit: &dyn AnyLimit) {
     with_parts(limit, |parts| acquisition.leave(parts));
 }
 
-/// Spends a unit of the task's budget, if it has one left.
+/// Spends a unit of the task's budget on every eighth call, as that takes as long as a try.
+#[cfg(feature = "tokio")]
 #[inline(always)]
 fn is_out_of_budget() -> bool {
-    #[cfg(feature = "tokio")]
-    return std::pin::pin!(tokio::task::consume_budget())
-        .poll(&mut Context::from_waker(std::task::Waker::noop()))
-        .is_pending();
-    #[cfg(not(feature = "tokio"))]
+    #[inline(never)]
+    fn spend() -> bool {
+        let unit = std::pin::pin!(tokio::task::consume_budget());
+        unit.poll(&mut Context::from_waker(std::task::Waker::noop())).is_pending()
+    }
+    thread_local!(static CALLS: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
+    CALLS.replace(CALLS.get().wrapping_add(1)).is_multiple_of(8) && spend()
+}
+
+#[cfg(not(feature = "tokio"))]
+fn is_out_of_budget() -> bool {
     false
 }
 
@@ -180,8 +187,7 @@ impl Waiting {
                 Sleeping::Jumps if nap.kind == NapKind::Behind => return Poll::Pending,
                 Sleeping::Jumps => acquisition.jump(nap),
                 _ => {
-                    let start =
-                        || (nap, stopwatch.clock.timer(nap.until.saturating_sub(stopwatch.age())));
+                    let start = || (nap, stopwatch.timer(nap.until));
                     ready!(Pin::new(&mut timer.get_or_insert_with(start).1).poll(cx));
                     *timer = None;
                     nap.kind != NapKind::Forever || stopwatch.age() < nap.until

@@ -94,7 +94,7 @@ impl<L: AnyLimit> Request<L> {
     /// # Errors
     /// [`Denied`] if the deadline can't be met, or a member's cost overflows or is above a window's
     /// limit. Nothing is taken.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Result<Grant, Denied> {
         let mut grant = Grant::default();
         grant.waited =

@@ -46,16 +46,20 @@ impl Want {
     }
 
     /// Takes the permits if they are at hand and it is nobody else's turn. No lock, timer or allocation.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_at_once(&self, limit: &(impl AnyLimit + ?Sized), keep: Keep<'_>) -> bool {
         self.permits == 0
-            || with_parts(limit, |parts| match parts {
-                [part] => {
-                    let receipt = self.order(part).and_then(|order| part.take(order).ok());
-                    receipt.map(|receipt| keep(part, receipt)).is_some()
-                }
-                _ => self.take_several(parts, keep),
-            })
+            || with_parts(
+                limit,
+                #[inline(always)]
+                |parts| match parts {
+                    [part] => {
+                        let receipt = self.order(part).and_then(|order| part.take(order).ok());
+                        receipt.map(|receipt| keep(part, receipt)).is_some()
+                    }
+                    _ => self.take_several(parts, keep),
+                },
+            )
     }
 
     /// All are asked first, so that a call that one of them refuses touches no other.
@@ -71,7 +75,7 @@ impl Want {
     }
 
     /// `None` if it has to line up.
-    #[inline]
+    #[inline(always)]
     fn order(&self, part: &Part<'_>) -> Option<Order> {
         let (mut is_busy, mut as_of) = (false, None);
         if !part.is_quiet() {
