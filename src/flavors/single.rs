@@ -219,12 +219,15 @@ impl Single {
         decide: impl Decide<T>,
     ) -> T {
         let needs_notes = !matches!(access, Access::Try | Access::Query);
-        let decide_on_word = move |rules: &Rules<'_>, state| match needs_notes
-            && rules.now < self.noted_until.load(Relaxed)
-        {
-            true => (state, None),
-            false => without_notes(decide, rules, state),
-        };
+        let decide_on_word = std::convert::identity(
+            #[inline(always)]
+            move |rules: &Rules<'_>, state| match needs_notes
+                && rules.now < self.noted_until.load(Relaxed)
+            {
+                true => (state, None),
+                false => without_notes(decide, rules, state),
+            },
+        );
         let answer = match flavor.is_wide() {
             true => self.settings.engine.update(flavor, &self.wide, decide_on_word),
             false => self.settings.engine.update(flavor, narrow, decide_on_word),

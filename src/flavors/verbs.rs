@@ -64,6 +64,36 @@ fn take_from(
     Ok(Receipt::new(rules, order.permits, Booking { due, ..booking }, flavor.fullest(rules)))
 }
 
+/// [`take_from`] for permits that are at hand, which is short enough to keep in registers.
+#[inline(always)]
+fn take_if_due(holder: &impl Holder, permits: u64) -> Option<Receipt> {
+    with_flavor!(
+        holder.algorithm(),
+        flavor => answer(holder, flavor, Access::Try, #[inline(always)] move |rules: &Rules<'_>, it: &mut Ledger| {
+            let booking = flavor.book(rules, it.state, permits);
+            if booking.due > rules.now || rules.is_paused() {
+                return None;
+            }
+            it.state = booking.state;
+            Some(Receipt::new(rules, permits, booking, flavor.fullest(rules)))
+        }),
+        None
+    )
+}
+
+#[inline(never)]
+fn take_or_book(holder: &impl Holder, order: Order) -> Result<Receipt, Denied> {
+    let access = if order.max_wait.is_zero() { Access::Try } else { Access::Book };
+    match flavor(holder.algorithm()) {
+        Some(flavor) => {
+            answer(holder, flavor, access, move |rules: &Rules<'_>, it: &mut Ledger| {
+                take_from(flavor, rules, it, order)
+            })
+        }
+        None => holder.on_log(access, |it| it.take(order)).expect(ANSWERED),
+    }
+}
+
 #[inline(always)]
 fn status_of(flavor: &impl Flavor, rules: &Rules<'_>, state: State) -> Status {
     let (params, open) = (rules.params, &rules.at_gate());
@@ -145,14 +175,11 @@ impl<H: Holder> Account for H {
         if order.permits == 0 {
             return Ok(Receipt::at_hand(0));
         }
-        let access = if order.max_wait.is_zero() { Access::Try } else { Access::Book };
-        with_flavor!(
-            self.algorithm(),
-            flavor => answer(self, flavor, access, move |rules: &Rules<'_>, ledger: &mut Ledger| {
-                take_from(flavor, rules, ledger, order)
-            }),
-            self.on_log(access, |it| it.take(order)).expect(ANSWERED)
-        )
+        let is_plain = order.as_of.is_none() && order.leaving == 0;
+        match is_plain.then(|| take_if_due(self, order.permits)).flatten() {
+            Some(receipt) => Ok(receipt),
+            None => take_or_book(self, order),
+        }
     }
 
     fn take_up_to(&self, permits: u64) -> u64 {

@@ -42,8 +42,11 @@ fn take_all(
         return Err(longest_refusal(members, permits, denied));
     }
     let outcome = members.each_account(&mut Take { permits, shared: check.shared, taken });
-    outcome
-        .inspect_err(|denied| roll_back(members, permits, &taken[..denied.member().unwrap_or(0)]))
+    if let Err(denied) = outcome {
+        roll_back(members, permits, &taken[..denied.member().unwrap_or(0)]);
+        return Err(denied);
+    }
+    Ok(())
 }
 
 /// [`take_all`] for members that are nested, named twice or many.

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::cas::{Start, Turns};
-use super::live::{Live, Version, Wanted};
+use super::live::{Live, Sequence, Version, Wanted};
 use super::params::Params;
 use super::rules::Rules;
 use super::word::{Masked, State, Word};
@@ -118,25 +118,29 @@ impl Engine {
         decide: impl Fn(&Rules<'_>, State) -> (State, T) + Copy,
     ) -> Option<T> {
         let wanted = Wanted { all_common: true, own: arithmetic.own_words().1 };
-        let attempt = move || {
-            let (begun, stored) = (self.live.begin(), word.load());
-            if stored.is_sealed() {
-                return Some(None);
-            }
-            let reading = self.stopwatch.read();
-            let params = &word.adapt(self.live.finish(begun, version::<W>(stored), wanted)?);
-            let (old, mut rules) = (stored.under(params.mask)?, Rules::at_reading(params, reading));
-            if arithmetic.needs_ordered_clock(&rules) && old.ticket > arithmetic.fullest(&rules)
-                || rules.is_paused() && params.gate - rules.now < STALEST_READING
-            {
-                rules = Rules::at_reading(params, self.stopwatch.read_in_order(reading));
-            }
-            let (new, answer) = decide(&rules, old);
-            let forgotten = || arithmetic.forgotten(&rules, old, new);
-            let is_done = new == old || word.commit(stored, new, params.mask, forgotten);
-            is_done.then_some(Some(answer))
-        };
-        self.turns.until_won(word.address(), Start::Fresh, attempt)
+        self.turns.until_won(
+            word.address(),
+            Start::Fresh,
+            #[inline(always)]
+            move || {
+                let (begun, stored) = (self.live.begin(), word.load());
+                if stored.is_sealed() {
+                    return Some(None);
+                }
+                let reading = self.stopwatch.read();
+                let params = &self.params(word, (begun, stored), wanted)?;
+                let (old, mut rules) =
+                    (stored.under(params.mask)?, Rules::at_reading(params, reading));
+                if arithmetic.needs_ordered_clock(&rules) && old.ticket > arithmetic.fullest(&rules)
+                    || rules.is_paused() && params.gate - rules.now < STALEST_READING
+                {
+                    rules = Rules::at_reading(params, self.stopwatch.read_in_order(reading));
+                }
+                let (new, answer) = decide(&rules, old);
+                let is_done = new == old || commit(arithmetic, word, &rules, (stored, old), new);
+                is_done.then_some(Some(answer))
+            },
+        )
     }
 
     /// The hot path: one round of [`update`](Self::update) for a try, cut down to what is small
@@ -154,12 +158,10 @@ impl Engine {
         let may_refuse = !shared.is_taken();
         let reading = arithmetic.read_clock(&self.stopwatch, shared);
         let (to_decide, to_book) = arithmetic.own_words();
-        let load = |all_common, own| {
-            let params =
-                self.live.finish(begun, version::<W>(stored), Wanted { all_common, own })?;
-            Some(word.adapt(params))
+        let params = match permits {
+            1 => self.params(word, (begun, stored), Wanted { all_common: false, own: to_decide }),
+            _ => self.params(word, (begun, stored), Wanted { all_common: true, own: to_decide }),
         };
-        let params = if permits == 1 { load(false, to_decide) } else { load(true, to_decide) };
         let Some(params) = &params else { return Attempt::Unsure };
         let Some(old) =
             stored.under(params.mask).filter(|_| reading <= self.stopwatch.safe_reading)
@@ -173,11 +175,15 @@ impl Engine {
             if !TAKE || params.is_unlimited() {
                 return Attempt::Granted(reading);
             }
-            let params = if to_book > to_decide { load(true, to_book) } else { Some(*params) };
+            let params = match to_book > to_decide {
+                true => {
+                    self.params(word, (begun, stored), Wanted { all_common: true, own: to_book })
+                }
+                false => Some(*params),
+            };
             let Some(params) = &params else { return Attempt::Unsure };
             let new = arithmetic.book(&Rules { params, ..rules }, old, permits).state;
-            let forgotten = || arithmetic.forgotten(&rules, old, new);
-            match word.commit(stored, new, params.mask, forgotten) {
+            match commit(arithmetic, word, &rules, (stored, old), new) {
                 true => Attempt::Granted(reading),
                 false => Attempt::LostRace,
             }
@@ -190,9 +196,34 @@ impl Engine {
             Attempt::Refused(Denied::NEVER)
         }
     }
+
+    /// The settings that `stored` is counted in, unless they have changed since `begun`.
+    #[inline(always)]
+    fn params<W: Word>(
+        &self,
+        word: &W,
+        (begun, stored): (Sequence, Masked),
+        wanted: Wanted,
+    ) -> Option<Params> {
+        let version = if W::HAS_OWN_MASK { Version::Latest } else { Version::Of(stored) };
+        Some(word.adapt(self.live.finish(begun, version, wanted)?))
+    }
 }
 
 #[inline(always)]
-fn version<W: Word>(stored: Masked) -> Version {
-    if W::HAS_OWN_MASK { Version::Latest } else { Version::Of(stored) }
+fn commit(
+    arithmetic: &(impl Arithmetic + ?Sized),
+    word: &impl Word,
+    rules: &Rules<'_>,
+    (stored, old): (Masked, State),
+    new: State,
+) -> bool {
+    // Inlined, or every call would write its settings to the stack for the sake of this.
+    word.commit(
+        stored,
+        new,
+        rules.params.mask,
+        #[inline(always)]
+        || arithmetic.forgotten(rules, old, new),
+    )
 }

@@ -23,8 +23,10 @@ impl ShardedBucket {
     /// A try that the thread's own shard can't cover.
     #[inline(never)]
     pub(super) fn try_elsewhere<const TAKE: bool>(&self, permits: u64) -> Attempt {
-        self.numbers.enrol();
-        let shard = self.shards.get(own_number());
+        let shard = self.shards.get(own_number()).or_else(|| {
+            self.numbers.enrol();
+            self.shards.get(own_number())
+        });
         let next_draw = shard.map_or(0, |shard| shard.next_draw.load(Relaxed));
         let is_large = permits > self.largest_try.load(Relaxed);
         if next_draw != 0

@@ -64,7 +64,7 @@ impl Numbers {
     }
 
     /// Gives this thread the lowest free number, unless it has asked before.
-    #[inline]
+    #[cold]
     pub(super) fn enrol(self: &Arc<Self>) {
         if own_number() == NOT_ASKED {
             NUMBER.with(|own| own.set(HAS_NONE));

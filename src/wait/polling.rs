@@ -1,6 +1,5 @@
 //! Waiting in a future.
 
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -203,9 +202,24 @@ impl Waiting {
 /// Waits for `permits`, and returns how long that took.
 #[inline(always)]
 pub(crate) fn acquire_async(limit: impl AnyLimit, permits: u64) -> impl Future<Output = Duration> {
-    let mut polled = Polled::new(limit);
-    poll_fn(
-        #[inline(always)]
-        move |cx| polled.poll_acquire(cx, permits),
-    )
+    Acquire { polled: Polled::new(limit), permits }
+}
+
+/// Not `poll_fn`, whose `poll` isn't inlined.
+struct Acquire<L: AnyLimit> {
+    polled: Polled<L>,
+    permits: u64,
+}
+
+/// The limit is never pinned.
+impl<L: AnyLimit> Unpin for Acquire<L> {}
+
+impl<L: AnyLimit> Future for Acquire<L> {
+    type Output = Duration;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Duration> {
+        let Self { polled, permits } = self.get_mut();
+        polled.poll_acquire(cx, *permits)
+    }
 }

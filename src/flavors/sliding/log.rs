@@ -41,7 +41,7 @@ pub(crate) struct Log {
 pub(crate) struct Fingerprint([u64; 4]);
 
 impl Fingerprint {
-    #[inline]
+    #[inline(always)]
     pub(super) fn under(self, rules: &Rules<'_>) -> u64 {
         rules.fingerprint(self.0) & MOST_PERMITS
     }

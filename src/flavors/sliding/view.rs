@@ -233,11 +233,13 @@ impl Rules<'_> {
     }
 
     /// A hash of `parts` and of the settings that a refusal depends on.
-    #[inline]
-    pub(crate) fn fingerprint(&self, parts: [u64; 4]) -> u64 {
+    #[inline(always)]
+    pub(crate) fn fingerprint(&self, [a, b, c, d]: [u64; 4]) -> u64 {
         let mix = |hash: u64, part: u64| {
             (hash.rotate_left(29) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         };
-        parts.into_iter().chain([self.params.capacity, self.params.gate]).fold(1, mix) >> 14
+        // In two halves, which the processor works on at once.
+        let settings = mix(mix(mix(2, self.params.capacity), self.params.gate), a);
+        mix(mix(mix(mix(1, b), c), d), settings) >> 14
     }
 }
