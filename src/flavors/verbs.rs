@@ -9,9 +9,11 @@ use super::following::{followed, outlook, outlook_of};
 use super::holder::{Access, Decide, Holder};
 use super::ledger::Ledger;
 use super::select::{flavor, with_flavor};
+use super::sliding::Quick;
 use crate::account::{Account, AccountId, BookingState, Command, Order, Outlook, Receipt, Status};
 use crate::error::{Denied, Unsupported};
-use crate::packed::{Arithmetic, Attempt, Booking, Rules, State};
+use crate::packed::{Arithmetic, Attempt, Booking, Rules, Start, State};
+use crate::policy::Algorithm;
 use crate::queue::Queue;
 use crate::time::{Reading, SharedReading};
 
@@ -65,19 +67,22 @@ fn take_from(
 }
 
 /// [`take_from`] for permits that are at hand, which is short enough to keep in registers.
+///
+/// The receipt goes straight to its place, as each wrapper on the way out would copy it.
 #[inline(always)]
-fn take_if_due(holder: &impl Holder, permits: u64) -> Option<Receipt> {
+fn take_if_due(holder: &impl Holder, permits: u64, receipt: &Cell<Receipt>) -> bool {
     with_flavor!(
         holder.algorithm(),
         flavor => answer(holder, flavor, Access::Try, #[inline(always)] move |rules: &Rules<'_>, it: &mut Ledger| {
             let booking = flavor.book(rules, it.state, permits);
-            if booking.due > rules.now || rules.is_paused() {
-                return None;
+            let is_due = booking.due <= rules.now && !rules.is_paused();
+            if is_due {
+                it.state = booking.state;
+                receipt.set(Receipt::new(rules, permits, booking, flavor.fullest(rules)));
             }
-            it.state = booking.state;
-            Some(Receipt::new(rules, permits, booking, flavor.fullest(rules)))
+            is_due
         }),
-        None
+        false
     )
 }
 
@@ -108,24 +113,35 @@ fn status_of(flavor: &impl Flavor, rules: &Rules<'_>, state: State) -> Status {
 /// A try or a check that the hot path couldn't finish.
 #[inline(never)]
 fn try_slowly<const TAKE: bool>(holder: &impl Holder, permits: u64) -> Result<Reading, Denied> {
-    if let Some(flavor) = flavor(holder.algorithm()) {
-        return try_on_ledger(holder, flavor, permits, TAKE);
+    let mut start = Start::Fresh;
+    if TAKE && holder.algorithm() == Algorithm::SlidingWindow {
+        match holder.on_log(
+            Access::Try,
+            #[inline(always)]
+            move |it| Some(it.try_quickly(permits)),
+        ) {
+            Some(Quick::Granted(now)) => return Ok(now | IN_TICKS),
+            Some(Quick::Refused(denied)) => return Err(denied),
+            Some(Quick::LostRace) => start = Start::AfterLostRace,
+            _ => {}
+        }
     }
-    let tried = holder.on_log(
-        Access::Try,
-        #[inline(always)]
-        move |it| if TAKE { it.try_acquire(permits) } else { it.check(permits) },
-    );
-    tried.expect(ANSWERED).map(|now| now | IN_TICKS)
+    try_in_full(holder, start, permits, TAKE)
 }
 
 #[inline(never)]
-fn try_on_ledger(
+fn try_in_full(
     holder: &impl Holder,
-    flavor: &dyn Flavor,
+    start: Start,
     permits: u64,
     takes: bool,
 ) -> Result<Reading, Denied> {
+    let Some(flavor) = flavor(holder.algorithm()) else {
+        let tried = holder.on_log(Access::Try, |it| {
+            if takes { it.try_acquire(start, permits) } else { it.check(permits) }
+        });
+        return tried.expect(ANSWERED).map(|now| now | IN_TICKS);
+    };
     // Not a query: a key moves to the caller's policy, so that the refusal's wait is true.
     answer(holder, flavor, Access::Try, move |rules: &Rules<'_>, ledger: &mut Ledger| {
         let (before, order) = (ledger.state, Order::now(permits));
@@ -172,13 +188,11 @@ impl<H: Holder> Account for H {
 
     #[inline]
     fn take(&self, order: Order) -> Result<Receipt, Denied> {
-        if order.permits == 0 {
-            return Ok(Receipt::at_hand(0));
-        }
+        let receipt = Cell::new(Receipt::at_hand(0));
         let is_plain = order.as_of.is_none() && order.leaving == 0;
-        match is_plain.then(|| take_if_due(self, order.permits)).flatten() {
-            Some(receipt) => Ok(receipt),
-            None => take_or_book(self, order),
+        match order.permits == 0 || is_plain && take_if_due(self, order.permits, &receipt) {
+            true => Ok(receipt.get()),
+            false => take_or_book(self, order),
         }
     }
 

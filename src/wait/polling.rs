@@ -103,7 +103,7 @@ fn leave(acquisition: Acquisition, limit: &dyn AnyLimit) {
     with_parts(limit, |parts| acquisition.leave(parts));
 }
 
-/// Spends a unit of the task's budget on every eighth call, as that takes as long as a try.
+/// Spends a unit of the task's budget on every 16th call, as that takes as long as a try.
 #[cfg(feature = "tokio")]
 #[inline(always)]
 fn is_out_of_budget() -> bool {
@@ -113,7 +113,7 @@ fn is_out_of_budget() -> bool {
         unit.poll(&mut Context::from_waker(std::task::Waker::noop())).is_pending()
     }
     thread_local!(static CALLS: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
-    CALLS.replace(CALLS.get().wrapping_add(1)).is_multiple_of(8) && spend()
+    CALLS.replace(CALLS.get().wrapping_add(1)).is_multiple_of(16) && spend()
 }
 
 #[cfg(not(feature = "tokio"))]

@@ -4,8 +4,6 @@
 //! To close it, a caller freezes it with the name of a free slot in the ring. Then anyone copies it
 //! there and empties the word, so a caller that stalls halfway holds up nobody.
 
-use std::time::Duration;
-
 use super::slot::{GENERATIONS, MOST_PERMITS, Open, SEALED, Slot};
 use super::view::{Entry, LogBooking, LogView, MOST_ENTRIES};
 use crate::error::Denied;
@@ -49,8 +47,8 @@ impl Fingerprint {
 
 /// The outcome of [`Log::try_quickly`].
 pub(crate) enum Quick {
-    /// When it was granted, or its refusal.
-    Tried(Result<Ticks, Denied>),
+    Granted(Ticks),
+    Refused(Denied),
     LostRace,
     Unsure(Fingerprint),
 }
@@ -100,7 +98,7 @@ impl Log {
                 if is_plain && fits && returns_at <= hint.entry.returns_at && !rules.is_paused() {
                     let entry = Entry { returns_at, permits: open.entry.permits + permits };
                     let has_won = self.open.replace(open, Open { entry, ..open });
-                    return if has_won { Quick::Tried(Ok(rules.now)) } else { Quick::LostRace };
+                    return if has_won { Quick::Granted(rules.now) } else { Quick::LostRace };
                 }
                 // Pairs with the count's increment: a look at the ring after this sees what was taken off.
                 let (edits, known) = (self.edits.load(Acquire), self.refusal.load().entry);
@@ -108,10 +106,15 @@ impl Log {
                 let print =
                     Fingerprint([edits, generation.into(), entry.permits, entry.returns_at]);
                 match permits == 1
+                    && !rules.is_paused()
                     && known.permits == print.under(rules)
                     && known.returns_at > rules.now
                 {
-                    true => Quick::Tried(Err(rules.refusal(known.returns_at, Duration::ZERO))),
+                    true => Quick::Refused(Denied::until(
+                        rules.now,
+                        known.returns_at,
+                        rules.params.scale,
+                    )),
                     false => Quick::Unsure(print),
                 }
             },

@@ -5,7 +5,7 @@ mod slot;
 mod verbs;
 mod view;
 
-pub(crate) use self::log::{Log, UnlessSealed, WithRules};
+pub(crate) use self::log::{Log, Quick, UnlessSealed, WithRules};
 pub(crate) use self::verbs::Sliding;
 #[cfg(feature = "keyed")]
 pub(crate) use self::view::LogView;

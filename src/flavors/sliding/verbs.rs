@@ -39,31 +39,22 @@ impl<S: WithRules> Sliding<'_, S> {
         self.log.update(self.source, move |view| (None, look(view)))
     }
 
+    /// The hot path of a try.
     #[inline(always)]
-    pub(crate) fn try_acquire(self, permits: u64) -> UnlessSealed<Tried> {
-        let first = match self.log.turns.is_any_asked_for() {
+    pub(crate) fn try_quickly(self, permits: u64) -> Quick {
+        match self.log.turns.is_any_asked_for() {
             true => Quick::LostRace,
             false => self.log.try_quickly(self.source, permits),
-        };
-        match first {
-            Quick::Tried(tried) => Some(tried),
-            Quick::LostRace => self.try_again(None, permits),
-            Quick::Unsure(fingerprint) => self.try_again(Some(fingerprint), permits),
         }
     }
 
-    /// With the `fingerprint` of a hot path that was unsure, or else after a lost race.
-    #[inline(never)]
-    fn try_again(self, fingerprint: Option<Fingerprint>, permits: u64) -> UnlessSealed<Tried> {
-        let start = if fingerprint.is_some() { Start::Fresh } else { Start::AfterLostRace };
-        let first = Cell::new(fingerprint.map(Quick::Unsure));
+    pub(crate) fn try_acquire(self, start: Start, permits: u64) -> UnlessSealed<Tried> {
         // After a lost race the short way may be open, and a look at the whole ring would lose again.
-        self.log.turns.until_won(0, start, || {
-            match first.take().unwrap_or_else(|| self.log.try_quickly(self.source, permits)) {
-                Quick::Tried(tried) => Some(Some(tried)),
-                Quick::LostRace => None,
-                Quick::Unsure(it) => self.attempt_try(Some(it).filter(|_| permits == 1), permits),
-            }
+        self.log.turns.until_won(0, start, || match self.log.try_quickly(self.source, permits) {
+            Quick::Granted(now) => Some(Some(Ok(now))),
+            Quick::Refused(denied) => Some(Some(Err(denied))),
+            Quick::LostRace => None,
+            Quick::Unsure(it) => self.attempt_try(Some(it).filter(|_| permits == 1), permits),
         })
     }
 
