@@ -530,9 +530,11 @@ fn time_lines(parts: &[Part<'_>], desks: &mut [Desk<'_>], waiter: &Waiter, has_t
                 if rank == waiter.rank { now + Duration::from_nanos(1) } else { Duration::ZERO };
             let due = due.map(|due| due.max(earliest));
             desks[index].set_due(due, now);
-            let Some(due) = due.filter(|&due| due <= now) else { break };
-            let since = as_of(&desks[index]).unwrap_or(now);
-            desks[index].call_first(due.max(since), now);
+            if due.is_none_or(|due| due > now) {
+                break;
+            }
+            // Not as of `due`, or what is being made up for would count as lateness again.
+            desks[index].call_first_now();
         }
     }
 }

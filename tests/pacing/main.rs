@@ -22,6 +22,7 @@ mod members;
 mod overlaps;
 #[cfg(feature = "tokio")]
 mod own_limit;
+mod own_window;
 #[cfg(feature = "tokio")]
 mod requests;
 #[cfg(feature = "tokio")]

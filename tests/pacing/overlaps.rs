@@ -131,7 +131,7 @@ async fn an_unpolled_future_is_passed_over_at_its_deadline() {
 
 #[tokio::test]
 async fn a_future_dropped_while_it_yields_holds_nothing() {
-    let rate = Rate::per_second(1_000);
+    let rate = Rate::per_second(10_000);
     for window in [Window::sliding(rate), Window::fixed(rate)] {
         let (limiter, clock) = on_manual_clock(window);
         clock.advance(secs(5));
@@ -144,7 +144,7 @@ async fn a_future_dropped_while_it_yields_holds_nothing() {
         assert_eq!(limiter.available(), available);
 
         clock.advance(secs(2));
-        assert_eq!(drain(&limiter), 1_000);
+        assert_eq!(drain(&limiter), 10_000);
         drop(late);
         assert_eq!(limiter.available(), 0);
         tokio::task::yield_now().await;

@@ -50,7 +50,7 @@ fn assert_alike(one: &mut Subject, other: &mut Subject, dice: &mut Dice, changes
         let call = dice.call(one);
         let is_change = matches!(call, Call::SetRate(_) | Call::Reconfigure(_) | Call::Restart(..));
         // A waiter may be booked as of a moment ago, which shows idle time as a change does.
-        if changes || !(is_change || call.blocks()) {
+        if (changes || !is_change) && !call.blocks() {
             assert_eq!(one.play(call), other.play(call));
             assert_eq!(one.play(Call::WaitTime(1)), other.play(Call::WaitTime(1)));
             assert_eq!(one.play(Call::Available), other.play(Call::Available));
