@@ -26,8 +26,11 @@ pub(crate) use self::flavor::Change;
 pub(crate) use self::flavor::Flavor;
 #[cfg(feature = "keyed")]
 pub(crate) use self::forgetting::Forgetting;
-pub(crate) use self::holder::{Access, Decide, Holder, without_notes};
+#[cfg(feature = "keyed")]
+pub(crate) use self::holder::without_notes;
+pub(crate) use self::holder::{Access, Decide, Holder};
 pub(crate) use self::ledger::Ledger;
+#[cfg(feature = "keyed")]
 pub(crate) use self::settings::Settings;
 pub(crate) use self::single::{OwnWord, Single};
 #[cfg(feature = "keyed")]

@@ -137,7 +137,12 @@ impl Single {
     /// Moves to the policy that `to` makes of the current one, if that is allowed.
     pub(crate) fn change(&self, to: impl FnOnce(Policy) -> Policy) -> Result<(), ConfigError> {
         let mut writer = self.settings.writer();
-        let params = writer.change_to(to(writer.policy()))?;
+        let policy = to(writer.policy());
+        if policy == writer.policy() {
+            // A new version would make the receipts of grants less exact.
+            return Ok(());
+        }
+        let params = writer.change_to(policy)?;
         self.publish(&mut writer, params, |flavor, change, it| flavor.follow(change, it));
         drop(writer);
         self.wake();

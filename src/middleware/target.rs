@@ -53,6 +53,7 @@ impl<'a> Target<'a> {
         })
     }
 
+    #[cfg(feature = "redis")]
     pub(super) fn is_local(&self) -> bool {
         matches!(self, Self::Key(_) | Self::Cap(_))
     }

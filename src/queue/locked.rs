@@ -48,7 +48,6 @@ pub(crate) struct Desk<'a> {
     pub(crate) queue: &'a Queue,
     pub(crate) now: Duration,
     /// In a poll, or on the thread that a task's timer has woken.
-    #[cfg_attr(not(feature = "async"), expect(dead_code))]
     is_in_task: bool,
     inner: MutexGuard<'a, Inner>,
 }

@@ -194,16 +194,17 @@ impl Key {
         };
         Status::new(self.burst(), available, full_in)
     }
-}
-
-/// For the middleware, none of which makes a trip.
-impl Key {
-    pub(crate) fn known_refusal(&self, permits: u64) -> Option<Denied> {
-        (permits > self.0.leased()).then(|| self.0.known_refusal(permits, Duration::ZERO)).flatten()
-    }
 
     pub(crate) fn burst(&self) -> u64 {
         if self.0.is_unlimited() { u64::MAX } else { self.0.terms().burst() }
+    }
+}
+
+/// For the middleware, none of which makes a trip.
+#[cfg(feature = "tower")]
+impl Key {
+    pub(crate) fn known_refusal(&self, permits: u64) -> Option<Denied> {
+        (permits > self.0.leased()).then(|| self.0.known_refusal(permits, Duration::ZERO)).flatten()
     }
 
     pub(crate) fn give_back(&self, permits: u64, due: Duration) {

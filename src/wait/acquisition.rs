@@ -13,36 +13,30 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::claim::Claim;
+use super::timing::time_lines;
 use super::want::{Keep, Outcome, Want, take_all};
 use crate::account::{Order, Part};
 use crate::error::Denied;
-use crate::queue::{Desk, Desks, Need, Parked, Rank, Sleeper, TIMER_SLACK, Waiter, next_arrival};
+use crate::queue::{Desk, Desks, Need, Rank, TIMER_SLACK, Waiter, next_arrival};
 use crate::sync::Ordering::Relaxed;
 use crate::time::{FOREVER, Stopwatch};
-
-/// A waiter joins those who are ahead of it, unless another limit holds it up this many times as long.
-/// A crowd that was spread over two lines could only go one by one.
-const MUCH_LONGER: u32 = 4;
-/// After going from one line to another this often, a waiter keeps its places, or it might never be
-/// first in all at once.
-const MOST_MOVES: u32 = 2;
 
 /// A waiter. It borrows no limit, so that a stream can hold it beside the limit that it owns. Every
 /// method must be given the same `parts`, and [`leave`](Self::leave) must be the last.
 pub(super) struct Acquisition {
-    want: Want,
-    waiter: Arc<Waiter>,
+    pub(super) want: Want,
+    pub(super) waiter: Arc<Waiter>,
     /// One for each part. There is at least one.
-    claims: Vec<Claim>,
+    pub(super) claims: Vec<Claim>,
     /// By the first limit's stopwatch.
-    arrived: Duration,
+    pub(super) arrived: Duration,
     /// The claim in whose line it sleeps.
-    line: Option<usize>,
-    moves: u32,
+    pub(super) line: Option<usize>,
+    pub(super) moves: u32,
     /// When it has to run, apart from its calls and its deadline.
-    own_nap: Option<Nap>,
-    is_new: bool,
-    is_tardy: bool,
+    pub(super) own_nap: Option<Nap>,
+    pub(super) is_new: bool,
+    pub(super) is_tardy: bool,
 }
 
 pub(super) enum Step {
@@ -54,7 +48,7 @@ pub(super) enum Step {
 /// A sleep on the clock of one of the limits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Nap {
-    claim: usize,
+    pub(super) claim: usize,
     /// That limit's age at the end.
     pub(super) until: Duration,
     pub(super) kind: NapKind,
@@ -152,7 +146,7 @@ impl Acquisition {
         step
     }
 
-    fn time_left(&self, desks: &[Desk<'_>]) -> Duration {
+    pub(super) fn time_left(&self, desks: &[Desk<'_>]) -> Duration {
         let waited = desks[0].now.saturating_sub(self.arrived);
         self.want.within.map_or(Duration::MAX, |within| within.saturating_sub(waited))
     }
@@ -245,7 +239,7 @@ impl Acquisition {
     }
 
     /// Whether it could be served by its deadline, or ever, if nobody else were waiting.
-    fn is_within_reach(&self, parts: &[Part<'_>], time_left: Duration) -> bool {
+    pub(super) fn is_within_reach(&self, parts: &[Part<'_>], time_left: Duration) -> bool {
         parts.iter().zip(&self.claims).all(|(part, claim)| {
             let wait = claim.outlook.total_wait;
             part.checked_cost(self.want.permits).is_ok()
@@ -293,171 +287,6 @@ impl Acquisition {
         has_booked
     }
 
-    /// How long each limit holds it up, with those who are ahead in any of its lines.
-    fn expected_waits(&self, parts: &[Part<'_>], desks: &[Desk<'_>]) -> Vec<Duration> {
-        let rank = self.waiter.rank;
-        let lines =
-            Vec::from_iter(self.claims.iter().zip(desks).filter(|(claim, _)| claim.is_behind));
-        let wait = |index: usize| {
-            let (claim, id) = (&self.claims[index], self.waiter.needs[index].id());
-            let ahead: u128 = match self.is_new || self.time_left(desks).is_zero() {
-                true => lines.iter().map(|(_, desk)| desk.demand(id, rank.priority).1).sum(),
-                // The sums don't say which of the sleepers came after it.
-                false => {
-                    desks[index].first().filter(|_| claim.is_behind).map_or(0, |it| it.cost.into())
-                }
-            };
-            let ahead = u64::try_from(ahead).unwrap_or(u64::MAX);
-            match ahead {
-                _ if claim.outlook.is_stopped => Duration::MAX,
-                1.. if !claim.is_booked() => {
-                    let ahead = ahead.saturating_add(desks[index].called_before(rank));
-                    parts[index].wait_behind(ahead, claim.cost).max(claim.outlook.total_wait)
-                }
-                _ => claim.outlook.total_wait,
-            }
-        };
-        (0..parts.len()).map(wait).collect()
-    }
-
-    fn go_to_sleep(
-        &mut self,
-        parts: &[Part<'_>],
-        desks: &mut [Desk<'_>],
-        waits: &[Duration],
-        waker: &Waker,
-    ) {
-        let (rank, count) = (self.waiter.rank, parts.len());
-        let slowest = |among: &dyn Fn(&Claim) -> bool| {
-            (0..count).filter(|&it| among(&self.claims[it])).min_by_key(|&it| Reverse(waits[it]))
-        };
-        let nap = |claim: usize, wait: Duration, kind| Nap {
-            claim,
-            until: desks[claim].now + wait,
-            kind,
-        };
-        let slowest_of_all = slowest(&|_| true);
-        let line = if self.is_within_reach(parts, self.time_left(desks)) {
-            let booked = slowest(&|claim| claim.is_booked() && !claim.is_ready());
-            self.own_nap = booked.map(|it| match self.claims[it].outlook {
-                outlook if outlook.is_stopped => nap(it, FOREVER, NapKind::Stop),
-                outlook => Nap { claim: it, until: outlook.due, kind: NapKind::First },
-            });
-            let longest = slowest(&|claim| !claim.is_booked() && !claim.is_there());
-            let crowded = slowest(&|claim| !claim.is_booked() && claim.is_behind).filter(|&it| {
-                longest.is_some_and(|longest| waits[longest] / MUCH_LONGER <= waits[it])
-            });
-            // With no reason to wait, it has lost a race that it can't book against.
-            crowded
-                .or(longest)
-                .or(slowest(&|claim| !claim.is_booked()).filter(|_| booked.is_none()))
-        } else {
-            // Nothing tells it when a user's limit changes.
-            let user = (0..count)
-                .find(|&it| !parts[it].is_built_in() && !self.claims[it].outlook.wait.is_zero());
-            let looks_again = user.map(|it| nap(it, self.claims[it].outlook.wait, NapKind::First));
-            self.own_nap = looks_again.or(Some(nap(0, FOREVER, NapKind::Forever)));
-            parts.iter().zip(&mut self.claims).for_each(|(part, claim)| claim.release(part));
-            None
-        };
-        let previous = std::mem::replace(&mut self.line, line);
-        self.moves += u32::from(previous.is_some() && line.is_some() && previous != line);
-        for (index, desk) in desks.iter_mut().enumerate() {
-            let claim = &mut self.claims[index];
-            claim.has_waited |= line == Some(index);
-            claim.was_held_up |= claim.is_booked() && claim.is_ready();
-            let parked = match line {
-                Some(line) if line == index => None,
-                Some(line) if !claim.is_booked() => {
-                    let was_here = previous == Some(index);
-                    let Some(parked) = self.park(index, desk, (line, waits[line]), was_here) else {
-                        continue;
-                    };
-                    Some(parked)
-                }
-                // One that has booked elsewhere looks here again when that is due.
-                None if !claim.is_booked()
-                    && self.own_nap.is_some_and(|it| it.kind != NapKind::Forever) =>
-                {
-                    continue;
-                }
-                _ => {
-                    desk.add_listener(rank, waker);
-                    continue;
-                }
-            };
-            let held_by = slowest_of_all.filter(|&it| waits[it] / MUCH_LONGER > waits[index]);
-            desk.add_sleeper(Sleeper {
-                waiter: Arc::clone(&self.waiter),
-                waker: waker.clone(),
-                cost: self.claims[index].cost,
-                parked,
-                held_by: held_by.map(|it| self.waiter.needs[it].id()),
-                is_tardy: self.is_tardy,
-            });
-        }
-    }
-
-    /// Whether to keep the first place at `desk`, while it has to `wait` in another `line`.
-    fn park(
-        &mut self,
-        index: usize,
-        desk: &Desk<'_>,
-        (line, wait): (usize, Duration),
-        was_here: bool,
-    ) -> Option<Parked> {
-        let (claim, id) = (&self.claims[index], self.waiter.needs[line].id());
-        if claim.is_behind || !claim.has_waited {
-            return None;
-        } else if was_here && desk.first().is_some() && desk.all_need(id) {
-            // Otherwise they would all follow it there, one by one.
-            return Some(Parked::WhileAllNeed(id));
-        }
-        // It holds the limit for as long as that needs to earn its request, and longer if that fails.
-        let doublings = self.moves.checked_sub(MOST_MOVES)?.min(8);
-        let hold =
-            Duration::from_nanos((claim.cost as f64 * claim.outlook.nanos_per_permit) as u64);
-        match wait.checked_sub(hold.saturating_mul(1 << doublings)).filter(|it| !it.is_zero()) {
-            None => Some(Parked::Until(desk.now + wait + TIMER_SLACK)),
-            Some(early) => {
-                let nap = Nap {
-                    claim: index,
-                    until: desk.now + early.min(FOREVER),
-                    kind: NapKind::First,
-                };
-                self.own_nap = self.own_nap.or(Some(nap));
-                None
-            }
-        }
-    }
-
-    /// The sleep that ends first, of those that it has to time itself.
-    fn nap(&self, desks: &[Desk<'_>]) -> Option<Nap> {
-        let is_first =
-            |desk: &Desk<'_>| desk.first().is_some_and(|it| it.waiter.rank == self.waiter.rank);
-        let turns =
-            desks.iter().enumerate().filter(|(_, it)| is_first(it) && it.first_keeps_time());
-        let turns = turns.filter_map(|(claim, desk)| match desk.next_call() {
-            Some(until) => Some(Nap { claim, until, kind: NapKind::First }),
-            None => (self.line == Some(claim)).then(|| Nap {
-                claim,
-                until: desk.now + FOREVER,
-                kind: NapKind::Stop,
-            }),
-        });
-        let kind = if self.line.is_none_or(|line| is_first(&desks[line])) {
-            NapKind::First
-        } else {
-            NapKind::Behind
-        };
-        let within = self.want.within.filter(|&within| within < FOREVER);
-        let deadline = within.map(|within| Nap { claim: 0, until: self.arrived + within, kind });
-        turns
-            .chain(self.own_nap)
-            .chain(deadline)
-            .min_by_key(|nap| nap.until.saturating_sub(desks[nap.claim].now))
-    }
-
     /// Gives back what it holds, and lets the next waiters go on.
     pub(super) fn leave(mut self, parts: &[Part<'_>]) {
         let mut desks = Desks::open(&self.waiter, false);
@@ -484,57 +313,6 @@ impl Acquisition {
         for (part, need) in parts.iter().zip(&self.waiter.needs) {
             need.queue.waiting.fetch_sub(1, Relaxed);
             part.left_queue(&need.queue);
-        }
-    }
-}
-
-/// Tells each line when its first sleeper is due, and calls those whose permits are there.
-///
-/// Only a waiter can, as it has the limits at hand. A time that was worked out before stands, unless
-/// this one `has_taken` permits, so that a sleeper notices when it has been overtaken.
-fn time_lines(parts: &[Part<'_>], desks: &mut [Desk<'_>], waiter: &Waiter, has_taken: bool) {
-    let as_of = |desk: &Desk<'_>| desk.queue.catch_up.as_of(&desk.queue.stopwatch);
-    for index in 0..desks.len() {
-        if !desks[index].needs_timing(has_taken, desks[index].now) {
-            continue;
-        }
-        // Another limit may set the pace here only if that holds up nobody who doesn't need it.
-        let is_shared =
-            |&other: &usize| other == index || desks[index].all_need(waiter.needs[other].id());
-        let mut shared =
-            Vec::from_iter((0..desks.len()).filter(is_shared).map(|other| (other, 0_u64)));
-        let now = desks[index].now;
-        while let Some(first) = desks[index].first().filter(|first| first.parked.is_none()) {
-            let (mut due, rank) = (Some(Duration::ZERO), first.waiter.rank);
-            for (other, called_here) in &mut shared {
-                let (id, desk) = (waiter.needs[*other].id(), &desks[*other]);
-                let Some(need) = first.waiter.needs.iter().find(|need| need.id() == id) else {
-                    continue;
-                };
-                let cost = if *other == index { first.cost } else { need.cost };
-                let order = Order { as_of: as_of(desk), leaving: need.leaving, ..Order::now(cost) };
-                let outlook = parts[*other]
-                    .outlook(order, desk.called_before(rank).saturating_add(*called_here));
-                due = match outlook {
-                    _ if *other == index => {
-                        due.filter(|_| !outlook.is_stopped).map(|it| it.max(outlook.due))
-                    }
-                    // One that is paused may resume without telling this line.
-                    _ if outlook.is_paused || outlook.wait.is_zero() => due,
-                    _ => due.map(|it| it.max(now + outlook.wait.min(TIMER_SLACK))),
-                };
-                *called_here = called_here.saturating_add(if *other == index { 0 } else { cost });
-            }
-            // One that is asleep here has just found that it can't go, so it isn't called back at once.
-            let earliest =
-                if rank == waiter.rank { now + Duration::from_nanos(1) } else { Duration::ZERO };
-            let due = due.map(|due| due.max(earliest));
-            desks[index].set_due(due, now);
-            if due.is_none_or(|due| due > now) {
-                break;
-            }
-            // Not as of `due`, or what is being made up for would count as lateness again.
-            desks[index].call_first_now();
         }
     }
 }

@@ -7,6 +7,8 @@ mod grant;
 #[cfg(feature = "async")]
 mod polling;
 mod request;
+mod sleep;
+mod timing;
 mod want;
 
 pub(crate) use self::blocking::{acquire, acquire_within, block_on};
