@@ -59,7 +59,7 @@ impl<M: Members> All<M> {
     /// [`Limit::cap_available`] on every member, counted in its cost.
     ///
     /// # Errors
-    /// If a limit of your own lacks it. Then this crate's limits are left as they were.
+    /// If a limit of your own lacks it. The others get it all the same.
     pub fn cap_available(&self, permits: u64) -> Result<(), Unsupported> {
         Limit::cap_available(self, permits)
     }

@@ -28,15 +28,12 @@ pub(super) fn status(parts: &[Part<'_>]) -> Status {
     Status::new(capacity, available, full_in).with_pause(paused_for)
 }
 
-/// A user's limits go first, so that the others are left alone if one lacks the control.
+/// Goes on after an error: a limit that misses its back-off would call the service that asked for it.
 pub(super) fn control(
     limit: &impl AnyLimit,
     apply: impl Fn(&Part<'_>) -> Result<(), Unsupported>,
 ) -> Result<(), Unsupported> {
-    with_parts(limit, |parts| {
-        let of_kind = |is_built_in| parts.iter().filter(move |it| it.is_built_in() == is_built_in);
-        of_kind(false).chain(of_kind(true)).try_for_each(apply)
-    })
+    with_parts(limit, |parts| parts.iter().map(apply).fold(Ok(()), Result::and))
 }
 
 /// The methods of `Limit` that go to each account in turn.

@@ -159,6 +159,16 @@ fn its_controls_say_that_they_are_missing() {
 }
 
 #[test]
+fn a_control_that_it_lacks_still_reaches_the_other_members() {
+    let (limiter, clock) = on_manual_clock(bucket(1, 10));
+    let all = All::new((Own::on(&clock, 5), &limiter));
+    assert!(all.pause_for(secs(30)).is_err());
+    assert!(all.try_acquire(1).unwrap_err().is_paused());
+    assert!(all.resume().is_err());
+    assert!(all.try_acquire(1).is_ok());
+}
+
+#[test]
 fn threads_are_served_by_priority_or_give_up() {
     let clock = ManualClock::still();
     let own = &Own::on(&clock, 1);
