@@ -168,7 +168,10 @@ fn ours(name: &'static str, policy: fn(Limit) -> Policy) -> Box<dyn Contender> {
 /// Its batches are a share of the capacity, so it is timed with a small one too.
 fn sharded(name: &'static str, most: u32) -> Box<dyn Contender> {
     let build = move |limit: Limit| {
-        Sharded::new(Limit { capacity: limit.capacity.min(most), ..limit }.bucket()).unwrap()
+        // It would use up the rate that is plenty for the others.
+        let is_granting = limit.capacity == Limit::GRANTING.capacity;
+        let rate = if is_granting { Rate::per_second(10_000_000_000) } else { limit.rate() };
+        Sharded::new(Bucket::new(rate, limit.capacity.min(most).into())).unwrap()
     };
     entry(name, build, |it| it.try_acquire(1).is_ok())
 }

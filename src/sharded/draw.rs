@@ -1,7 +1,5 @@
 //! A try that goes to the central bucket, and the batch that it brings back.
 
-use std::time::Duration;
-
 use super::bucket::{AWAY, PARTS, ShardedBucket};
 use super::shard::Shard;
 use super::threads::own_number;
@@ -11,7 +9,7 @@ use crate::flavors::{Access, CONTINUOUS, Flavor, Holder, Ledger};
 use crate::packed::{Arithmetic, Attempt, Rules};
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::fence;
-use crate::time::{SharedReading, nanos};
+use crate::time::{BIRTH, Scale, SharedReading, nanos};
 
 /// After a look for a batch has found none, the next comes after so many grants.
 const MISSES_PER_LOOK: u64 = 16;
@@ -31,10 +29,10 @@ impl ShardedBucket {
         let is_large = permits > self.largest_try.load(Relaxed);
         if next_draw != 0
             && !is_large
-            && let away @ 1.. = next_draw.saturating_sub(nanos(self.central.age()))
+            && let away @ 1.. = next_draw.saturating_sub(self.age_in_nanos())
             && away <= nanos(AWAY)
         {
-            return Attempt::Refused(Denied::after(Duration::from_nanos(away)));
+            return Attempt::Refused(Denied::until(BIRTH, BIRTH + away, Scale::NANOS));
         }
         if is_large && self.leases.tally().live() > 0 {
             self.settle_within_reach(Access::Try);
@@ -59,10 +57,19 @@ impl ShardedBucket {
         }
     }
 
+    #[inline(always)]
+    fn age_in_nanos(&self) -> u64 {
+        let stopwatch = self.central.stopwatch();
+        stopwatch.nanos_at(stopwatch.read())
+    }
+
     #[inline(never)]
     fn stay_away(&self, shard: &Shard, denied: Denied) -> Denied {
         let is_brief = denied.retry_after().is_some_and(|wait| wait <= AWAY);
-        shard.next_draw.store(if is_brief { nanos(self.central.age() + AWAY) } else { 0 }, Relaxed);
+        shard.next_draw.store(
+            if is_brief { self.age_in_nanos().saturating_add(nanos(AWAY)) } else { 0 },
+            Relaxed,
+        );
         if is_brief { Denied::after(AWAY) } else { denied }
     }
 

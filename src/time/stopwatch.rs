@@ -185,7 +185,12 @@ impl Stopwatch {
 
     #[inline]
     pub(crate) fn age_at(&self, reading: Reading) -> Duration {
-        Duration::from_nanos(self.nanos_per_reading().repeated(reading).whole())
+        Duration::from_nanos(self.nanos_at(reading))
+    }
+
+    #[inline(always)]
+    pub(crate) fn nanos_at(&self, reading: Reading) -> u64 {
+        self.nanos_per_reading().repeated(reading).whole()
     }
 
     /// Blocks for `wait`, which was worked out at the age `since`.
