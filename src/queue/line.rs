@@ -282,6 +282,8 @@ impl<Q> Line<Q> {
         let Some((rank, sleeper)) = self.sleepers.pop_first() else { return };
         self.count(&sleeper, false);
         let Sleeper { waiter, waker, cost, is_tardy, .. } = sleeper;
+        // Nothing is kept for one that has let a call go by, as newcomers would wait for it again.
+        let cost = if is_tardy && !waiter.is_thread { 0 } else { cost };
         let promised = self.due.filter(|_| self.due_for.take() == Some(rank));
         self.calls.insert(rank, Call { due, promised, cost, served_before: self.served });
         self.called_cost += u128::from(cost);

@@ -74,6 +74,18 @@ async fn so_do_those_for_two_limits() {
     check(Arc::new(both), 1_000, 5, 100, &[1, 2]).await;
 }
 
+/// A late timer serves the first future at once, and `buffered` then leaves the others unpolled.
+#[tokio::test(start_paused = true)]
+async fn a_buffered_stream_keeps_its_pace_when_timers_are_late() {
+    let clock =
+        nextfree::Clock::tokio().with_async_sleep(|wait| tokio::time::sleep(wait + millis(1)));
+    let (limiter, start) =
+        (nextfree::Limiter::with_clock(bucket(1_000, 1), clock).unwrap(), Instant::now());
+    let calls = stream::iter(0..500).map(|_| limiter.acquire_async(1)).buffered(16);
+    assert_eq!(calls.then(|_| limiter.acquire_async(1)).count().await, 500);
+    assert!(start.elapsed() <= secs(2), "{:?}", start.elapsed());
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_buffered_stream_whose_loop_waits_too_takes_at_most_twice_its_ideal_time() {
     for (rate, width) in [(10, 4), (100, 4), (100, 32), (1_000, 4), (1_000, 32), (10_000, 16)] {
