@@ -91,7 +91,7 @@ fn a_thread_parked_in_the_middle_of_a_call_holds_up_nobody() {
     let calls: [fn(&Limiter); 5] = [
         |limiter| _ = limiter.try_acquire(1),
         |limiter| limiter.refund(1),
-        |limiter| limiter.set_rate(Rate::per_second(10)).unwrap(),
+        |limiter| limiter.set_rate(Rate::per_second(11)).unwrap(),
         |limiter| limiter.pause_for(secs(1)),
         |limiter| limiter.reset(),
     ];
