@@ -102,6 +102,8 @@ impl AtomicU128 {
 /// loom has none. The flag shows it the orderings of the real one.
 pub(crate) struct OnceLock<T> {
     is_set: loom::sync::atomic::AtomicBool,
+    /// It was made with its value, so loom has nothing to explore.
+    is_preset: bool,
     setter: Mutex<()>,
     value: std::sync::OnceLock<T>,
 }
@@ -112,19 +114,60 @@ impl<T> Default for OnceLock<T> {
     }
 }
 
+impl<T> From<T> for OnceLock<T> {
+    fn from(value: T) -> Self {
+        Self { is_preset: true, value: value.into(), ..Self::new() }
+    }
+}
+
 impl<T> OnceLock<T> {
     pub(crate) fn new() -> Self {
-        Self { is_set: false.into(), setter: Mutex::new(()), value: std::sync::OnceLock::new() }
+        let (setter, value) = (Mutex::new(()), std::sync::OnceLock::new());
+        Self { is_set: false.into(), is_preset: false, setter, value }
     }
 
     pub(crate) fn get(&self) -> Option<&T> {
-        self.is_set.load(Ordering::Acquire).then(|| self.value.get())?
+        (self.is_preset || self.is_set.load(Ordering::Acquire)).then(|| self.value.get())?
     }
 
     pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        if let Some(value) = self.get() {
+            return value;
+        }
         let _setter = self.setter.lock().unwrap();
         let value = self.value.get_or_init(make);
         self.is_set.store(true, Ordering::Release);
         value
+    }
+}
+
+/// loom has none. As in [`AtomicU128`], a loom atomic has the number of the value.
+pub(crate) struct ArcSwapOption<T> {
+    number: AtomicU64,
+    values: std::sync::Mutex<Vec<Option<std::sync::Arc<T>>>>,
+}
+
+impl<T> Default for ArcSwapOption<T> {
+    fn default() -> Self {
+        Self { number: AtomicU64::new(0), values: vec![None].into() }
+    }
+}
+
+impl<T> ArcSwapOption<T> {
+    pub(crate) fn load(&self) -> Box<Option<std::sync::Arc<T>>> {
+        Box::new(self.load_full())
+    }
+
+    pub(crate) fn load_full(&self) -> Option<std::sync::Arc<T>> {
+        let number = self.number.load(Ordering::Acquire);
+        self.values.lock().unwrap()[number as usize].clone()
+    }
+
+    pub(crate) fn store(&self, value: Option<std::sync::Arc<T>>) {
+        let mut values = self.values.lock().unwrap();
+        values.push(value);
+        let number = values.len() as u64 - 1;
+        drop(values);
+        self.number.store(number, Ordering::Release);
     }
 }

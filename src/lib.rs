@@ -57,7 +57,7 @@ pub use account::Status;
 pub use error::{ConfigError, Denied, Unsupported};
 pub use flavors::Snapshot;
 #[cfg(feature = "keyed")]
-pub use keyed::{Key, Keyed, OwnedKey};
+pub use keyed::{Key, Keyed, KeyedSnapshot, OwnedKey};
 #[cfg(feature = "async")]
 pub use limit::PollLimit;
 pub use limit::{All, Limit, Members, Times};

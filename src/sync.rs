@@ -2,6 +2,8 @@
 //!
 //! The atomics are portable-atomic's, which exist on targets where the standard library's don't.
 
+#[cfg(all(feature = "keyed", not(nextfree_loom)))]
+pub(crate) use arc_swap::ArcSwapOption;
 /// For a `static` that orders nothing. loom's atomics can't be made at compile time.
 pub(crate) use portable_atomic::AtomicU64 as StaticU64;
 /// For a word that changes only who goes first, which loom needn't explore.

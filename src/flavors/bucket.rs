@@ -12,7 +12,7 @@ use super::excess::Excess;
 use super::flavor::{Change, Flavor};
 use super::steps::Steps;
 use crate::packed::{Arithmetic, Booking, Params, Rules, STALEST_READING, State};
-use crate::policy::Rate;
+use crate::policy::{Algorithm, Rate};
 use crate::time::{Fixed, NEVER, Stopwatch, Ticks, Unit, rarely, saturating_end};
 
 pub(crate) struct BucketFlavor<const IN_STEPS: bool>;
@@ -116,6 +116,11 @@ impl<const IN_STEPS: bool> Arithmetic for BucketFlavor<IN_STEPS> {
 }
 
 impl<const IN_STEPS: bool> Flavor for BucketFlavor<IN_STEPS> {
+    #[inline(always)]
+    fn algorithm(&self) -> Algorithm {
+        if IN_STEPS { Algorithm::SteppedBucket } else { Algorithm::Bucket }
+    }
+
     #[inline]
     fn available(&self, rules: &Rules<'_>, state: State) -> i128 {
         rules.params.balance(self.start(rules, state), self.refilled(rules))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::excess::Excess;
 use super::flavor::{Change, Flavor};
 use crate::packed::{Arithmetic, Booking, Params, Rules, State};
-use crate::policy::Bursty;
+use crate::policy::{Algorithm, Bursty};
 use crate::time::{Stopwatch, Ticks, Unit, rarely, saturating_end};
 
 pub(super) struct BurstyFlavor;
@@ -38,6 +38,11 @@ impl Arithmetic for BurstyFlavor {
 }
 
 impl Flavor for BurstyFlavor {
+    #[inline(always)]
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::Bursty
+    }
+
     /// One more than it has saved is granted on credit.
     #[inline]
     fn available(&self, rules: &Rules<'_>, state: State) -> i128 {

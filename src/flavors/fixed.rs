@@ -15,7 +15,7 @@ use super::ledger::{ClosedWindows, Ledger};
 use super::steps::Steps;
 use crate::account::Receipt;
 use crate::packed::{Arithmetic, Booking, Params, Rules, State};
-use crate::policy::Window;
+use crate::policy::{Algorithm, Window};
 use crate::time::{NEVER, Reading, SharedReading, Stopwatch, Ticks, saturating_end};
 
 /// A charge for more windows than this has one receipt for them all.
@@ -24,9 +24,9 @@ pub(super) const MOST_WINDOWS_APART: u64 = 8;
 pub(super) struct FixedFlavor;
 
 impl FixedFlavor {
-    pub(super) fn params(policy: Window, stopwatch: &Stopwatch) -> Params {
+    pub(super) fn params(policy: Window, stopwatch: &Stopwatch, shift: Duration) -> Params {
         let limit = policy.rate().permits().unwrap_or(1);
-        STEPPED.params((policy.rate(), limit), stopwatch, Duration::ZERO)
+        STEPPED.params((policy.rate(), limit), stopwatch, shift)
     }
 
     /// The number of the current window.
@@ -141,6 +141,11 @@ impl Arithmetic for FixedFlavor {
 }
 
 impl Flavor for FixedFlavor {
+    #[inline(always)]
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::FixedWindow
+    }
+
     #[inline]
     fn available(&self, rules: &Rules<'_>, state: State) -> i128 {
         STEPPED.available(rules, state)
@@ -175,11 +180,6 @@ impl Flavor for FixedFlavor {
     }
 
     fn keeps_permits(&self) -> bool {
-        true
-    }
-
-    #[inline(always)]
-    fn is_window(&self) -> bool {
         true
     }
 

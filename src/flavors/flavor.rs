@@ -16,6 +16,7 @@ use super::excess::Excess;
 use super::ledger::{Ledger, Unpaused};
 use crate::account::Receipt;
 use crate::packed::{Arithmetic, Booking, Params, Rules, State};
+use crate::policy::Algorithm;
 use crate::time::{Fixed, NEVER, Reading, Ticks};
 
 /// A move from the `old` settings to the `new`.
@@ -51,6 +52,8 @@ impl<'a> Change<'a> {
 }
 
 pub(crate) trait Flavor: Arithmetic + Sync {
+    fn algorithm(&self) -> Algorithm;
+
     /// How many single permits can be had now; below zero in debt.
     fn available(&self, rules: &Rules<'_>, state: State) -> i128;
 
@@ -84,7 +87,7 @@ pub(crate) trait Flavor: Arithmetic + Sync {
     /// Whether its bound is strict, so that nothing can be booked for the past or moved.
     #[inline(always)]
     fn is_window(&self) -> bool {
-        false
+        self.algorithm().is_window()
     }
 
     /// The soonest that `permits` can fall due after others have taken `ahead`, in any pieces.

@@ -21,13 +21,10 @@ pub(crate) enum Access {
     Book,
     /// Answers as if a key had moved, and changes nothing.
     Query,
-    /// Gives permits back. On an overflow limit it could forgive another key's charge.
+    /// Gives permits back to a key under whatever policy it has.
     Forgive,
     /// Charges a key under whatever policy it has.
     Lower,
-    /// Never for an overflow limit, as sharing a pause would hold up others.
-    #[cfg(feature = "keyed")]
-    Pause,
 }
 
 /// A pure function that changes a ledger and gives an answer. It runs again after each lost race.
@@ -53,6 +50,12 @@ pub(crate) trait Holder: Sync {
 
     fn algorithm(&self) -> Algorithm;
 
+    /// That of the state which a call with `access` finds, if that can be another.
+    #[inline(always)]
+    fn algorithm_for(&self, _access: Access) -> Algorithm {
+        self.algorithm()
+    }
+
     fn stopwatch(&self) -> &Stopwatch;
 
     fn identity(&self) -> AccountId;
@@ -63,7 +66,8 @@ pub(crate) trait Holder: Sync {
     /// The hot path of a try, or without `TAKE` of a check.
     fn try_quickly<const TAKE: bool>(&self, permits: u64, shared: &mut SharedReading) -> Attempt;
 
-    /// Applies `decide` to a ticket as one atomic step. `None` if there is none to forgive.
+    /// Applies `decide` to a ticket as one atomic step. `None` if there is none of that flavor
+    /// to forgive or lower.
     fn update<T>(
         &self,
         flavor: &(impl Flavor + ?Sized),
@@ -71,7 +75,7 @@ pub(crate) trait Holder: Sync {
         decide: impl Decide<T>,
     ) -> Option<T>;
 
-    /// Runs `verb` on a sliding window's log. `None` if there is none to forgive.
+    /// Runs `verb` on a sliding window's log. `None` as for [`update`](Self::update).
     fn on_log<T>(
         &self,
         access: Access,

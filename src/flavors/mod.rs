@@ -2,6 +2,7 @@
 
 mod bucket;
 mod bursty;
+mod content;
 mod counts;
 mod excess;
 mod fixed;
@@ -17,23 +18,29 @@ mod single;
 mod sliding;
 mod snapshot;
 mod steps;
+#[cfg(feature = "keyed")]
+mod uses;
 mod verbs;
 mod warm;
 
 pub(crate) use self::bucket::CONTINUOUS;
-#[cfg(feature = "keyed")]
-pub(crate) use self::flavor::Change;
 pub(crate) use self::flavor::Flavor;
-#[cfg(feature = "keyed")]
-pub(crate) use self::forgetting::Forgetting;
-#[cfg(feature = "keyed")]
-pub(crate) use self::holder::without_notes;
 pub(crate) use self::holder::{Access, Decide, Holder};
 pub(crate) use self::ledger::Ledger;
-#[cfg(feature = "keyed")]
-pub(crate) use self::settings::Settings;
 pub(crate) use self::single::{OwnWord, Single};
-#[cfg(feature = "keyed")]
-pub(crate) use self::sliding::{Log, LogView, WithRules};
 pub(crate) use self::sliding::{Sliding, UnlessSealed};
 pub use self::snapshot::Snapshot;
+#[cfg(all(feature = "keyed", feature = "serde"))]
+pub(crate) use self::snapshot::version;
+#[cfg(feature = "keyed")]
+pub(crate) use self::{
+    content::Content,
+    flavor::Change,
+    forgetting::{Forgetting, Need},
+    holder::without_notes,
+    select::{flavor, params, try_words},
+    settings::Settings,
+    sliding::{Log, WithRules},
+    snapshot::SavedNotes,
+    uses::Use,
+};

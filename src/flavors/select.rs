@@ -8,8 +8,8 @@ use super::fixed::FixedFlavor;
 use super::flavor::Flavor;
 use super::sliding;
 use super::warm::WarmFlavor;
-use crate::packed::{Arithmetic, Attempt, Engine, Params, Start, Word};
-use crate::policy::{Algorithm, Policy};
+use crate::packed::{Arithmetic, Attempt, Engine, Gate, Params, Start, Word};
+use crate::policy::{Algorithm, Policy, Rate};
 use crate::time::{Clock, SharedReading, Stopwatch, Ticks};
 
 /// Runs `$work` with the flavor of `$algorithm` as a concrete type, or `$sliding`.
@@ -35,25 +35,22 @@ pub(super) use with_flavor;
 
 /// `None` for a sliding window, whose state is a log.
 #[inline]
-pub(super) fn flavor(algorithm: Algorithm) -> Option<&'static dyn Flavor> {
+pub(crate) fn flavor(algorithm: Algorithm) -> Option<&'static dyn Flavor> {
     with_flavor!(algorithm, flavor => Some(flavor), None)
 }
 
-/// With `steps_on_wall`, a stepped bucket's steps count from the Unix epoch, as a fixed window's do.
-pub(super) fn stopwatch(policy: Policy, clock: Clock, steps_on_wall: bool) -> Stopwatch {
+/// A fixed window's follows the wall clock, from the start of the current window.
+pub(super) fn stopwatch(policy: Policy, clock: Clock) -> Stopwatch {
     match policy {
         Policy::Window(it) if !it.is_sliding() => {
             Stopwatch::start_on_wall(clock, it.rate().period(), it.get_offset())
-        }
-        Policy::Bucket(it) if steps_on_wall && it.is_stepped() => {
-            Stopwatch::start_on_wall(clock, it.rate().period(), Duration::ZERO)
         }
         _ => Stopwatch::start(clock),
     }
 }
 
-/// The settings of a valid `policy`. A stepped bucket's steps fall `shift` earlier than from its birth.
-pub(super) fn params(policy: Policy, stopwatch: &Stopwatch, shift: Duration) -> Params {
+/// The settings of a valid `policy`. Its steps fall `shift` earlier than from the stopwatch's start.
+pub(crate) fn params(policy: Policy, stopwatch: &Stopwatch, shift: Duration) -> Params {
     match policy {
         Policy::Bucket(it) if it.is_stepped() => {
             STEPPED.params((it.rate(), it.capacity()), stopwatch, shift)
@@ -62,7 +59,10 @@ pub(super) fn params(policy: Policy, stopwatch: &Stopwatch, shift: Duration) -> 
         Policy::Bursty(it) => BurstyFlavor::params(it, stopwatch),
         Policy::WarmingUp(it) => WarmFlavor::params(it, stopwatch),
         Policy::Window(it) if it.is_sliding() => sliding::params(it, stopwatch),
-        Policy::Window(it) => FixedFlavor::params(it, stopwatch),
+        Policy::Window(it) => FixedFlavor::params(it, stopwatch, shift),
+        Policy::Closed => CONTINUOUS
+            .params((Rate::per_second(1), 1), stopwatch, shift)
+            .with_gate(Gate::pause_until(Duration::MAX)),
     }
 }
 
@@ -93,7 +93,7 @@ impl<N: Word, W: Word, F: Fn() -> (N, W) + Copy> Words for F {
 ///
 /// It never answers [`Attempt::LostRace`].
 #[inline(always)]
-pub(super) fn try_words<const TAKE: bool>(
+pub(crate) fn try_words<const TAKE: bool>(
     (engine, algorithm): (&Engine, Algorithm),
     words: impl Words,
     permits: u64,

@@ -24,15 +24,10 @@ pub(crate) struct Settings<X = ()> {
 }
 
 impl<X: Default> Settings<X> {
-    /// With `steps_on_wall`, a stepped bucket's steps count from the Unix epoch.
-    pub(crate) fn new(
-        policy: Policy,
-        clock: Clock,
-        steps_on_wall: bool,
-    ) -> Result<Self, ConfigError> {
+    pub(crate) fn new(policy: Policy, clock: Clock) -> Result<Self, ConfigError> {
         static SERIALS: StaticU64 = StaticU64::new(1);
         check(policy)?;
-        let stopwatch = select::stopwatch(policy, clock, steps_on_wall);
+        let stopwatch = select::stopwatch(policy, clock);
         Ok(Self {
             algorithm: policy.algorithm(),
             engine: Engine::new(select::params(policy, &stopwatch, Duration::ZERO), stopwatch),
@@ -55,7 +50,7 @@ impl<X> Settings<X> {
     }
 
     /// The settings of `policy` on this clock, with no gate.
-    pub(crate) fn params_of(&self, policy: Policy) -> Params {
+    fn params_of(&self, policy: Policy) -> Params {
         let shift = (self.algorithm == Algorithm::SteppedBucket).then(|| {
             let params = self.latest();
             params.scale.span_rounded_down(BIRTH - Steps::of(&params).first)

@@ -47,8 +47,8 @@ pub(crate) struct Single {
 
 /// One of the words, as a taker sees it.
 pub(crate) struct OwnWord<'a, W> {
-    word: &'a W,
-    idle_left: &'a AtomicU64,
+    pub(crate) word: &'a W,
+    pub(crate) idle_left: &'a AtomicU64,
 }
 
 impl<W: Word> Word for OwnWord<'_, W> {
@@ -98,6 +98,20 @@ fn count_down(idle_left: &AtomicU64, seen: u64, mask: u64, idle: Ticks) {
     }
 }
 
+impl Ledger {
+    /// What an [`OwnWord`] starts counting down from, under the settings with this `mask`.
+    pub(crate) fn idle_left(&mut self, mask: u64) -> u64 {
+        self.excess().map_or(0, |it| masked(it.idle_left, mask))
+    }
+
+    /// Takes over what an [`OwnWord`] has counted down to.
+    pub(crate) fn set_idle_left(&mut self, idle_left: &AtomicU64, mask: u64) {
+        if let Some(excess) = self.excess() {
+            excess.idle_left = excess.idle_left.min(masked(idle_left.load(Relaxed), mask));
+        }
+    }
+}
+
 /// XORs `mask` in or out, but leaves zero as it is.
 fn masked(left: Ticks, mask: u64) -> u64 {
     if left == 0 { 0 } else { left ^ mask }
@@ -105,7 +119,7 @@ fn masked(left: Ticks, mask: u64) -> u64 {
 
 impl Single {
     pub(crate) fn new(policy: Policy, clock: Clock) -> Result<Self, ConfigError> {
-        let settings = Settings::new(policy, clock, false)?;
+        let settings = Settings::new(policy, clock)?;
         let params = &settings.latest();
         let state = settings.starting_state(policy, &Rules { params, now: BIRTH });
         let word = Masked::new(state, params.mask);
@@ -114,8 +128,7 @@ impl Single {
             narrow: State64::new(word),
             idle_left: AtomicU64::new(0),
             noted_until: AtomicU64::new(0),
-            // With room for any limit that it may be changed to.
-            log: settings.flavor().is_none().then(|| Box::new(Log::new(u64::MAX).into())),
+            log: settings.flavor().is_none().then(|| Box::new(Log::with_room().into())),
             settings,
             queue: OnceLock::new(),
         })
@@ -185,10 +198,7 @@ impl Single {
             let stored = if is_wide { self.wide.load() } else { self.narrow.load() };
             let reading = engine.stopwatch.read_in_order(0);
             let mut ledger = Ledger { state: stored.under(old.mask)?, notes: notes.clone() };
-            if let Some(excess) = ledger.excess() {
-                excess.idle_left =
-                    excess.idle_left.min(masked(self.idle_left.load(Relaxed), old.mask));
-            }
+            ledger.set_idle_left(&self.idle_left, old.mask);
             let answer = work(reading, &mut ledger);
             let until = flavor.noted_until(&Rules::at_reading(new, reading), &ledger);
             if until > 0 {
@@ -202,10 +212,9 @@ impl Single {
             };
             has_won.then_some((ledger, until, answer))
         });
-        for (word, value) in [
-            (&self.noted_until, until),
-            (&self.idle_left, ledger.excess().map_or(0, |it| masked(it.idle_left, new.mask))),
-        ] {
+        for (word, value) in
+            [(&self.noted_until, until), (&self.idle_left, ledger.idle_left(new.mask))]
+        {
             if word.load(Relaxed) != value {
                 word.store(value, Relaxed);
             }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::content::Content;
 use super::counts::{Counts, MOST_RUNS};
 use super::excess::Excess;
 use super::fixed::FixedFlavor;
@@ -9,12 +10,12 @@ use super::flavor::{Change, Flavor};
 use super::ledger::{Ledger, Unpaused};
 use super::select;
 use super::single::Single;
-use super::sliding::{Entry, MOST_ENTRIES, Sliding};
+use super::sliding::{Entry, Log, LogView, MOST_ENTRIES, Sliding};
 use crate::account::Account;
 use crate::error::ConfigError;
-use crate::packed::{Gate, Rules, State};
-use crate::policy::{Algorithm, Policy, check_change};
-use crate::time::{FOREVER, Fixed, MAX_BURST, NEVER, nanos, saturate, saturating_end};
+use crate::packed::{Gate, Params, Rules, State};
+use crate::policy::{Algorithm, MOST_IN_WINDOW, Policy, check_change};
+use crate::time::{FOREVER, Fixed, MAX_BURST, NEVER, Ticks, nanos, saturate, saturating_end};
 
 const VERSION: u32 = 1;
 
@@ -28,26 +29,26 @@ const VERSION: u32 = 1;
 #[cfg_attr(feature = "serde", derive(serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
 pub struct Snapshot {
-    #[cfg_attr(feature = "serde", serde(deserialize_with = "known_version"))]
-    version: u32,
-    taken_at_unix_nanos: u64,
-    refill_nanos: u64,
-    since_step_nanos: u64,
-    pause_nanos: u64,
-    coolness: f64,
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "version::<_, VERSION>"))]
+    pub(crate) version: u32,
+    pub(crate) taken_at_unix_nanos: u64,
+    pub(crate) refill_nanos: u64,
+    pub(crate) since_step_nanos: u64,
+    pub(crate) pause_nanos: u64,
+    pub(crate) coolness: f64,
     /// For a sliding window: in how many nanoseconds how many permits come back.
-    returns: Vec<(u64, u64)>,
-    policy: Policy,
+    pub(crate) returns: Vec<(u64, u64)>,
+    pub(crate) policy: Policy,
     #[cfg_attr(feature = "serde", serde(default))]
-    notes: Option<SavedNotes>,
+    pub(crate) notes: Option<SavedNotes>,
 }
 
 /// What few limiters have. A field that doesn't apply is zero or empty.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
-struct SavedNotes {
-    back_off_nanos: u64,
+pub(crate) struct SavedNotes {
+    pub(crate) back_off_nanos: u64,
     booked_in_pause: u64,
     unpaused_refill_nanos: u64,
     unpaused_coolness: f64,
@@ -80,25 +81,30 @@ impl serde::Serialize for Snapshot {
 
 /// Comes first, so that another version's fields aren't taken for damage.
 #[cfg(feature = "serde")]
-fn known_version<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+pub(crate) fn version<'de, D: serde::Deserializer<'de>, const KNOWN: u32>(
+    from: D,
+) -> Result<u32, D::Error> {
     match serde::Deserialize::deserialize(from)? {
-        VERSION => Ok(VERSION),
-        other => {
-            Err(serde::de::Error::custom(ConfigError::new("snapshot version", other, VERSION)))
-        }
+        version if version == KNOWN => Ok(version),
+        other => Err(serde::de::Error::custom(ConfigError::new("snapshot version", other, KNOWN))),
     }
 }
 
 /// The highest limit that a window with the period of `policy` can have. An entry with more permits
 /// would hold up nobody for longer, so none is written.
 fn most_permits(policy: Policy) -> u64 {
-    nanos(policy.rate().period()).saturating_mul(8).min(1 << 48)
+    nanos(policy.rate().period()).saturating_mul(8).min(MOST_IN_WINDOW)
 }
 
 impl Snapshot {
     /// Checks that it is whole, and that a limiter with `policy` can take it over.
     pub(crate) fn check_for(&self, policy: Policy) -> Result<(), ConfigError> {
         check_change(policy, self.policy)?;
+        self.check()
+    }
+
+    /// Checks that it is whole, given that its policy is valid.
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
         let (period, longest) = (nanos(self.policy.rate().period()), 2 * nanos(FOREVER));
         let most_entries =
             if self.policy.algorithm() == Algorithm::SlidingWindow { MOST_ENTRIES + 1 } else { 0 };
@@ -124,6 +130,14 @@ impl Snapshot {
 }
 
 impl SavedNotes {
+    /// Feeds `hasher` its whole numbers.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn hash_stably(&self, hasher: &mut impl std::hash::Hasher) {
+        let numbers = [self.back_off_nanos, self.booked_in_pause, self.unpaused_refill_nanos];
+        let windows = self.windows.iter().flat_map(|&(windows, count)| [windows, count]);
+        numbers.into_iter().chain(windows).for_each(|it| hasher.write_u64(it));
+    }
+
     fn is_sound(&self, snapshot: &Snapshot) -> bool {
         let (algorithm, longest) = (snapshot.policy.algorithm(), 2 * nanos(FOREVER));
         let is_in_range = |number: f64| (0.0..=u64::MAX as f64).contains(&number);
@@ -150,21 +164,42 @@ fn to_fixed(number: f64) -> Fixed {
 }
 
 impl Snapshot {
-    /// That of a full limiter under `rules`.
-    fn of_settings(policy: Policy, rules: &Rules<'_>) -> Self {
-        let left = |end| nanos(rules.params.scale.wait(rules.now, end));
-        let back_off_nanos = left(rules.params.back_off_end);
+    /// That of a full limiter with no pause.
+    pub(crate) fn full(policy: Policy) -> Self {
         Self {
             version: VERSION,
             taken_at_unix_nanos: 0,
             refill_nanos: 0,
             since_step_nanos: 0,
-            pause_nanos: left(rules.params.gate),
+            pause_nanos: 0,
             coolness: 0.0,
             returns: Vec::new(),
             policy,
-            notes: Some(SavedNotes { back_off_nanos, ..SavedNotes::default() }),
+            notes: None,
         }
+    }
+
+    /// That of `content` under `rules`, with the pause of `gated`. The caller sets the wall time.
+    pub(crate) fn of(policy: Policy, content: Content, rules: &Rules<'_>, gated: &Params) -> Self {
+        let mut saved = match content {
+            Content::Ticket(flavor, ledger) => Self::of_ledger(policy, flavor, rules, ledger),
+            Content::Log(log) => Self::of_log(policy, rules, &log),
+        };
+        let left = |end| nanos(gated.scale.wait(rules.now, end));
+        saved.pause_nanos = left(gated.gate);
+        saved.notes.get_or_insert_default().back_off_nanos = left(gated.back_off_end);
+        saved.notes.take_if(|notes| *notes == SavedNotes::default());
+        saved
+    }
+
+    fn of_log(policy: Policy, rules: &Rules<'_>, log: &Log) -> Self {
+        let most = most_permits(policy);
+        let save = |view: &LogView<'_>| Self {
+            refill_nanos: nanos(rules.params.scale.wait(rules.now, view.floor())),
+            returns: view.returns().map(|(wait, permits)| (wait, permits.min(most))).collect(),
+            ..Self::full(policy)
+        };
+        Sliding { log, source: *rules }.read(save).expect("a copy isn't sealed")
     }
 
     fn of_ledger(
@@ -182,7 +217,7 @@ impl Snapshot {
                 flavor.coolness(rules, state).unwrap_or(0.0),
             )
         };
-        let mut saved = Self::of_settings(policy, rules);
+        let mut saved = Self::full(policy);
         (saved.refill_nanos, saved.coolness) = save(ledger.state);
         saved.since_step_nanos = span(rules.now - flavor.refilled(rules));
         let notes = saved.notes.get_or_insert_default();
@@ -204,8 +239,48 @@ impl Snapshot {
         saved
     }
 
-    /// Its ledger under `rules`, whose steps fall where its own did, when `passed` nanoseconds later.
-    fn ledger(&self, flavor: &dyn Flavor, rules: &Rules<'_>, passed: i128) -> Ledger {
+    /// What is left of a `span` of it at the wall time `wall`. A clock that went back earns nothing.
+    pub(crate) fn left(&self, span: u64, wall: u64) -> Duration {
+        Duration::from_nanos(span.saturating_sub(wall.saturating_sub(self.taken_at_unix_nanos)))
+    }
+
+    /// Its gate, for a limit that is `age` old at the wall time `wall`.
+    pub(crate) fn gate(&self, age: Duration, wall: u64) -> Gate {
+        let end = |span| match self.left(span, wall) {
+            _ if span >= nanos(FOREVER) => Some(Duration::MAX),
+            left => (!left.is_zero()).then(|| age + left),
+        };
+        let back_off_nanos = self.notes.as_ref().map_or(0, |notes| notes.back_off_nanos);
+        Gate { end: end(self.pause_nanos), back_off_end: end(back_off_nanos) }
+    }
+
+    /// Its state under `rules`, which are those of its policy at the wall time `wall`.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn content(&self, rules: &Rules<'_>, wall: u64) -> Content {
+        if let Some(flavor) = select::flavor(self.policy.algorithm()) {
+            return Content::Ticket(flavor, self.ledger(flavor, rules, wall));
+        }
+        let ((entries, floor), log) = (self.entries(rules, wall), Log::new());
+        log.extend(*rules, &entries, floor);
+        Content::Log(log)
+    }
+
+    /// The entries and the floor of its log.
+    fn entries(&self, rules: &Rules<'_>, wall: u64) -> (Vec<Entry>, Ticks) {
+        let instant = |span| match rules.params.scale.ticks(self.left(span, wall)) {
+            0 => 0,
+            left => saturating_end(rules.now, left.min(NEVER)),
+        };
+        let entry = |&(wait, permits): &(u64, u64)| Entry { returns_at: instant(wait), permits };
+        let entries = self.returns.iter().map(entry).filter(|it| it.returns_at > 0);
+        (entries.collect(), instant(self.refill_nanos))
+    }
+
+    /// Its ledger under `rules`. If their steps fall elsewhere than its own did, the nearest count.
+    fn ledger(&self, flavor: &dyn Flavor, rules: &Rules<'_>, wall: u64) -> Ledger {
+        let passed = i128::from(wall) - i128::from(self.taken_at_unix_nanos);
+        // If the clock went back, a fixed window that was open must not open a second time.
+        let passed = if flavor.is_window() { passed } else { passed.max(0) };
         let (params, notes) = (rules.params, self.notes.clone().unwrap_or_default());
         let ticks = |nanos| i128::from(params.scale.ticks(Duration::from_nanos(nanos)));
         let mut earned = ticks(saturate(passed.unsigned_abs())) * passed.signum();
@@ -231,6 +306,9 @@ impl Snapshot {
             return FixedFlavor::ledger_of(params, FixedFlavor::number(rules), counts);
         }
         let mut ledger = Ledger::new(state(self.refill_nanos, self.coolness));
+        if self.notes.is_none() {
+            return ledger;
+        }
         let unpaused = state(notes.unpaused_refill_nanos, notes.unpaused_coolness);
         ledger.notes_mut().unpaused = (notes.booked_in_pause > 0).then_some(Unpaused {
             state: unpaused,
@@ -247,63 +325,42 @@ impl Snapshot {
 impl Single {
     pub(crate) fn snapshot(&self) -> Snapshot {
         let (mut writer, params) = (self.settings.writer(), &self.settings.latest());
-        let policy = writer.policy();
-        let mut saved = match (self.settings.flavor(), &self.log) {
-            (Some(flavor), _) => {
-                let copy = |reading, ledger: &mut Ledger| (reading, ledger.clone());
-                let (reading, ledger) = self.edit(&mut writer, (params, params), copy);
-                Snapshot::of_ledger(policy, flavor, &Rules::at_reading(params, reading), ledger)
-            }
+        let stopwatch = &self.settings.engine.stopwatch;
+        let (content, reading) = match (self.settings.flavor(), &self.log) {
+            (Some(flavor), _) => self.edit(&mut writer, (params, params), |reading, ledger| {
+                (Content::Ticket(flavor, ledger.clone()), reading)
+            }),
             (None, log) => {
                 let log = log.as_deref().expect("a sliding window has a log");
-                let saved = Sliding { log, source: &self.settings }.read(|view| Snapshot {
-                    refill_nanos: nanos(params.scale.wait(view.rules.now, view.floor())),
-                    returns: view
-                        .returns()
-                        .map(|(wait, it)| (wait, it.min(most_permits(policy))))
-                        .collect(),
-                    ..Snapshot::of_settings(policy, &view.rules)
-                });
-                saved.expect("only a table seals its logs")
+                (Content::Log(log.copy(false)), stopwatch.read_in_order(0))
             }
         };
+        let rules = &Rules::at_reading(params, reading);
+        let saved = Snapshot::of(writer.policy(), content, rules, params);
         // After the state, so that the time in between isn't earned twice.
-        saved.taken_at_unix_nanos = nanos(self.settings.engine.stopwatch.clock.wall_time());
-        saved.notes.take_if(|notes| *notes == SavedNotes::default());
-        saved
+        Snapshot { taken_at_unix_nanos: nanos(stopwatch.clock.wall_time()), ..saved }
     }
 
     pub(crate) fn restore(&self, snapshot: &Snapshot) -> Result<(), ConfigError> {
         let mut writer = self.settings.writer();
         snapshot.check_for(writer.policy())?;
-        let (stopwatch, algorithm) = (&self.settings.engine.stopwatch, self.settings.algorithm);
+        let stopwatch = &self.settings.engine.stopwatch;
         let (wall, reading) = (nanos(stopwatch.clock.wall_time()), stopwatch.read());
         let (age, passed) =
             (stopwatch.age_at(reading), wall.saturating_sub(snapshot.taken_at_unix_nanos));
 
-        let left = |span: u64| Duration::from_nanos(span.saturating_sub(passed));
-        let end = |span| match span >= nanos(FOREVER) {
-            true => Some(Duration::MAX),
-            false => (span > passed).then(|| age + left(span)),
-        };
-        let back_off_nanos = snapshot.notes.as_ref().map_or(0, |notes| notes.back_off_nanos);
-        let gate = Gate { end: end(snapshot.pause_nanos), back_off_end: end(back_off_nanos) };
         let period = snapshot.policy.rate().period().as_nanos();
         let into_step = u128::from(snapshot.since_step_nanos) + u128::from(passed);
-        let shift =
-            Duration::from_nanos(saturate((into_step + period - age.as_nanos() % period) % period));
+        let shift = match self.settings.algorithm {
+            Algorithm::SteppedBucket => (into_step + period - age.as_nanos() % period) % period,
+            _ => 0,
+        };
+        let (shift, gate) = (Duration::from_nanos(saturate(shift)), snapshot.gate(age, wall));
         let [old, new] = [snapshot.policy, writer.policy()]
             .map(|policy| select::params(policy, stopwatch, shift).with_gate(gate));
 
         if let Some(log) = &self.log {
-            let now = Rules::at_reading(&new, reading).now;
-            let instant = |span| saturating_end(now, new.scale.ticks(left(span)).min(NEVER));
-            let entry =
-                |&(wait, permits): &(u64, u64)| Entry { returns_at: instant(wait), permits };
-            let (entries, floor) = (
-                Vec::from_iter(snapshot.returns.iter().map(entry)),
-                instant(snapshot.refill_nanos),
-            );
+            let (entries, floor) = snapshot.entries(&Rules::at_reading(&new, reading), wall);
             // A log is replaced entry by entry, and a racing call mustn't find it empty in between.
             log.close_until(entries.iter().map(|it| it.returns_at).fold(floor, u64::max));
             self.settings.engine.live.publish(new);
@@ -311,16 +368,9 @@ impl Single {
             log.extend(&self.settings, &entries, floor);
             log.reopen();
         } else {
-            // If the clock went back, a fixed window that was open must not open a second time.
-            let passed = match algorithm {
-                Algorithm::FixedWindow => {
-                    i128::from(wall) - i128::from(snapshot.taken_at_unix_nanos)
-                }
-                _ => passed.into(),
-            };
             self.publish(&mut writer, new, |flavor, _, ledger| {
                 let change = Change::new(&old, &new, reading);
-                *ledger = snapshot.ledger(flavor, &change.old, passed);
+                *ledger = snapshot.ledger(flavor, &change.old, wall);
                 flavor.follow(&change, ledger);
             });
         }

@@ -30,6 +30,17 @@ fn answer<T>(
     holder.update(flavor, access, decide).expect(ANSWERED)
 }
 
+/// Runs `work` for the kind of state that the holder has, and again if that changes meanwhile.
+#[inline(always)]
+fn as_charged(holder: &impl Holder, access: Access, work: impl Fn(Algorithm) -> Option<()>) {
+    loop {
+        let algorithm = holder.algorithm_for(access);
+        if work(algorithm).is_some() || holder.algorithm_for(access) == algorithm {
+            return;
+        }
+    }
+}
+
 /// The instant as of which to book `order`. A window's bound is strict, so it can't go back.
 #[inline(always)]
 fn booking_time<'a>(flavor: &(impl Flavor + ?Sized), rules: &Rules<'a>, order: Order) -> Rules<'a> {
@@ -103,11 +114,7 @@ fn take_or_book(holder: &impl Holder, order: Order) -> Result<Receipt, Denied> {
 fn status_of(flavor: &impl Flavor, rules: &Rules<'_>, state: State) -> Status {
     let (params, open) = (rules.params, &rules.at_gate());
     let available = flavor.available(open, state).clamp(i64::MIN.into(), i64::MAX.into()) as i64;
-    let capacity = match params.capacity {
-        u64::MAX => params.earned_in(params.window).max(1),
-        capacity => capacity,
-    };
-    Status::of(rules, capacity, available, flavor.full_at(open, state))
+    Status::of(rules, params.burst(), available, flavor.full_at(open, state))
 }
 
 /// A try or a check that the hot path couldn't finish.
@@ -223,44 +230,49 @@ impl<H: Holder> Account for H {
     }
 
     fn give_back(&self, receipt: Receipt, unused: u64) {
-        match flavor(self.algorithm()) {
-            _ if unused == 0 => return,
+        if unused == 0 {
+            return;
+        }
+        as_charged(self, Access::Forgive, |algorithm| match flavor(algorithm) {
             Some(flavor) => {
                 self.update(flavor, Access::Forgive, move |rules: &Rules<'_>, it: &mut Ledger| {
                     flavor.give_back(rules, it, &receipt, unused);
                 })
             }
             None => self.on_log(Access::Forgive, |it| it.refund_from(unused, receipt.due_age())),
-        };
+        });
         self.wake();
     }
 
     fn refund(&self, permits: u64) {
         let left = Cell::new(permits);
-        with_flavor!(
-            self.algorithm(),
-            flavor => self.update(flavor, Access::Forgive, move |rules: &Rules<'_>, it: &mut Ledger| {
-                flavor.refund(rules, it, permits)
-            }),
-            self.on_log(Access::Forgive, |it| it.refund(&left))
-        );
+        as_charged(self, Access::Forgive, |algorithm| {
+            let permits = left.get();
+            with_flavor!(
+                algorithm,
+                flavor => self.update(flavor, Access::Forgive, move |rules: &Rules<'_>, it: &mut Ledger| {
+                    flavor.refund(rules, it, permits)
+                }),
+                self.on_log(Access::Forgive, |it| it.refund(&left))
+            )
+        });
         self.wake();
     }
 
     fn refund_from(&self, permits: u64, due: Duration) {
-        match flavor(self.algorithm()) {
+        as_charged(self, Access::Forgive, |algorithm| match flavor(algorithm) {
             Some(flavor) => {
                 self.update(flavor, Access::Forgive, move |rules: &Rules<'_>, it: &mut Ledger| {
                     flavor.refund_from(rules, it, permits, due)
                 })
             }
             None => self.on_log(Access::Forgive, |it| it.refund_from(permits, due)),
-        };
+        });
         self.wake();
     }
 
     fn cap(&self, permits: u64) -> Result<(), Unsupported> {
-        match flavor(self.algorithm()) {
+        as_charged(self, Access::Lower, |algorithm| match flavor(algorithm) {
             Some(flavor) => {
                 self.update(flavor, Access::Lower, move |rules: &Rules<'_>, it: &mut Ledger| {
                     it.change_both(|state| {
@@ -273,7 +285,7 @@ impl<H: Holder> Account for H {
                 })
             }
             None => self.on_log(Access::Lower, |it| it.cap(permits)),
-        };
+        });
         Ok(())
     }
 

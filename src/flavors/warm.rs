@@ -25,11 +25,11 @@ use super::bursty::BurstyFlavor;
 use super::excess::Excess;
 use super::flavor::{Change, Flavor};
 use crate::packed::{Arithmetic, Booking, OWN_WORDS, Params, Rules, State};
-use crate::policy::WarmingUp;
+use crate::policy::{Algorithm, WarmingUp};
 use crate::time::{Fixed, NEVER, Stopwatch, Ticks, Unit, rarely, saturating_end};
 
 /// Warmth is counted more finely than time, as the cold factor multiplies its rounding.
-const WARMTH_PER_TICK: u64 = 8;
+pub(super) const WARMTH_PER_TICK: u64 = 8;
 /// More than the curve's own rounding, so that a whole number of ticks isn't cut to the next one.
 const SLACK: u64 = 1 << 54;
 
@@ -163,6 +163,11 @@ impl Arithmetic for WarmFlavor {
 }
 
 impl Flavor for WarmFlavor {
+    #[inline(always)]
+    fn algorithm(&self) -> Algorithm {
+        Algorithm::WarmingUp
+    }
+
     #[inline]
     fn available(&self, rules: &Rules<'_>, state: State) -> i128 {
         BurstyFlavor.available(rules, state)

@@ -1,79 +1,195 @@
 //! One key of a table, as an account.
 
+use std::cell::Cell;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::call::Call;
-use super::own_policy::OwnPolicy;
-use super::shared::{Shared, Tables, on_table};
-use super::windows::KeyRules;
+use super::common::Moment;
+use super::open_key::OpenKey;
+use super::page::Slot;
+use super::record::{Call, KeyRules, Record, RecordWord, Terms};
+use super::table::Table;
 use crate::account::{AccountId, Command};
 use crate::error::ConfigError;
-use crate::flavors::{Access, Decide, Flavor, Holder, Sliding, UnlessSealed};
-use crate::packed::{Attempt, Params};
-use crate::policy::{Algorithm, Policy, check_change};
+use crate::flavors::{
+    Access, Content, Decide, Flavor, Holder, Sliding, Snapshot, UnlessSealed, try_words,
+    without_notes,
+};
+use crate::packed::{Attempt, Params, Rules, Sealed, State};
+use crate::policy::{Algorithm, Bucket, Policy, Rate, check};
 use crate::queue::Queue;
-use crate::time::{SharedReading, Stopwatch};
+use crate::time::{SharedReading, Stopwatch, nanos};
 
 /// `T` borrows the table, or keeps it alive.
 #[derive(Clone, Copy)]
 pub(super) struct Handle<T> {
-    pub(super) keyed: T,
-    /// The key's hash, which isn't zero.
+    pub(super) table: T,
+    /// The key's hash.
     pub(super) key: u64,
-    pub(super) own: Option<OwnPolicy>,
+    pub(super) own: Option<Policy>,
 }
 
-impl<T: Deref<Target = Shared>> Handle<T> {
-    pub(super) fn with_policy(self, policy: Policy) -> Result<Self, ConfigError> {
-        check_change(self.keyed.first_policy, policy)?;
-        Ok(Self { own: Some(OwnPolicy::new(policy, &self.keyed.hasher)), ..self })
+/// `policy` if a key can have it. No kind of policy matters without a limit.
+#[inline(always)]
+pub(crate) fn own_policy(policy: Policy) -> Result<Policy, ConfigError> {
+    match check(policy) {
+        Ok(()) => Ok(policy),
+        Err(_) if policy == Policy::CLOSED => Ok(policy),
+        Err(_) if policy.rate() == Rate::UNLIMITED => {
+            Ok(Bucket::new(Rate::UNLIMITED, u64::MAX).into())
+        }
+        Err(error) => Err(error),
     }
+}
 
+impl<T: Deref<Target = Table>> Handle<T> {
     #[inline(always)]
     fn call(&self, access: Access) -> Call<'_> {
-        // A call that names a policy moves the key to it.
+        // A cap that names a policy moves the key to it.
         let access =
             if access == Access::Lower && self.own.is_some() { Access::Book } else { access };
-        Call { common: &self.keyed.common, key: self.key, own: self.own.as_ref(), access }
+        Call { common: &self.table.common, key: self.key, own: self.own.as_ref(), access }
+    }
+
+    /// For a call that acts on the key under whichever policy it has.
+    fn work_on(&self, access: Access, mut work: impl FnMut(&mut OpenKey, &Moment<'_>)) {
+        let call = self.call(access);
+        let own = call.own.filter(|&&it| it != Policy::CLOSED);
+        self.table.work_on(Call { own, ..call }, &|_| false, &mut work);
+    }
+
+    /// Runs a verb `in_place` if it can be, and otherwise on the key's copy.
+    #[inline(always)]
+    fn run<A>(
+        &self,
+        call: Call<'_>,
+        in_place: impl Fn(Slot<'_>) -> Option<A>,
+        on_copy: impl Fn(&mut OpenKey, &Moment<'_>) -> Option<A>,
+    ) -> Option<A> {
+        if let Some(answer) = self.table.in_place(call.key, &in_place) {
+            return Some(answer);
+        } else if matches!(call.own, Some(Policy::Closed)) && call.brings_policy() {
+            let (plan, now) = (call.common.plan(Policy::CLOSED), &call.common.moment());
+            return on_copy(&mut OpenKey::unknown(Some(plan), Duration::ZERO, now), now);
+        }
+        let answer = Cell::new(None);
+        let in_place = |slot: Slot<'_>| in_place(slot).map(|it| answer.set(Some(it))).is_some();
+        self.table.work_on(call, &in_place, &mut |key, now| {
+            if call.brings_policy() {
+                key.switch(call.own, now);
+            }
+            answer.set(on_copy(key, now));
+        });
+        answer.into_inner()
+    }
+
+    pub(super) fn policy(&self) -> Policy {
+        let own = self.table.terms(self.key, |terms| terms.plan().map(|it| it.policy));
+        own.flatten().unwrap_or_else(|| self.table.common.settings.writer().policy())
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        let (common, mut saved) = (&self.table.common, None);
+        // Held, so that the table's policy is that of its settings.
+        let writer = common.settings.writer();
+        self.work_on(Access::Query, |key, now| {
+            let key = std::mem::replace(key, OpenKey::unknown(None, Duration::ZERO, now));
+            saved = Some(key.into_snapshot(writer.policy(), now));
+        });
+        // After the state, so that the time in between isn't earned twice.
+        let taken_at_unix_nanos = nanos(common.stopwatch().clock.wall_time());
+        Snapshot { taken_at_unix_nanos, ..saved.expect("a query always has a key") }
+    }
+
+    pub(super) fn restore(&self, saved: &Snapshot) -> Result<(), ConfigError> {
+        check(saved.policy).and_then(|()| saved.check())?;
+        let (common, own) = (&self.table.common, self.own.filter(|&it| it != Policy::CLOSED));
+        let (writer, wall) =
+            (common.settings.writer(), nanos(common.stopwatch().clock.wall_time()));
+        let plan = (saved.policy != writer.policy()).then(|| common.plan(saved.policy));
+        self.work_on(Access::Book, |key, now| {
+            *key = OpenKey::restored(saved, plan.clone(), wall, now);
+            if own.is_some() {
+                key.switch(own.as_ref(), now);
+            }
+            if now.rules(&now.table).is_backing_off() {
+                key.back_off(now);
+            }
+        });
+        Ok(())
     }
 }
 
-impl<T: Deref<Target = Shared> + Sync> Holder for Handle<T> {
+/// The hot path of a try on a key that has a record with a ticket.
+#[inline(never)]
+fn try_record<const TAKE: bool>(call: Call<'_>, slot: Slot<'_>, permits: u64) -> Attempt {
+    let attempt = slot.with_record(
+        #[inline(always)]
+        |record| {
+            let terms = Some(record.terms()).filter(|terms| terms.allow(call))?;
+            let settings = (&call.common.settings.engine, terms.algorithm(call.common));
+            let shared = &mut SharedReading::default();
+            match record {
+                Record::Narrow(_, word) => {
+                    let words = move || (RecordWord(terms, word), Sealed);
+                    Some(try_words::<TAKE>(settings, words, permits, shared))
+                }
+                Record::Wide(_, word) => {
+                    let words = move || (Sealed, RecordWord(terms, word));
+                    Some(try_words::<TAKE>(settings, words, permits, shared))
+                }
+                Record::Log(..) => None,
+            }
+        },
+    );
+    attempt.unwrap_or(Attempt::Unsure)
+}
+
+impl<T: Deref<Target = Table> + Sync> Holder for Handle<T> {
     type Source<'a> = KeyRules<'a>;
 
     #[inline(always)]
     fn algorithm(&self) -> Algorithm {
-        self.keyed.common.settings.algorithm
+        self.own.map_or(self.table.common.settings.algorithm, Policy::algorithm)
+    }
+
+    fn algorithm_for(&self, access: Access) -> Algorithm {
+        let of_key = || self.table.terms(self.key, |terms| terms.algorithm(&self.table.common));
+        let of_key = (!self.call(access).brings_policy()).then(of_key).flatten();
+        of_key.unwrap_or_else(|| self.algorithm())
     }
 
     #[inline(always)]
     fn stopwatch(&self) -> &Stopwatch {
-        &self.keyed.common.settings.engine.stopwatch
+        self.table.common.stopwatch()
     }
 
     #[inline(always)]
     fn identity(&self) -> AccountId {
-        AccountId { owner: self.keyed.common.settings.serial, key: self.key }
+        AccountId { owner: self.table.common.settings.serial, key: self.key }
     }
 
     fn params(&self) -> Params {
-        let settings = &self.keyed.common.settings;
-        self.own.map_or_else(|| settings.latest(), |own| own.params(settings))
+        let common = &self.table.common;
+        self.own.map_or_else(|| common.settings.latest(), |own| common.plan(own).params)
     }
 
     #[inline(always)]
     fn try_quickly<const TAKE: bool>(&self, permits: u64, shared: &mut SharedReading) -> Attempt {
-        if let (Tables::State64(table), None) = (&self.keyed.tables, &self.own)
-            && let Some(slot) = table.find(self.key, 0)
-        {
-            return self.keyed.common.settings.try_words::<TAKE>(
-                move || (slot, slot),
-                permits,
-                shared,
-            );
+        let algorithm = self.algorithm();
+        let slot = (algorithm != Algorithm::SlidingWindow).then(
+            #[inline(always)]
+            || self.table.find(self.key),
+        );
+        match slot.flatten() {
+            Some(slot) if self.own.is_none() && algorithm != Algorithm::WarmingUp => {
+                let settings = (&self.table.common.settings.engine, algorithm);
+                try_words::<TAKE>(settings, move || (slot, Sealed), permits, shared)
+            }
+            Some(slot) => try_record::<TAKE>(self.call(Access::Try), slot, permits),
+            None => Attempt::Unsure,
         }
-        Attempt::Unsure
     }
 
     #[inline]
@@ -83,46 +199,70 @@ impl<T: Deref<Target = Shared> + Sync> Holder for Handle<T> {
         access: Access,
         decide: impl Decide<A>,
     ) -> Option<A> {
-        match &self.keyed.tables {
-            Tables::State128(it) if flavor.is_wide() => {
-                it.update(flavor, self.call(access), decide)
-            }
-            Tables::State64(it) if !flavor.is_wide() => {
-                it.update(flavor, self.call(access), decide)
+        let (call, engine) = (self.call(access), &self.table.common.settings.engine);
+        let on_word = move |rules: &Rules<'_>, state: State| without_notes(decide, rules, state);
+        let allow =
+            |terms: &Terms| terms.allow(call) && terms.algorithm(call.common) == flavor.algorithm();
+        let in_place = |slot: Slot<'_>| {
+            let on_slot = allow(&Terms::Table).then(|| engine.update(flavor, &slot, on_word));
+            on_slot.flatten().or_else(|| {
+                slot.with_record(|record| match record {
+                    _ if !allow(record.terms()) => None,
+                    Record::Narrow(terms, it) => {
+                        engine.update(flavor, &RecordWord(terms, it), on_word)
+                    }
+                    Record::Wide(terms, it) => {
+                        engine.update(flavor, &RecordWord(terms, it), on_word)
+                    }
+                    Record::Log(..) => None,
+                })
+            })?
+        };
+        self.run(call, in_place, |key, now| match key.content {
+            Content::Ticket(it, _) if it.algorithm() == flavor.algorithm() => {
+                key.decide(now, decide)
             }
             _ => None,
-        }
+        })
     }
 
+    #[inline]
     fn on_log<A>(
         &self,
         access: Access,
         verb: impl Fn(Sliding<'_, KeyRules<'_>>) -> UnlessSealed<A>,
     ) -> Option<A> {
-        let Tables::Sliding(windows) = &self.keyed.tables else { return None };
-        windows.update(self.call(access), self.params().capacity, verb)
+        let call = self.call(access);
+        let in_place = |slot: Slot<'_>| {
+            slot.with_record(|record| match record {
+                Record::Log(terms, log) if terms.allow(call) => {
+                    verb(Sliding { log, source: KeyRules::Shared(call.common, terms) })
+                }
+                _ => None,
+            })
+        };
+        self.run(call, in_place, |key, now| {
+            let Content::Log(log) = &key.content else { return None };
+            verb(Sliding { log, source: KeyRules::Open(&now.rules(&key.params(now))) })
+        })
     }
 
     fn obey(&self, command: Command) {
         let closes = matches!(command, Command::Pause(_) | Command::BackOff(_));
-        let call = self.call(if closes { Access::Pause } else { Access::Forgive });
-        on_table!(
-            self.keyed,
-            table => table.work_on(call, &mut |key, now| key.obey(command, now)),
-            windows => windows.obey(call, self.params().capacity, command)
-        );
+        let access = if closes { Access::Book } else { Access::Forgive };
+        self.work_on(access, |key, now| key.obey(command, now));
     }
 
     #[inline]
     fn with_queue(&self, look: &mut dyn FnMut(&Queue)) {
-        self.keyed.queues.look_at(self.key, look);
+        self.table.queues.look_at(self.key, look);
     }
 
     fn shared_queue(&self) -> Arc<Queue> {
-        self.keyed.queues.join(self.key, self.stopwatch())
+        self.table.queues.join(self.key, self.stopwatch())
     }
 
     fn release_queue(&self) {
-        self.keyed.queues.leave(self.key);
+        self.table.queues.leave(self.key);
     }
 }

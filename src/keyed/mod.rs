@@ -1,20 +1,24 @@
 //! One limit for each key, in bounded memory.
+//!
+//! A key is a hash and a word in a page's slot. One that needs more has a record beside its slot.
+//! Takers change both by CAS. Everything else seals them, under the page's lock, and works on a copy.
 
-mod annex;
-mod bounded_map;
-mod call;
+mod batch;
+mod common;
 mod directory;
 mod eviction;
 mod handle;
-mod own_policy;
+mod hash;
+mod key;
+mod open_key;
 mod page;
+mod plan;
 mod public;
 mod queues;
 mod record;
-mod shared;
+mod snapshot;
 mod table;
-mod windows;
 
-#[cfg(feature = "redis")]
-pub(crate) use self::bounded_map::BoundedMap;
-pub use self::public::{Key, Keyed, OwnedKey};
+pub use self::key::{Key, OwnedKey};
+pub use self::public::Keyed;
+pub use self::snapshot::KeyedSnapshot;

@@ -1,261 +1,316 @@
 //! One page of a table: slots that are read without a lock, and rearranged under one.
 //!
-//! A slot is a tag and a word. The tag is the key's hash, mixed with its own policy if it has one.
-//! A key lives in its home line or, if that was full, in the next with room.
+//! A slot is a key's hash and a word. A key lives in its home line or, if that was full, in the next
+//! with room. To move or remove a key, the lock's holder first seals its word by CAS. So a charge
+//! either lands before and moves with it, or fails, and its caller looks again.
 //!
-//! To move or remove a key, the lock's holder first seals its word by CAS. So a charge either lands
-//! before and moves with it, or fails, and its caller then asks under the lock.
+//! The word of a key that has a record is always sealed.
 
-use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
-use super::record::{Occupant, Record};
-use crate::packed::{Masked, OwnedWord, Word};
+use super::open_key::{Copied, Occupant};
+use super::record::{Record, Terms};
+use crate::packed::{Masked, OwnedWord, State64, Word};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicU64, Mutex, MutexGuard, lock};
+use crate::sync::{ArcSwapOption, AtomicU64, Mutex, MutexGuard, OnceLock, lock};
 
-pub(super) const SLOTS_PER_LINE: usize = 4;
+const SLOTS_PER_LINE: usize = if cfg!(nextfree_loom) { 2 } else { 4 };
+const LINES: usize = if cfg!(nextfree_loom) { 2 } else { 128 };
+pub(super) const SLOTS: usize = LINES * SLOTS_PER_LINE;
+
 const EMPTY: u64 = 0;
+/// A slot that is about to be filled or emptied. Until then, searches go on past it.
+const VACATED: u64 = 1;
 
-/// One cache line, for the policies whose state has 64 bits.
 #[repr(align(64))]
-struct Line<W> {
-    tags: [AtomicU64; SLOTS_PER_LINE],
-    words: [W; SLOTS_PER_LINE],
+struct Line {
+    keys: [AtomicU64; SLOTS_PER_LINE],
+    words: [State64; SLOTS_PER_LINE],
 }
 
-impl<W> Line<W> {
+impl Line {
     #[inline(always)]
-    fn tags(&self) -> [u64; SLOTS_PER_LINE] {
-        // Pairs with the store of a tag: the word that is loaded next is that key's, or sealed.
-        [0, 1, 2, 3].map(|slot| self.tags[slot].load(Acquire))
+    fn keys(&self) -> [u64; SLOTS_PER_LINE] {
+        // Pairs with the store of a key, which comes after that of its word and its record.
+        std::array::from_fn(|slot| self.keys[slot].load(Acquire))
     }
 }
 
 /// Without a branch for each slot, which would be mispredicted for most keys.
 #[inline(always)]
-fn position(tags: [u64; SLOTS_PER_LINE], tag: u64) -> Option<usize> {
-    let matches = (0..SLOTS_PER_LINE).fold(0, |bits, it| bits | u32::from(tags[it] == tag) << it);
+fn position(keys: [u64; SLOTS_PER_LINE], key: u64) -> Option<usize> {
+    let matches = (0..SLOTS_PER_LINE).fold(0, |bits, it| bits | u32::from(keys[it] == key) << it);
     (matches != 0).then_some(matches.trailing_zeros() as usize % SLOTS_PER_LINE)
 }
 
-pub(super) struct Page<W> {
-    lines: Box<[Line<W>]>,
-    details: Box<Mutex<Details>>,
+/// By the bottom bits of the hash, as the top ones choose the page.
+#[inline(always)]
+fn home(key: u64) -> usize {
+    key as usize % LINES
+}
+
+#[repr(C)]
+pub(super) struct Page {
+    /// Counts the keys that have left a slot. While it stays the same, a slot keeps its key.
+    departures: AtomicU64,
+    /// By slot. Most tables need none.
+    records: OnceLock<Box<[ArcSwapOption<Record>; SLOTS]>>,
+    lines: [Line; LINES],
+    details: Mutex<Details>,
 }
 
 /// What only the lock's holder needs.
 #[derive(Default)]
 pub(super) struct Details {
-    /// The page has the keys whose hashes end in this many bits of its index.
+    /// The page has the keys whose hashes begin with `depth` bits of `first`.
+    pub(super) first: u64,
     pub(super) depth: u32,
     pub(super) len: usize,
-    /// By slot, for the keys that need more than a word. Empty until there is one.
-    records: Vec<Option<Box<Record>>>,
-    /// Keys that were paused when it had no slot for them. Empty while it can still be split.
-    pub(super) annex: BTreeMap<u64, Record>,
-    /// The limit that keys share if they find no room here.
-    pub(super) overflow: Option<Record>,
+    /// The part of `len` that the table's count has.
+    pub(super) counted: usize,
     /// The latest age at which a key that was forgotten had refilled. If the clock steps back to
     /// before then, an unknown key may not be full after all.
-    pub(super) refilled_by: std::time::Duration,
+    pub(super) refilled_by: Duration,
+    /// The age at which its keys were last looked over.
+    pub(super) swept_at: Option<Duration>,
+    /// In a full table, the keys that had used least then, with their shares. The least is last.
+    pub(super) lightest: Vec<(f32, u64)>,
+    /// The least share of the keys that aren't among those.
+    pub(super) next_lightest: f32,
 }
 
-/// A slot's word as one key sees it: sealed if the slot has gone to another.
-///
-/// The word is stored XORed with the tag. Otherwise a stalled taker could charge the slot's next
-/// key, if that happened to have the same state.
-pub(super) struct Slot<'a, W> {
-    tag: u64,
-    stored_tag: &'a AtomicU64,
-    word: &'a W,
-}
-
-impl<W> Copy for Slot<'_, W> {}
-
-impl<W> Clone for Slot<'_, W> {
-    fn clone(&self) -> Self {
-        *self
+impl Details {
+    /// The highest hash that the page has.
+    pub(super) fn last(&self) -> u64 {
+        self.first | u64::MAX >> self.depth
     }
 }
 
-impl<W: Word> Word for Slot<'_, W> {
+/// A slot as one key sees it. Once any key has left the page's slots, it reads as sealed and empty.
+///
+/// The word is stored XORed with the key. Otherwise a stalled taker could charge the slot's next
+/// key, if that happened to have the same state.
+#[derive(Clone, Copy)]
+pub(super) struct Slot<'a> {
+    page: &'a Page,
+    departures: u64,
+    key: u64,
+    index: usize,
+}
+
+impl Slot<'_> {
+    #[inline(always)]
+    fn word(&self) -> &State64 {
+        &self.page.lines[self.index / SLOTS_PER_LINE % LINES].words[self.index % SLOTS_PER_LINE]
+    }
+
+    /// A departure is counted before the next key's word or record is stored, so a caller that has
+    /// acquired one of those sees the count.
+    #[inline(always)]
+    fn is_current(&self) -> bool {
+        self.page.departures.load(Relaxed) == self.departures
+    }
+
+    #[inline(always)]
+    pub(super) fn with_record<T>(&self, work: impl FnOnce(&Record) -> Option<T>) -> Option<T> {
+        let record = self.page.records.get()?[self.index % SLOTS].load();
+        work(record.as_deref().filter(|_| self.is_current())?)
+    }
+}
+
+impl Word for Slot<'_> {
     #[inline(always)]
     fn load(&self) -> Masked {
-        let stored = self.word.load();
-        // A later key's tag is stored before its word, which the load above has acquired.
-        match self.stored_tag.load(Relaxed) == self.tag {
-            true => stored.salted(self.tag),
-            false => Masked::SEALED,
-        }
+        let stored = self.word().load();
+        if self.is_current() { stored.salted(self.key) } else { Masked::SEALED }
     }
 
     #[inline(always)]
     fn replace(&self, old: Masked, new: Masked) -> bool {
-        self.word.replace(old.salted(self.tag), new.salted(self.tag))
+        self.word().replace(old.salted(self.key), new.salted(self.key))
     }
 
     #[inline(always)]
     fn address(&self) -> usize {
-        self.word.address()
+        self.word().address()
     }
 }
 
-impl<W: OwnedWord> Page<W> {
-    pub(super) fn new(lines: usize, depth: u32) -> Self {
+impl Page {
+    pub(super) fn new(details: Details) -> Self {
         let line = |_| Line {
-            tags: std::array::from_fn(|_| AtomicU64::new(EMPTY)),
-            words: std::array::from_fn(|_| W::new(Masked::SEALED)),
+            keys: std::array::from_fn(|_| AtomicU64::new(EMPTY)),
+            words: std::array::from_fn(|_| State64::new(Masked::SEALED)),
         };
-        let details = Box::new(Mutex::new(Details { depth, ..Details::default() }));
-        Self { lines: (0..lines).map(line).collect(), details }
-    }
-
-    /// By the top bits of the hash, as the bottom ones choose the page.
-    #[inline(always)]
-    fn home(&self, key: u64) -> usize {
-        (((key >> 32) * self.lines.len() as u64) >> 32) as usize
-    }
-
-    #[inline(always)]
-    fn next(&self, line: usize) -> usize {
-        if line + 1 == self.lines.len() { 0 } else { line + 1 }
-    }
-
-    /// The slot with `tag`. It can miss a key while the page is being rearranged.
-    #[inline(always)]
-    pub(super) fn find(&self, key: u64, tag: u64) -> Option<Slot<'_, W>> {
-        let mut index = self.home(key);
-        for _ in 0..self.lines.len() {
-            let line = self.lines.get(index)?;
-            let tags = line.tags();
-            if let Some(slot) = position(tags, tag) {
-                return Some(Slot { tag, stored_tag: &line.tags[slot], word: &line.words[slot] });
-            }
-            if tags.contains(&EMPTY) {
-                break;
-            }
-            index = self.next(index);
+        Self {
+            departures: AtomicU64::new(0),
+            records: OnceLock::new(),
+            lines: std::array::from_fn(line),
+            details: Mutex::new(details),
         }
-        None
     }
 
-    pub(super) fn lock(&self) -> LockedPage<'_, W> {
+    /// Pairs with the count's store: a search after this doesn't find a key in a slot that it has left.
+    #[inline(always)]
+    pub(super) fn departures(&self) -> u64 {
+        self.departures.load(Acquire)
+    }
+
+    /// The slot of `key`. It can miss a key that is being moved.
+    #[inline(always)]
+    pub(super) fn find(&self, key: u64, departures: u64) -> Option<Slot<'_>> {
+        self.search(key).ok().map(|index| Slot { page: self, departures, key, index })
+    }
+
+    /// The index of the slot that has `key`, or else of the one that it would get.
+    #[inline(always)]
+    fn search(&self, key: u64) -> Result<usize, usize> {
+        let mut line = home(key);
+        // A page is never quite full, so this ends.
+        loop {
+            let keys = self.lines[line].keys();
+            if let Some(slot) = position(keys, key) {
+                return Ok(line * SLOTS_PER_LINE + slot);
+            } else if let Some(slot) = position(keys, EMPTY) {
+                return Err(line * SLOTS_PER_LINE + slot);
+            }
+            line = (line + 1) % LINES;
+        }
+    }
+
+    /// Loads from the line of `key`, so that it is in the cache when it is needed.
+    #[inline(always)]
+    pub(super) fn touch(&self, key: u64) -> u64 {
+        self.lines[home(key)].keys[0].load(Relaxed) ^ self.departures.load(Relaxed)
+    }
+
+    pub(super) fn lock(&self) -> LockedPage<'_> {
         LockedPage { page: self, details: lock(&self.details) }
     }
 }
 
-/// The right to add, move and remove a page's keys. Slots are named by their index.
-pub(super) struct LockedPage<'a, W> {
-    page: &'a Page<W>,
-    pub(super) details: MutexGuard<'a, Details>,
+/// The right to add, move and remove a page's keys.
+pub(super) struct LockedPage<'a> {
+    page: &'a Page,
+    details: MutexGuard<'a, Details>,
 }
 
-impl<'a, W: OwnedWord> LockedPage<'a, W> {
-    pub(super) fn slot_count(&self) -> usize {
-        self.page.lines.len() * SLOTS_PER_LINE
+impl Deref for LockedPage<'_> {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.details
+    }
+}
+
+impl DerefMut for LockedPage<'_> {
+    fn deref_mut(&mut self) -> &mut Details {
+        &mut self.details
+    }
+}
+
+impl<'a> LockedPage<'a> {
+    #[inline]
+    fn key_at(&self, index: usize) -> &'a AtomicU64 {
+        &self.page.lines[index / SLOTS_PER_LINE].keys[index % SLOTS_PER_LINE]
     }
 
     #[inline]
-    pub(super) fn slot(&self, index: usize) -> Slot<'a, W> {
-        let (line, slot) = (&self.page.lines[index / SLOTS_PER_LINE], index % SLOTS_PER_LINE);
-        Slot {
-            tag: line.tags[slot].load(Relaxed),
-            stored_tag: &line.tags[slot],
-            word: &line.words[slot],
+    fn slot(&self, index: usize, key: u64) -> Slot<'a> {
+        Slot { page: self.page, departures: self.page.departures.load(Relaxed), key, index }
+    }
+
+    #[inline]
+    pub(super) fn find(&self, key: u64) -> Option<Slot<'a>> {
+        self.page.search(key).ok().map(|index| self.slot(index, key))
+    }
+
+    /// Each key with its slot, which is good until a key is removed.
+    pub(super) fn slots(&self) -> impl Iterator<Item = (u64, Slot<'a>)> {
+        let keys = (0..SLOTS).map(|index| (index, self.key_at(index).load(Relaxed)));
+        keys.filter(|&(_, key)| key != EMPTY).map(|(index, key)| (key, self.slot(index, key)))
+    }
+
+    /// A key's state. With `seals`, the caller goes on to [`replace`](Self::replace) or remove it.
+    pub(super) fn copy(&self, slot: Slot<'_>, seals: bool) -> Copied {
+        match slot.load().is_sealed() {
+            true => slot.with_record(|it| Some(Copied::of(it, seals))).expect("it has a record"),
+            false => Copied::Word(Terms::Table, Copied::read(&slot, seals)),
         }
     }
 
-    #[inline]
-    pub(super) fn record(&self, index: usize) -> Option<&Record> {
-        self.details.records.get(index)?.as_deref()
-    }
-
-    pub(super) fn take_record(&mut self, index: usize) -> Option<Box<Record>> {
-        self.details.records.get_mut(index)?.take()
-    }
-
-    /// The key in a slot, if there is one.
-    #[inline]
-    pub(super) fn key(&self, index: usize) -> Option<u64> {
-        let tag = self.slot(index).tag;
-        (tag != EMPTY).then(|| self.record(index).map_or(tag, |record| record.key))
-    }
-
-    /// The slot that has `key`, under whatever policy, or else the one that it would get.
-    #[inline]
-    pub(super) fn search(&self, key: u64) -> Result<usize, usize> {
-        let (mut line, has_records) = (self.page.home(key), !self.details.records.is_empty());
-        loop {
-            let (first, tags) = (line * SLOTS_PER_LINE, self.page.lines[line].tags());
-            let found = match has_records {
-                true => (0..SLOTS_PER_LINE).find(|slot| self.key(first + slot) == Some(key)),
-                false => position(tags, key),
-            };
-            if let Some(slot) = found {
-                return Ok(first + slot);
+    /// Gives a slot whose state is sealed another.
+    pub(super) fn replace(&self, slot: Slot<'_>, occupant: Occupant) {
+        match occupant {
+            Occupant::Word(word) => {
+                slot.word().store(word.salted(slot.key));
+                self.drop_record(slot.index);
             }
-            // A page is never quite full, so this ends.
-            if let Some(slot) = position(tags, EMPTY) {
-                return Err(first + slot);
-            }
-            line = self.page.next(line);
-        }
-    }
-
-    /// Puts `occupant` in a slot that is empty, or is its own and sealed.
-    #[inline]
-    pub(super) fn put(&mut self, index: usize, occupant: Occupant) {
-        let (Occupant { tag, word, record }, slot) = (occupant, self.slot(index));
-        self.details.len += usize::from(slot.tag == EMPTY);
-        if record.is_some() {
-            let count = self.slot_count();
-            self.details.records.resize_with(count, || None);
-            self.details.records[index] = record;
-        }
-        slot.stored_tag.store(tag, Release);
-        slot.word.store(word.salted(tag));
-    }
-
-    /// Empties a slot whose word is sealed. Keys behind it are out of reach until [`close_gaps`].
-    ///
-    /// [`close_gaps`]: Self::close_gaps
-    pub(super) fn clear(&mut self, index: usize) -> Option<Box<Record>> {
-        self.slot(index).stored_tag.store(EMPTY, Release);
-        self.details.len -= 1;
-        self.take_record(index)
-    }
-
-    /// Moves the key in a slot to the page `to`.
-    pub(super) fn move_out(&mut self, index: usize, key: u64, to: &mut LockedPage<'_, W>) {
-        let occupant = self.take_out(index);
-        let (Ok(free) | Err(free)) = to.search(key);
-        to.put(free, occupant);
-    }
-
-    fn take_out(&mut self, index: usize) -> Occupant {
-        let slot = self.slot(index);
-        Occupant { tag: slot.tag, word: slot.seal(), record: self.clear(index) }
-    }
-
-    /// A line with room, so one that no search passes through.
-    pub(super) fn open_line(&self) -> usize {
-        (0..self.slot_count()).find(|&index| self.key(index).is_none()).unwrap_or(0)
-            / SLOTS_PER_LINE
-    }
-
-    /// Moves each key that has a gap between it and its home line into that gap.
-    ///
-    /// One round is enough, as it starts after a line that was open before the gaps were made.
-    pub(super) fn close_gaps(&mut self, open_line: usize) {
-        let start = (open_line + 1) * SLOTS_PER_LINE;
-        for index in (start..self.slot_count()).chain(0..start) {
-            if let Some(key) = self.key(index)
-                && self.page.home(key) != index / SLOTS_PER_LINE
-                && let Err(gap) = self.search(key)
-            {
-                let occupant = self.take_out(index);
-                self.put(gap, occupant);
+            Occupant::Record(record) => {
+                let vacancies = || Box::new(std::array::from_fn(|_| ArcSwapOption::default()));
+                self.page.records.get_or_init(vacancies)[slot.index].store(Some(record));
             }
         }
+    }
+
+    fn drop_record(&self, index: usize) {
+        if let Some(records) = self.page.records.get().filter(|it| it[index].load().is_some()) {
+            records[index].store(None);
+        }
+    }
+
+    /// Adds a key that isn't there.
+    #[inline]
+    pub(super) fn insert(&mut self, key: u64, occupant: Occupant) {
+        let (Ok(index) | Err(index)) = self.page.search(key);
+        self.fill(index, key, occupant);
+        self.len += 1;
+    }
+
+    #[inline]
+    fn fill(&self, index: usize, key: u64, occupant: Occupant) {
+        self.replace(self.slot(index, key), occupant);
+        self.key_at(index).store(key, Release);
+    }
+
+    /// Takes a key out of the page. A record is left as it is, so that its takers go on.
+    pub(super) fn remove(&mut self, slot: Slot<'_>) -> Occupant {
+        let (occupant, mut gap) = (self.vacate(slot), slot.index);
+        // The keys that have passed the gap's line could no longer be found, so one moves into it.
+        while let Some(later) = self.passer_of(gap / SLOTS_PER_LINE) {
+            self.fill(gap, later.key, self.vacate(later));
+            gap = later.index;
+        }
+        self.key_at(gap).store(EMPTY, Release);
+        self.len -= 1;
+        occupant
+    }
+
+    fn vacate(&self, slot: Slot<'_>) -> Occupant {
+        let record = self.page.records.get().and_then(|it| it[slot.index].load_full());
+        let occupant = record.map_or_else(|| Occupant::Word(slot.seal()), Occupant::Record);
+        self.key_at(slot.index).store(VACATED, Relaxed);
+        self.page.departures.store(slot.departures + 1, Release);
+        self.drop_record(slot.index);
+        occupant
+    }
+
+    /// A key whose search passes through `line`.
+    fn passer_of(&self, line: usize) -> Option<Slot<'a>> {
+        let mut keys = self.page.lines[line].keys();
+        for steps in 1..LINES {
+            if keys.contains(&EMPTY) {
+                break;
+            }
+            let later = (line + steps) % LINES;
+            keys = self.page.lines[later].keys();
+            let has_passed =
+                |&key: &u64| key != EMPTY && (later + LINES - home(key)) % LINES >= steps;
+            if let Some(slot) = keys.iter().position(has_passed) {
+                return Some(self.slot(later * SLOTS_PER_LINE + slot, keys[slot]));
+            }
+        }
+        None
     }
 }

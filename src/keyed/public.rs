@@ -1,22 +1,21 @@
-//! The public table, and the handles that it gives out for its keys.
+//! The public table.
 
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
 use std::marker::PhantomData;
-use std::ops::Deref;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::Common;
-use super::handle::Handle;
+use super::batch::Each;
+use super::common::Common;
+use super::directory::Directory;
+use super::eviction::Room;
 use super::queues::Queues;
-use super::shared::{Shared, Tables, on_table};
-use crate::account::{Account, Command, Status};
+use super::snapshot::{KeyedSnapshot, key_type};
+use super::table::Table;
+use crate::account::Command;
 use crate::error::{ConfigError, Denied};
-use crate::flavors::Settings;
-use crate::limit::{Limit, one_account, single_verbs, verbs};
-use crate::packed::{Masked, OwnedWord, Params, State, State128};
+use crate::packed::Params;
 use crate::policy::{Policy, Rate};
 use crate::sync::Ordering::Relaxed;
 use crate::time::Clock;
@@ -29,10 +28,10 @@ const DEFAULT_MAX_KEYS: usize = 1_000_000;
 ///
 /// A key that isn't in the table has been idle for ever: it is full, or cold, whatever the policy's
 /// starting state. So keys that have refilled are forgotten as room is needed, and there is no
-/// thread and no upkeep call. A known key's decision takes no lock and allocates nothing.
+/// thread and no upkeep call. A known key's decision takes no lock.
 ///
-/// When the table is full, a newcomer takes the place of a key that has used at most half of its
-/// burst. So new users are served during a flood, and a throttled key stays throttled.
+/// When the table is full, a newcomer takes the place of the key that has used least among those
+/// near it. So new users are served during a flood, and throttled keys are the last to go.
 ///
 /// Only a 64-bit hash of each key is stored, with a random seed. Keys are told apart by what their
 /// [`Hash`] feeds the hasher, so unequal keys must feed it different data, as derived ones do.
@@ -48,8 +47,7 @@ const DEFAULT_MAX_KEYS: usize = 1_000_000;
 /// ```
 #[doc(alias = "DefaultKeyedRateLimiter")]
 pub struct Keyed<K> {
-    shared: Shared,
-    max_keys: usize,
+    pub(super) table: Table,
     key_type: PhantomData<fn() -> K>,
 }
 
@@ -70,78 +68,95 @@ impl<K> Keyed<K> {
         policy: impl Into<Policy>,
         clock: impl Into<Clock>,
     ) -> Result<Self, ConfigError> {
-        Self::of(policy.into(), clock.into(), false)
-    }
-
-    /// With `steps_on_wall`, its steps count from the Unix epoch, as those of a shared limit do.
-    pub(crate) fn of(
-        policy: Policy,
-        clock: Clock,
-        steps_on_wall: bool,
-    ) -> Result<Self, ConfigError> {
-        let settings = Settings::new(policy, clock, steps_on_wall)?;
-        let stranger = State128::new(Masked::new(State::at(0), settings.latest().mask));
-        let shared = Shared {
-            common: Common { settings, stranger },
-            tables: Tables::new(policy.algorithm(), DEFAULT_MAX_KEYS),
-            hasher: random_hasher(),
+        let table = Table {
+            common: Common::new(policy.into(), clock.into())?,
+            pages: Directory::new(),
+            room: Room::new(DEFAULT_MAX_KEYS),
             queues: Queues::default(),
-            first_policy: policy,
         };
-        Ok(Self { shared, max_keys: DEFAULT_MAX_KEYS, key_type: PhantomData })
+        Ok(Self { table, key_type: PhantomData })
     }
 
-    /// Sets how many keys in use always fit: one million by default.
+    /// Has its steps count from the Unix epoch, as those of a shared limit do.
+    #[cfg(feature = "redis")]
+    pub(crate) fn with_steps_on_wall(mut self) -> Self {
+        self.table.common.put_steps_on_wall();
+        self
+    }
+
+    /// Sets how many keys it holds: one million by default, and at least one.
     ///
     /// Memory is taken as keys arrive, up to a bound that doesn't depend on their length. Keys that
     /// the table has already are kept, even if they are more.
     #[must_use]
     pub fn max_keys(mut self, max_keys: usize) -> Self {
-        let fitting = max_keys.max(self.len());
-        match &mut self.shared.tables {
-            Tables::State64(table) => table.resize(fitting),
-            Tables::State128(table) => table.resize(fitting),
-            Tables::Sliding(table) => table.max_keys = max_keys,
-        }
-        Self { max_keys, ..self }
+        self.table.room.max_keys = max_keys.max(1);
+        self
     }
 
-    /// The limit of `key`, in any borrowed form.
-    #[inline]
-    pub fn key<Q: Hash + ?Sized>(&self, key: &Q) -> Key<'_, K, Q>
-    where
-        K: Borrow<Q>,
-    {
-        Key::new(Handle { keyed: &self.shared, key: self.hash(key), own: None })
-    }
-
-    /// The limit of `key`, in a form that can move into a task or a thread.
+    /// What all keys have used, with their pauses and own policies, for [`restoring`](Self::restoring).
+    ///
+    /// Takers go on meanwhile. It has every charge that was made before the call.
     ///
     /// ```
-    /// use nextfree::{Bucket, Keyed, Rate};
-    /// use std::sync::Arc;
+    /// use nextfree::{Keyed, Rate};
     ///
-    /// let users = Arc::new(Keyed::<String>::new(Bucket::new(Rate::per_day(5), 5))?);
-    /// let ada = users.owned_key("ada");
-    /// std::thread::spawn(move || ada.acquire(2)).join().unwrap();
-    /// assert_eq!(users.key("ada").available(), 3);
+    /// let before = Keyed::<String>::new(Rate::per_day(1_000))?;
+    /// before.key("ada").try_acquire(900)?;
+    /// let after = Keyed::<String>::new(Rate::per_day(1_000))?.restoring(&before.snapshot())?;
+    /// assert_eq!(after.key("ada").available(), 100);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use]
+    pub fn snapshot(&self) -> KeyedSnapshot {
+        self.table.snapshot(key_type::<K>())
+    }
+
+    /// This table with the keys and the pause of `snapshot`, in place of its own.
+    ///
+    /// The time since then counts, by the wall clock. If the table's policy is another by now, of
+    /// whatever kind, keys move to it with what they have used. All are kept, even above `max_keys`.
+    ///
+    /// # Errors
+    /// If the snapshot is damaged, or its keys had a type of another name.
+    pub fn restoring(mut self, snapshot: &KeyedSnapshot) -> Result<Self, ConfigError> {
+        self.table.restore(snapshot, key_type::<K>(), std::any::type_name::<K>())?;
+        Ok(self)
+    }
+
+    /// A try for each key and its permits, with the results in the same order.
+    ///
+    /// On a table that is larger than the cache, that is several times as fast as one try after
+    /// another. It reads up to 32 pairs ahead, but takes permits only for the results that it gives.
+    ///
+    /// ```
+    /// use nextfree::{Keyed, Rate};
+    ///
+    /// let users = Keyed::<String>::new(Rate::per_day(5))?;
+    /// let results = users.try_acquire_each([("ada", 4), ("grace", 1), ("ada", 2)]);
+    /// assert_eq!(Vec::from_iter(results.map(|it| it.is_ok())), [true, true, false]);
     /// # Ok::<(), nextfree::ConfigError>(())
     /// ```
-    pub fn owned_key<Q: Hash + ?Sized>(self: &Arc<Self>, key: &Q) -> OwnedKey<K>
+    #[must_use = "no permit is taken until its result is asked for"]
+    #[inline]
+    pub fn try_acquire_each<'k, Q: Hash + ?Sized + 'k>(
+        &self,
+        pairs: impl IntoIterator<Item = (&'k Q, u64)>,
+    ) -> impl Iterator<Item = Result<(), Denied>>
     where
         K: Borrow<Q>,
     {
-        OwnedKey::new(Arc::clone(self), self.hash(key))
+        Each::new(&self.table, pairs.into_iter().map(|(key, permits)| (self.hash(key), permits)))
     }
 
-    #[inline]
-    fn hash(&self, key: impl Hash) -> u64 {
-        self.shared.hasher.hash_one(key).max(1)
+    #[inline(always)]
+    pub(super) fn hash(&self, key: impl Hash) -> u64 {
+        self.table.common.hasher.hash(key)
     }
 
     /// How many keys are in the table, counting those that have refilled but aren't forgotten yet.
     pub fn len(&self) -> usize {
-        on_table!(self.shared, table => table.len())
+        self.table.len()
     }
 
     /// Whether no key is in the table.
@@ -153,13 +168,14 @@ impl<K> Keyed<K> {
     ///
     /// If this grows, there is a flood, or [`max_keys`](Self::max_keys) is too low.
     pub fn evicted(&self) -> u64 {
-        on_table!(self.shared, table => table.counts.evicted.load(Relaxed))
+        self.table.room.counts.evicted.load(Relaxed)
     }
 
-    /// How many times a key found no room even so, and shared an overflow limit with others.
-    /// Queries count too, so one request to the middleware can count more than once.
+    /// How many of the [`evicted`](Self::evicted) keys had used over half of their burst, or were paused.
+    ///
+    /// If this grows, throttled keys are being forgiven.
     pub fn overflowed(&self) -> u64 {
-        on_table!(self.shared, table => table.counts.overflowed.load(Relaxed))
+        self.table.room.counts.overflowed.load(Relaxed)
     }
 
     /// The current rate of each key.
@@ -169,7 +185,7 @@ impl<K> Keyed<K> {
 
     /// The current settings.
     pub fn policy(&self) -> Policy {
-        self.shared.common.settings.writer().policy()
+        self.table.common.settings.writer().policy()
     }
 
     /// [`Limiter::set_rate`](crate::Limiter::set_rate) for all keys but those on their own policy.
@@ -207,37 +223,29 @@ impl<K> Keyed<K> {
     }
 
     fn obey(&self, command: Command) {
-        let writer = self.shared.common.settings.writer();
+        let writer = self.table.common.settings.writer();
         let params = writer.with_gate(|gate, age| command.applied_to(gate, age));
         self.publish(params, matches!(command, Command::BackOff(_)));
         drop(writer);
-        self.shared.queues.wake_all();
+        self.table.queues.wake_all();
     }
 
     fn change(&self, to: impl FnOnce(Policy) -> Policy) -> Result<(), ConfigError> {
-        let mut writer = self.shared.common.settings.writer();
+        let mut writer = self.table.common.settings.writer();
         let policy = to(writer.policy());
         // A file that is read again with the same settings needn't visit every key.
         if policy != writer.policy() {
             self.publish(writer.change_to(policy)?, false);
         }
         drop(writer);
-        self.shared.queues.wake_all();
+        self.table.queues.wake_all();
         Ok(())
     }
 
     /// The caller holds the settings' lock.
     fn publish(&self, params: Params, backs_off: bool) {
-        self.shared.common.settings.engine.live.publish(params);
-        on_table!(self.shared, table => table.visit(&self.shared.common, backs_off), _ => ());
-    }
-}
-
-/// loom replays each run, so there the keys must land in the same slots every time.
-fn random_hasher() -> ahash::RandomState {
-    match cfg!(nextfree_loom) {
-        true => ahash::RandomState::with_seeds(1, 2, 3, 4),
-        false => ahash::RandomState::new(),
+        self.table.common.settings.engine.live.publish(params);
+        self.table.visit(backs_off);
     }
 }
 
@@ -247,118 +255,7 @@ impl<K> fmt::Debug for Keyed<K> {
         f.debug_struct("Keyed")
             .field("policy", &self.policy())
             .field("len", &self.len())
-            .field("max_keys", &self.max_keys)
+            .field("max_keys", &self.table.room.max_keys)
             .finish()
-    }
-}
-
-/// The limit of one key in a [`Keyed`] table, with the verbs of a [`Limiter`](crate::Limiter).
-///
-/// Needs the feature `keyed`.
-///
-/// It only borrows the table, so it costs one hash to make and nothing to copy.
-pub struct Key<'a, K, Q: ?Sized = K> {
-    handle: Handle<&'a Shared>,
-    key_type: PhantomData<fn(&Q) -> K>,
-}
-
-/// A [`Key`] that keeps its table alive. [`Keyed::owned_key`] makes one.
-///
-/// Needs the feature `keyed`.
-pub struct OwnedKey<K> {
-    handle: Handle<Owner<K>>,
-}
-
-struct Owner<K>(Arc<Keyed<K>>);
-
-impl<K> Deref for Owner<K> {
-    type Target = Shared;
-
-    #[inline]
-    fn deref(&self) -> &Shared {
-        &self.0.shared
-    }
-}
-
-/// The verbs of `Key`, which is passed by value, and of `OwnedKey`, which is borrowed.
-macro_rules! key_verbs {
-    ($($by:tt)?) => {
-        /// Has calls on the result use `policy` instead of the table's.
-        ///
-        /// A key that moves between policies keeps what it has used, so switching earns nothing.
-        /// Between calls it refills by the policy of its last try or wait.
-        ///
-        /// ```
-        /// use nextfree::{Bucket, Keyed, Rate};
-        ///
-        /// let users = Keyed::<String>::new(Bucket::new(Rate::per_day(10), 10))?;
-        /// users.key("ada").try_acquire(10)?;
-        /// let paid = Bucket::new(Rate::per_day(100), 100);
-        /// assert_eq!(users.key("ada").with_policy(paid)?.available(), 90);
-        /// # Ok::<(), Box<dyn std::error::Error>>(())
-        /// ```
-        ///
-        /// # Errors
-        /// If a setting is out of range, or is one that [`Keyed::reconfigure`] couldn't change to.
-        pub fn with_policy(mut self, policy: impl Into<Policy>) -> Result<Self, ConfigError> {
-            self.handle = self.handle.with_policy(policy.into())?;
-            Ok(self)
-        }
-
-        verbs!($($by)?);
-        single_verbs!(handle $($by)?);
-    };
-}
-
-impl<'a, K, Q: ?Sized> Key<'a, K, Q> {
-    #[inline(always)]
-    fn new(handle: Handle<&'a Shared>) -> Self {
-        Self { handle, key_type: PhantomData }
-    }
-
-    key_verbs!();
-}
-
-impl<K> OwnedKey<K> {
-    fn new(keyed: Arc<Keyed<K>>, key: u64) -> Self {
-        Self { handle: Handle { keyed: Owner(keyed), key, own: None } }
-    }
-
-    key_verbs!(&);
-}
-
-impl<K, Q: ?Sized> Limit for Key<'_, K, Q> {
-    one_account!(handle);
-}
-
-impl<K> Limit for OwnedKey<K> {
-    one_account!(handle);
-}
-
-impl<K, Q: ?Sized> Clone for Key<'_, K, Q> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<K, Q: ?Sized> Copy for Key<'_, K, Q> {}
-
-impl<K> Clone for OwnedKey<K> {
-    fn clone(&self) -> Self {
-        let Handle { keyed: Owner(keyed), key, own } = &self.handle;
-        Self { handle: Handle { keyed: Owner(Arc::clone(keyed)), key: *key, own: *own } }
-    }
-}
-
-/// Doesn't show the key, which is often a secret.
-impl<K, Q: ?Sized> fmt::Debug for Key<'_, K, Q> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Key").finish_non_exhaustive()
-    }
-}
-
-impl<K> fmt::Debug for OwnedKey<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OwnedKey").finish_non_exhaustive()
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use rapidhash::fast::RandomState;
+
 use crate::queue::Queue;
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicU64, Mutex, OnceLock, fence, lock};
@@ -15,7 +17,7 @@ const KEPT: usize = 256;
 #[derive(Default)]
 pub(super) struct Queues {
     /// By the key's hash. Readers take no lock, and a table without waiters needn't make it.
-    by_key: OnceLock<papaya::HashMap<u64, Entry, ahash::RandomState>>,
+    by_key: OnceLock<papaya::HashMap<u64, Entry, RandomState>>,
     /// The keys whose queues were left last. Its lock orders all writers.
     left: Mutex<VecDeque<u64>>,
 }

@@ -1,185 +1,170 @@
-//! A key that needs more than a word: it has its own policy, a gate of its own, or notes.
+//! A key that needs more than its slot's word, as takers see it.
 //!
-//! All of this runs under the lock of the key's page.
+//! Only its state changes. For anything else, the holder of the page's lock seals that, and puts
+//! another record in its place.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use super::call::Moment;
-use super::own_policy::{OwnPolicy, fingerprint, tag};
-use crate::account::Command;
-use crate::flavors::{Decide, Forgetting, Ledger};
-use crate::packed::{Gate, Masked, Params, State};
+use super::common::{Common, params_for};
+use super::plan::Plan;
+use crate::flavors::{Access, Ledger, Log, OwnWord, Use, WithRules};
+use crate::packed::{Gate, Masked, Params, Rules, State, State64, State128, Word};
+use crate::policy::{Algorithm, Policy};
+use crate::sync::AtomicU64;
+use crate::time::Ticks;
 
-/// What a page keeps beside a key's slot.
-pub(super) struct Record {
-    pub(super) key: u64,
-    /// The policy of its last charge, unless that was the table's.
-    pub(super) own: Option<OwnPolicy>,
-    /// While this is there, the slot's word is sealed, so that every call takes the lock.
-    pub(super) held: Option<Box<Held>>,
+/// Each has its own [`Terms`], as that makes it 16 bytes smaller.
+pub(super) enum Record {
+    Narrow(Terms, State64),
+    Wide(Terms, State128),
+    Log(Terms, Log),
 }
 
-/// A key that has been taken out of its slot, or is on its way into one.
-pub(super) struct Occupant {
-    pub(super) tag: u64,
-    pub(super) word: Masked,
-    pub(super) record: Option<Box<Record>>,
+/// What a key's state is counted under.
+#[derive(Clone)]
+pub(super) enum Terms {
+    Table,
+    Own(Arc<Plan>),
+    Special(Arc<Special>),
+}
+
+/// A key that has a gate of its own, notes, or use that its policy has no room for.
+pub(super) struct Special {
+    pub(super) plan: Option<Arc<Plan>>,
+    pub(super) gate: Option<Gate>,
+    pub(super) uncounted: Option<Use>,
+    /// For its notes alone, as takers change the state.
+    pub(super) ledger: Option<Ledger>,
+    /// Of the table's settings that the notes have followed.
+    pub(super) table_mask: u64,
+    pub(super) idle_left: AtomicU64,
+}
+
+/// One call on one key.
+#[derive(Clone, Copy)]
+pub(super) struct Call<'a> {
+    pub(super) common: &'a Common,
+    pub(super) key: u64,
+    pub(super) own: Option<&'a Policy>,
+    pub(super) access: Access,
+}
+
+impl Call<'_> {
+    /// Whether it acts under its own policy, and not under whichever the key has.
+    #[inline(always)]
+    pub(super) fn brings_policy(&self) -> bool {
+        !matches!(self.access, Access::Forgive | Access::Lower)
+    }
+
+    /// Whether it can act on a key that has `plan`, without moving it.
+    #[inline(always)]
+    pub(super) fn suits(&self, plan: Option<&Plan>) -> bool {
+        !self.brings_policy() || self.own == plan.map(|it| &it.policy)
+    }
 }
 
 impl Record {
-    /// What to put in a slot, for a record that holds its state.
-    pub(super) fn into_occupant(self) -> Occupant {
-        let tag = tag(self.key, fingerprint(self.own.as_ref()));
-        Occupant { tag, word: Masked::SEALED, record: Some(Box::new(self)) }
+    #[inline(always)]
+    pub(super) fn terms(&self) -> &Terms {
+        let (Self::Narrow(terms, _) | Self::Wide(terms, _) | Self::Log(terms, _)) = self;
+        terms
     }
 }
 
-/// A state, with the things that can't be updated in one CAS with it.
-#[derive(Clone)]
-pub(super) struct Held {
-    ledger: Ledger,
-    gate: Gate,
-    /// Of the table's settings that it has followed.
-    mask: u64,
+impl Terms {
+    #[inline(always)]
+    pub(super) fn plan(&self) -> Option<&Arc<Plan>> {
+        match self {
+            Self::Table => None,
+            Self::Own(plan) => Some(plan),
+            Self::Special(special) => special.plan.as_ref(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn special(&self) -> Option<&Special> {
+        if let Self::Special(special) = self { Some(special) } else { None }
+    }
+
+    #[inline(always)]
+    pub(super) fn algorithm(&self, common: &Common) -> Algorithm {
+        self.plan().map_or(common.settings.algorithm, |plan| plan.policy.algorithm())
+    }
+
+    /// Whether `call` can be answered from the state alone. Tries and queries need no notes.
+    #[inline(always)]
+    pub(super) fn allow(&self, call: Call<'_>) -> bool {
+        call.suits(self.plan().map(Arc::as_ref))
+            && (matches!(call.access, Access::Try | Access::Query)
+                || self.special().is_none_or(|it| it.ledger.is_none()))
+    }
+
+    #[inline(always)]
+    fn params(&self, table: &Params) -> Params {
+        let gate = self.special().and_then(|it| it.gate.as_ref());
+        params_for(table, self.plan().map(Arc::as_ref), gate)
+    }
 }
 
-/// A key that has been taken out of its slot, to be worked on as plain data.
-#[derive(Clone)]
-pub(super) struct OpenKey {
-    own: Option<OwnPolicy>,
-    held: Held,
-}
+/// A record's word, under its terms.
+pub(super) struct RecordWord<'a, W>(pub(super) &'a Terms, pub(super) &'a W);
 
-impl OpenKey {
-    fn new(ledger: Ledger, own: Option<OwnPolicy>, now: Moment<'_>) -> Self {
-        Self { own, held: Held { ledger, gate: Gate::default(), mask: now.table.mask } }
+impl<W: Word> Word for RecordWord<'_, W> {
+    #[inline(always)]
+    fn load(&self) -> Masked {
+        self.1.load()
     }
 
-    /// A key that isn't in the table. It is full, unless the table has backed off or the clock is
-    /// before `refilled_by`.
-    pub(super) fn unknown(own: Option<OwnPolicy>, refilled_by: Duration, now: Moment<'_>) -> Self {
-        let params = &now.common.params(now.table, own.as_ref(), Gate::default());
-        let mut key =
-            Self::new(Ledger::new(now.forgetting(params).unknown_state(refilled_by)), own, now);
-        if own.is_some() {
-            key.back_off(now);
-        } else if now.table.back_off_end > 0 {
-            let ticket = now.stranger().state.ticket.max(key.held.ledger.state.ticket);
-            key.held.ledger.state = State::at(ticket);
-        }
-        key
+    #[inline(always)]
+    fn replace(&self, old: Masked, new: Masked) -> bool {
+        self.1.replace(old, new)
     }
 
-    /// The key that had this `word` and `record` in its slot, brought up to date.
-    pub(super) fn open(word: Masked, record: Option<&Record>, now: Moment<'_>) -> Self {
-        let own = record.and_then(|record| record.own);
-        let Some(held) = record.and_then(|record| record.held.as_deref()) else {
-            let ledger = own.map_or_else(
-                || now.ledger_in(word),
-                |own| Ledger::new(word.under(own.mask()).expect("a policy has one mask")),
-            );
-            return Self::new(ledger, own, now);
-        };
-        let mut key = Self { own, held: Held { mask: now.table.mask, ..held.clone() } };
-        if held.mask != now.table.mask {
-            let table = &now.common.settings.engine.live.of(Masked::new(State::at(0), held.mask));
-            key.follow(&key.params(Moment { table, ..now }), now);
-        }
-        // Not at the very end, as a waiter who wakes then is booked as of a nanosecond earlier.
-        if held.gate.end < Some(now.rules(now.table).age()) {
-            key.held.gate = Gate::default();
-        }
-        key.decide(now, |_: &_, _: &mut _| ());
-        key
-    }
-
-    fn params(&self, now: Moment<'_>) -> Params {
-        now.common.params(now.table, self.own.as_ref(), self.held.gate)
-    }
-
-    /// Converts it from the settings `old`, which have another policy or another gate.
-    fn follow(&mut self, old: &Params, now: Moment<'_>) {
-        now.follow(old, &self.params(now), &mut self.held.ledger);
-    }
-
-    /// Leaves it one permit at the end of the last back-off.
-    pub(super) fn back_off(&mut self, now: Moment<'_>) {
-        self.decide(now, |rules: &_, ledger: &mut _| now.common.flavor().back_off(rules, ledger));
-    }
-
-    /// Moves it to the policy `to`, keeping what it has used.
-    pub(super) fn switch(&mut self, to: Option<OwnPolicy>, now: Moment<'_>) {
-        if fingerprint(to.as_ref()) != fingerprint(self.own.as_ref()) {
-            let old = &self.params(now);
-            self.own = to;
-            self.follow(old, now);
-        }
-    }
-
-    pub(super) fn decide<T>(&mut self, now: Moment<'_>, decide: impl Decide<T>) -> T {
-        let (params, mut answer) = (&self.params(now), None);
-        let rules = &now.rules(params);
-        let mut work = |ledger: &mut Ledger| answer = Some(decide(rules, ledger));
-        now.common.flavor().apply(rules, &mut self.held.ledger, &mut work);
-        answer.expect("it was applied")
-    }
-
-    pub(super) fn obey(&mut self, command: Command, now: Moment<'_>) {
-        if command == Command::Reset {
-            return *self = Self::unknown(None, Duration::ZERO, now);
-        }
-        let old = &self.params(now);
-        self.held.gate = command.applied_to(self.held.gate, now.rules(now.table).age());
-        self.follow(old, now);
-    }
-
-    /// Calls `look` with its state, unless it must be kept whatever that is.
-    pub(super) fn if_plain<T>(
-        &self,
-        now: Moment<'_>,
-        look: impl FnOnce(&Forgetting<'_>, State) -> Option<T>,
-    ) -> Option<T> {
-        self.fits_word()
-            .then(|| look(&now.forgetting(&self.params(now)), self.held.ledger.state))?
-    }
-
-    fn fits_word(&self) -> bool {
-        self.held.gate == Gate::default() && !self.held.ledger.has_notes()
-    }
-
-    pub(super) fn is_same(&self, other: &Self) -> bool {
-        self.held.ledger.state == other.held.ledger.state && self.fits_word() && other.fits_word()
-    }
-
-    /// What to keep as a page's overflow limit. That stays cold: one key's use must not speed up
-    /// another.
-    pub(super) fn into_overflow(mut self) -> Record {
-        self.held.ledger.state.warmth = 0;
-        self.into_record(0)
-    }
-
-    /// All of it, for a key that has no slot.
-    pub(super) fn into_record(self, key: u64) -> Record {
-        Record { key, own: self.own, held: Some(Box::new(self.held)) }
-    }
-
-    /// What to put in its slot. `spare` is the record that it had, whose memory can serve again.
-    pub(super) fn close(self, key: u64, spare: Option<Box<Record>>) -> Occupant {
-        let (own, fits_word) = (self.own, self.fits_word());
-        let word = match fits_word {
-            true => Masked::new(self.held.ledger.state, own.map_or(self.held.mask, |it| it.mask())),
-            false => Masked::SEALED,
-        };
-        let record = (own.is_some() || !fits_word).then(|| {
-            let mut record = spare.unwrap_or_else(|| Box::new(Record { key, own, held: None }));
-            record.own = own;
-            match &mut record.held {
-                held if fits_word => *held = None,
-                Some(held) => **held = self.held,
-                none => *none = Some(Box::new(self.held)),
+    #[inline(always)]
+    fn commit(&self, old: Masked, new: State, mask: u64, idle: impl FnOnce() -> Ticks) -> bool {
+        match self.0.special() {
+            Some(it) => {
+                OwnWord { word: self.1, idle_left: &it.idle_left }.commit(old, new, mask, idle)
             }
-            record
-        });
-        Occupant { tag: tag(key, fingerprint(own.as_ref())), word, record }
+            None => self.1.commit(old, new, mask, idle),
+        }
+    }
+
+    #[inline(always)]
+    fn adapt(&self, table: Params) -> Params {
+        self.0.params(&table)
+    }
+
+    #[inline(always)]
+    fn has_own_mask(&self) -> bool {
+        self.0.plan().is_some()
+    }
+
+    #[inline(always)]
+    fn address(&self) -> usize {
+        self.1.address()
+    }
+}
+
+/// Where a key's log gets its settings and the time.
+#[derive(Clone, Copy)]
+pub(super) enum KeyRules<'a> {
+    Shared(&'a Common, &'a Terms),
+    /// No other thread can reach the log.
+    Open(&'a Rules<'a>),
+}
+
+impl WithRules for KeyRules<'_> {
+    #[inline(always)]
+    fn with_rules<T>(self, work: impl FnOnce(&Rules<'_>) -> T) -> T {
+        let (params, now) = match self {
+            Self::Shared(common, terms) => {
+                let reading = common.stopwatch().read();
+                let params = terms.params(&common.settings.engine.live.latest(0));
+                (params, Rules::at_reading(&params, reading).now)
+            }
+            Self::Open(rules) => (*rules.params, rules.now),
+        };
+        work(&Rules { params: &params, now })
     }
 }

@@ -16,12 +16,16 @@ pub(crate) enum Start {
 /// It has the address of a word for which a thread keeps losing, and the length of that thread's
 /// last wait; or else zero. Others stand back only until they have waited as long, so a thread that
 /// stalls there holds up nobody for longer.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Turns(Hint);
 
 impl Turns {
     /// More than any wait.
     const WAITS: usize = 512;
+
+    pub(crate) const fn new() -> Self {
+        Self(Hint::new(0))
+    }
 
     #[inline(always)]
     pub(crate) fn is_any_asked_for(&self) -> bool {
@@ -87,7 +91,7 @@ impl Turns {
 #[cfg(feature = "keyed")]
 #[inline(always)]
 pub(super) fn until_won<T>(attempt: impl Fn() -> Option<T> + Copy) -> T {
-    attempt().unwrap_or_else(|| Turns::default().retry(0, |_| next_wait(0), attempt))
+    attempt().unwrap_or_else(|| Turns::new().retry(0, |_| next_wait(0), attempt))
 }
 
 fn spin(pauses: u64) {
@@ -131,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_thread_that_keeps_losing_asks_for_a_turn_until_it_has_won() {
-        let turns = Turns::default();
+        let turns = Turns::new();
         assert_eq!(seen(&turns, 8, 13), [0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 4, 4]);
         assert!(!turns.is_any_asked_for());
     }

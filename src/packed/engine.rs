@@ -104,7 +104,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn new(params: Params, stopwatch: Stopwatch) -> Self {
-        Self { turns: Turns::default(), stopwatch, live: Live::new(params) }
+        Self { turns: Turns::new(), stopwatch, live: Live::new(params) }
     }
 
     /// Applies `decide` to `word` as one atomic step. `None` if the word is sealed.
@@ -205,7 +205,7 @@ impl Engine {
         (begun, stored): (Sequence, Masked),
         wanted: Wanted,
     ) -> Option<Params> {
-        let version = if W::HAS_OWN_MASK { Version::Latest } else { Version::Of(stored) };
+        let version = if word.has_own_mask() { Version::Latest } else { Version::Of(stored) };
         Some(word.adapt(self.live.finish(begun, version, wanted)?))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::time::{NEVER, Scale, Ticks};
+
 /// The ages until which a limit is closed. `Duration::MAX` is a stop.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Gate {
@@ -11,6 +13,22 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
+    /// The reverse of [`instants`](Self::instants).
+    pub(crate) fn of_instants((end, back_off_end): (Ticks, Ticks), scale: Scale) -> Self {
+        let age = |instant| match instant {
+            0 => None,
+            NEVER => Some(Duration::MAX),
+            _ => Some(scale.age(instant)),
+        };
+        Self { end: age(end), back_off_end: age(back_off_end) }
+    }
+
+    /// Its two ends in ticks, or zero for none.
+    pub(crate) fn instants(self, scale: Scale) -> (Ticks, Ticks) {
+        let instant = |age: Option<Duration>| age.map_or(0, |age| scale.instant(age));
+        (instant(self.end), instant(self.back_off_end))
+    }
+
     /// Closed for as long as either is.
     pub(crate) fn and(self, other: Self) -> Self {
         Self {

@@ -16,6 +16,6 @@ pub(crate) use self::engine::{Arithmetic, Attempt, Booking, Engine, STALEST_READ
 pub(crate) use self::gate::Gate;
 pub(crate) use self::params::{OWN_WORDS, Params};
 pub(crate) use self::rules::Rules;
-#[cfg(feature = "keyed")]
-pub(crate) use self::word::mask;
 pub(crate) use self::word::{Masked, OwnedWord, State, State64, State128, Word};
+#[cfg(feature = "keyed")]
+pub(crate) use self::word::{Sealed, mask};

@@ -1,7 +1,5 @@
 //! A limiter's settings, in ticks.
 
-use std::time::Duration;
-
 use super::gate::Gate;
 use crate::policy::Rate;
 use crate::time::{BIRTH, Fixed, LAST, NEVER, Reading, Scale, Stopwatch, Ticks, Unit, saturate};
@@ -65,17 +63,21 @@ impl Params {
     }
 
     pub(crate) fn with_gate(self, gate: Gate) -> Self {
-        let instant = |age: Option<Duration>| age.map_or(0, |age| self.scale.instant(age));
-        Self { gate: instant(gate.end), back_off_end: instant(gate.back_off_end), ..self }
+        let (gate, back_off_end) = gate.instants(self.scale);
+        Self { gate, back_off_end, ..self }
     }
 
     pub(crate) fn gate(&self) -> Gate {
-        let age = |instant| match instant {
-            0 => None,
-            NEVER => Some(Duration::MAX),
-            _ => Some(self.scale.age(instant)),
-        };
-        Gate { end: age(self.gate), back_off_end: age(self.back_off_end) }
+        Gate::of_instants((self.gate, self.back_off_end), self.scale)
+    }
+
+    /// The most permits that can be saved, and at least one.
+    #[inline]
+    pub(crate) fn burst(&self) -> u64 {
+        match self.capacity {
+            u64::MAX => self.earned_in(self.window).max(1),
+            capacity => capacity,
+        }
     }
 
     /// The instant of `reading`, which stops at [`LAST`].

@@ -83,9 +83,6 @@ impl Masked {
 /// at least as new as those that it was computed from. Otherwise a caller could be refused on an
 /// old time for a ticket that another thread has just brought up to date.
 pub(crate) trait Word {
-    /// Whether [`adapt`](Self::adapt) gives it a mask that isn't a version's.
-    const HAS_OWN_MASK: bool = false;
-
     fn load(&self) -> Masked;
     /// Swaps `old` for `new`, unless the word has changed. May fail spuriously.
     fn replace(&self, old: Masked, new: Masked) -> bool;
@@ -108,6 +105,12 @@ pub(crate) trait Word {
         params
     }
 
+    /// Whether [`adapt`](Self::adapt) gives it a mask that isn't a version's.
+    #[inline(always)]
+    fn has_own_mask(&self) -> bool {
+        false
+    }
+
     /// Tells it from other words.
     #[inline(always)]
     fn address(&self) -> usize {
@@ -127,6 +130,23 @@ pub(crate) trait OwnedWord: Word {
     /// Writes a sealed word. It releases, as `replace` does.
     #[cfg(feature = "keyed")]
     fn store(&self, value: Masked);
+}
+
+/// Stands for the word that a holder doesn't have.
+#[cfg(feature = "keyed")]
+pub(crate) struct Sealed;
+
+#[cfg(feature = "keyed")]
+impl Word for Sealed {
+    #[inline(always)]
+    fn load(&self) -> Masked {
+        Masked::SEALED
+    }
+
+    #[inline(always)]
+    fn replace(&self, _: Masked, _: Masked) -> bool {
+        false
+    }
 }
 
 /// The ticket alone.

@@ -225,9 +225,13 @@ pub enum Policy {
     Bucket(Bucket),
     /// At most so many in a period, sliding or fixed.
     Window(Window),
+    /// See [`Policy::CLOSED`].
+    Closed,
 }
 
 /// Which arithmetic a policy needs. It can't change on a running limiter.
+///
+/// The checksum of a table's snapshot depends on this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Algorithm {
     Bursty,
@@ -251,6 +255,9 @@ impl Algorithm {
 }
 
 impl Policy {
+    /// A key's own policy that refuses everything, as a stop does, and leaves its use as it is.
+    pub const CLOSED: Self = Self::Closed;
+
     /// The policy's rate.
     pub const fn rate(self) -> Rate {
         match self {
@@ -258,6 +265,7 @@ impl Policy {
             Self::WarmingUp(warming) => warming.rate,
             Self::Bucket(bucket) => bucket.rate,
             Self::Window(window) => window.rate,
+            Self::Closed => Rate::per_second(0),
         }
     }
 
@@ -270,30 +278,45 @@ impl Policy {
                 window.rate = rate;
                 window.into()
             }
+            Self::Closed => self,
         }
     }
 
-    /// What tells it from the other policies that a running limiter could change to.
+    /// Feeds `hasher` its kind, rate and burst, as numbers that no release changes.
     #[cfg(feature = "keyed")]
-    pub(crate) fn live_settings(self) -> impl std::hash::Hash {
+    pub(crate) fn hash_stably(self, hasher: &mut impl std::hash::Hasher) {
         let burst = match self {
             Self::Bursty(bursty) => bursty.max_burst.as_nanos(),
-            Self::WarmingUp(_) | Self::Window(_) => 0,
+            Self::WarmingUp(warming) => warming.period.as_nanos(),
             Self::Bucket(bucket) => bucket.capacity.into(),
+            Self::Window(window) => window.get_offset().as_nanos(),
+            Self::Closed => 0,
         };
         let rate = self.rate();
-        (rate.permits().unwrap_or_else(|| rate.as_per_second().to_bits()), rate.period(), burst)
+        hasher.write_u8(self.algorithm() as u8);
+        hasher.write_u64(rate.permits().unwrap_or_else(|| rate.as_per_second().to_bits()));
+        hasher.write_u128(rate.period().as_nanos());
+        hasher.write_u128(burst);
     }
 
+    #[inline]
     pub(crate) fn algorithm(self) -> Algorithm {
         match self {
             Self::Bursty(_) => Algorithm::Bursty,
             Self::WarmingUp(_) => Algorithm::WarmingUp,
             Self::Bucket(bucket) if bucket.stepped => Algorithm::SteppedBucket,
-            Self::Bucket(_) => Algorithm::Bucket,
+            Self::Bucket(_) | Self::Closed => Algorithm::Bucket,
             Self::Window(window) if window.is_sliding() => Algorithm::SlidingWindow,
             Self::Window(_) => Algorithm::FixedWindow,
         }
+    }
+}
+
+/// A [`Bucket`] that holds the permits of one period.
+impl From<Rate> for Policy {
+    fn from(rate: Rate) -> Self {
+        let permits = rate.permits().unwrap_or(rate.as_per_second().ceil() as u64);
+        Bucket::new(rate, permits.max(1)).into()
     }
 }
 

@@ -12,5 +12,5 @@ mod window;
 pub(crate) use self::kinds::Algorithm;
 pub use self::kinds::{Bucket, Bursty, Policy, WarmingUp};
 pub use self::rate::Rate;
-pub(crate) use self::validate::{check, check_change};
+pub(crate) use self::validate::{MOST_IN_WINDOW, check, check_change};
 pub use self::window::Window;

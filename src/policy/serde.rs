@@ -14,7 +14,14 @@ use super::validate::check;
 use super::window::Window;
 use crate::error::ConfigError;
 
-const KINDS: &[&str] = &["bucket", "bursty", "warming_up", "sliding_window", "fixed_window"];
+const KINDS: &[&str] =
+    &["bucket", "bursty", "warming_up", "sliding_window", "fixed_window", "closed"];
+/// Stands for a rate that was left out. No text parses to it.
+const NO_RATE: Rate = Rate::new(0, Duration::ZERO);
+
+fn no_rate() -> Rate {
+    NO_RATE
+}
 
 /// Reads a string with a parser, and says what is expected if it finds anything else.
 struct Text<T>(&'static str, fn(&str) -> Result<T, ConfigError>);
@@ -147,6 +154,7 @@ macro_rules! fields {
         #[serde(deny_unknown_fields, expecting = "a policy, with a kind and a rate")]
         struct Fields {
             kind: Option<Kind>,
+            #[serde(default = "no_rate")]
             rate: Rate,
             $($setting: Option<$type>),*
         }
@@ -167,10 +175,15 @@ macro_rules! fields {
         impl Serialize for Fields {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 let writes_all = !serializer.is_human_readable();
-                let count = 2 $(+ usize::from(writes_all || self.$setting.is_some()))*;
+                let has_rate = writes_all || self.rate != NO_RATE;
+                let count = 1 + usize::from(has_rate) $(+ usize::from(writes_all || self.$setting.is_some()))*;
                 let mut fields = serializer.serialize_struct("Fields", count)?;
                 fields.serialize_field("kind", &self.kind)?;
-                fields.serialize_field("rate", &self.rate)?;
+                match self.rate {
+                    NO_RATE if writes_all => fields.serialize_field("rate", &Rate::UNLIMITED)?,
+                    NO_RATE => fields.skip_field("rate")?,
+                    rate => fields.serialize_field("rate", &rate)?,
+                }
                 $(if writes_all || self.$setting.is_some() {
                     fields.serialize_field(stringify!($setting), &self.$setting)?;
                 } else {
@@ -216,6 +229,7 @@ impl Fields {
                 cold_factor: Some(Factor(it.get_cold_factor())),
                 ..named("warming_up")
             },
+            Policy::Closed => Self::new("closed", NO_RATE),
             Policy::Window(it) if it.is_sliding() => named("sliding_window"),
             Policy::Window(it) => Self {
                 offset: Some(it.get_offset()).filter(|it| !it.is_zero()).map(Span),
@@ -229,6 +243,8 @@ impl Fields {
         let written = self.kind.as_ref().map(|kind| &*kind.0);
         let kind = written.or(default_kind).ok_or(E::missing_field("kind"))?.to_owned();
         let policy = match &*kind.to_lowercase().replace(['_', '-', ' '], "") {
+            "closed" => Policy::CLOSED,
+            _ if self.rate == NO_RATE => return Err(E::missing_field("rate")),
             "bucket" => {
                 let capacity = self.capacity.take().ok_or(E::missing_field("capacity"))?.0;
                 let start = self.starting_with.take().map_or(capacity, |it| it.0);
@@ -263,7 +279,10 @@ impl Fields {
         if let Some(field) = self.leftover() {
             return Err(E::custom(format_args!("`{field}` is not a setting of the kind `{kind}`")));
         }
-        check(policy).map(|()| policy).map_err(E::custom)
+        match policy {
+            Policy::Closed => Ok(policy),
+            _ => check(policy).map(|()| policy).map_err(E::custom),
+        }
     }
 }
 

@@ -9,10 +9,19 @@ use super::window::Window;
 use crate::error::ConfigError;
 use crate::time::{MAX_BURST, mul_div};
 
+/// A sliding window's log has 50 bits for a count, which may be several times the limit.
+pub(crate) const MOST_IN_WINDOW: u64 = 1 << 48;
+
 /// Checks the settings of a new limiter.
 pub(crate) fn check(policy: Policy) -> Result<(), ConfigError> {
-    check_rate(policy.rate())?;
+    if !matches!(policy, Policy::Closed) {
+        check_rate(policy.rate())?;
+    }
     match policy {
+        Policy::Closed => {
+            let allowed = "given to a key's `with_policy`; `pause_for` stops a whole limit";
+            Err(ConfigError::new("policy", "closed", allowed))
+        }
         Policy::Bursty(bursty) => check_span("max_burst", bursty.get_max_burst()),
         Policy::WarmingUp(warming) => {
             let factor = warming.get_cold_factor();
@@ -102,15 +111,13 @@ fn check_bucket(bucket: Bucket) -> Result<(), ConfigError> {
 }
 
 fn check_window(window: Window) -> Result<(), ConfigError> {
-    /// A sliding window's log has 50 bits for a count, which may be several times the limit.
-    const MOST_PERMITS: u64 = 1 << 48;
     let (rate, period, offset) = (window.rate(), window.rate().period(), window.get_offset());
     check_span("rate period", period)?;
     Err(if period < Duration::from_millis(1) {
         ConfigError::new("rate period", format!("{period:?}"), "at least 1ms for a window")
     } else if rate
         .permits()
-        .is_none_or(|it| it > MOST_PERMITS || u128::from(it) > 8 * period.as_nanos())
+        .is_none_or(|it| it > MOST_IN_WINDOW || u128::from(it) > 8 * period.as_nanos())
     {
         let allowed = "a whole number of permits per period for a window, up to 2^48 and 8e9/s";
         ConfigError::new("rate", rate, allowed)

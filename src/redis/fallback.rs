@@ -82,7 +82,7 @@ impl Part {
             }
             Policy::Bucket(it) => Bucket::new(slower, self.of(it.capacity()).max(1)).into(),
             Policy::Window(_) => policy.with_rate(whole()),
-            Policy::Bursty(_) | Policy::WarmingUp(_) => policy.with_rate(slower),
+            _ => policy.with_rate(slower),
         }
     }
 }

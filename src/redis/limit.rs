@@ -59,7 +59,7 @@ impl RemoteLimit {
             tag: AtomicU64::new(0),
             replicas: Replicas::new(hasher.hash_one(())),
             hasher,
-            fallback: Keyed::of(policy, crate::time::Clock::system(), true)?,
+            fallback: Keyed::new(policy)?.with_steps_on_wall(),
             owing: Mutex::default(),
             unconfirmed: Unconfirmed::default(),
         });
@@ -72,7 +72,7 @@ impl RemoteLimit {
     pub(super) fn tag_of(&self, policy: Policy) -> u16 {
         match policy.rate() == Rate::UNLIMITED {
             true => UNLIMITED,
-            false => (self.hasher.hash_one(policy.live_settings()) as u16).max(1),
+            false => (self.hasher.hash_one(policy) as u16).max(1),
         }
     }
 

@@ -5,11 +5,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::Key;
+use super::bounded_map::BoundedMap;
 use super::lease::Lease;
 use super::limit::{RemoteKey, RemoteLimit};
 use crate::digest::{Digest, digest};
 use crate::error::ConfigError;
-use crate::keyed::BoundedMap;
 use crate::policy::{Policy, Rate};
 
 /// The most keys of one table for which a replica keeps a lease. Others go to the server each time.

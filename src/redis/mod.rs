@@ -17,6 +17,7 @@
 
 mod acquire;
 mod all;
+mod bounded_map;
 mod control;
 mod dial;
 mod fallback;

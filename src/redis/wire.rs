@@ -57,6 +57,7 @@ impl Terms {
             Policy::Bursty(it) => (0, nanos(it.get_max_burst()), 0.0, 0.0),
             Policy::WarmingUp(it) => (0, 0.0, nanos(it.period()), it.get_cold_factor()),
             Policy::Bucket(it) => (it.capacity(), it.capacity() as f64 * interval, period, 0.0),
+            Policy::Closed => (0, 0.0, 0.0, 0.0),
             Policy::Window(it) => {
                 (rate.permits().unwrap_or(1), period, period, nanos(it.get_offset()) % period)
             }

@@ -4,20 +4,28 @@
 //! To close it, a caller freezes it with the name of a free slot in the ring. Then anyone copies it
 //! there and empties the word, so a caller that stalls halfway holds up nobody.
 
+use super::ring::Ring;
 use super::slot::{GENERATIONS, MOST_PERMITS, Open, SEALED, Slot};
 use super::view::{Entry, LogBooking, LogView, MOST_ENTRIES};
 use crate::error::Denied;
 use crate::packed::{Rules, Start, Turns};
-use crate::sync::AtomicU64;
 use crate::sync::Ordering::{AcqRel, Acquire, Release};
+use crate::sync::{AtomicU64, OnceLock};
 use crate::time::Ticks;
 
 /// In place of a time that it is due: an entry from another log, which keeps to itself.
 const RESTORED: Ticks = Ticks::MAX;
 
-#[derive(Debug)]
+/// The turns of the logs that have none of their own yet.
+static SHARED_TURNS: Turns = Turns::new();
+
 pub(crate) struct Log {
     open: Slot,
+    /// A key that has taken permits just once needs none of this.
+    rest: OnceLock<Box<Rest>>,
+}
+
+struct Rest {
     /// For one generation: the end of the open entry's cell, and what the ring held when that was
     /// current. The ring only loses permits until the next generation, so it is an upper bound.
     hint: Slot,
@@ -26,12 +34,20 @@ pub(crate) struct Log {
     refusal: Slot,
     /// Counts what was taken off entries, for that fingerprint.
     edits: AtomicU64,
-    ring: Box<[Slot]>,
+    ring: Ring,
     /// The latest return of an entry that was dropped, or the start of a spread one's last window.
     floor: AtomicU64,
     /// A further floor while the entries are being replaced, or zero.
     closed_until: AtomicU64,
-    pub(super) turns: Turns,
+    turns: Turns,
+}
+
+impl Rest {
+    fn new(ring: Ring, floor: Ticks) -> Box<Self> {
+        let [edits, floor, closed_until] = [0, floor, 0].map(AtomicU64::new);
+        let (hint, refusal) = (Slot::empty(), Slot::empty());
+        Box::new(Self { hint, refusal, edits, ring, floor, closed_until, turns: Turns::new() })
+    }
 }
 
 /// What tells one state of a log from another.
@@ -50,7 +66,7 @@ pub(crate) enum Quick {
     Granted(Ticks),
     Refused(Denied),
     LostRace,
-    Unsure(Fingerprint),
+    Unsure(Option<Fingerprint>),
 }
 
 /// The answer of a call, or `None` if the log is sealed.
@@ -61,32 +77,58 @@ pub(crate) trait WithRules: Copy {
     fn with_rules<T>(self, work: impl FnOnce(&Rules<'_>) -> T) -> T;
 }
 
+/// One instant, for a log that no other thread can reach.
+impl WithRules for Rules<'_> {
+    fn with_rules<T>(self, work: impl FnOnce(&Rules<'_>) -> T) -> T {
+        work(&self)
+    }
+}
+
 impl Log {
-    /// A log with room for every entry that a window of `limit` permits can have.
-    pub(crate) fn new(limit: u64) -> Self {
-        let ring = (0..limit.min(MOST_ENTRIES as u64)).map(|_| Slot::empty()).collect();
-        Self {
-            open: Slot::empty(),
-            hint: Slot::empty(),
-            refusal: Slot::empty(),
-            edits: AtomicU64::new(0),
-            ring,
-            floor: AtomicU64::new(0),
-            closed_until: AtomicU64::new(0),
-            turns: Turns::default(),
-        }
+    /// One that takes memory as it needs it.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn new() -> Self {
+        Self { open: Slot::empty(), rest: OnceLock::new() }
     }
 
-    #[cfg(feature = "keyed")]
-    pub(crate) fn fits(&self, limit: u64) -> bool {
-        self.ring.len() as u64 >= limit.min(MOST_ENTRIES as u64)
+    /// One that never allocates again.
+    pub(crate) fn with_room() -> Self {
+        Self { open: Slot::empty(), rest: Rest::new(Ring::whole(), 0).into() }
+    }
+
+    /// Made outside the cell, so that a racing caller never waits for the allocator.
+    fn rest(&self) -> &Rest {
+        self.rest.get().unwrap_or_else(|| {
+            let rest = Rest::new(Ring::new(), 0);
+            self.rest.get_or_init(|| rest)
+        })
+    }
+
+    fn ring(&self) -> impl Iterator<Item = &Slot> {
+        self.rest.get().into_iter().flat_map(|rest| rest.ring.slots())
+    }
+
+    fn floor(&self) -> Ticks {
+        self.rest.get().map_or(0, |rest| rest.floor.load(Acquire))
+    }
+
+    #[inline(always)]
+    pub(super) fn turns(&self) -> &Turns {
+        self.rest.get().map_or(&SHARED_TURNS, |rest| &rest.turns)
+    }
+
+    /// See [`Turns::until_won`].
+    #[inline(always)]
+    pub(super) fn until_won<T>(&self, start: Start, attempt: impl Fn() -> Option<T> + Copy) -> T {
+        self.turns().until_won(std::ptr::from_ref(self).addr(), start, attempt)
     }
 
     /// The hot path of a try, on one reading of the clock: adds `permits` to the open entry if they
     /// surely fit there, or repeats the last refusal of one permit if nothing has changed.
     #[inline(always)]
     pub(crate) fn try_quickly(&self, source: impl WithRules, permits: u64) -> Quick {
-        let (open, hint) = (self.open.load(), self.hint.load());
+        let Some(rest) = self.rest.get() else { return Quick::Unsure(None) };
+        let (open, hint) = (self.open.load(), rest.hint.load());
         source.with_rules(
             #[inline(always)]
             |rules| {
@@ -101,7 +143,7 @@ impl Log {
                     return if has_won { Quick::Granted(rules.now) } else { Quick::LostRace };
                 }
                 // Pairs with the count's increment: a look at the ring after this sees what was taken off.
-                let (edits, known) = (self.edits.load(Acquire), self.refusal.load().entry);
+                let (edits, known) = (rest.edits.load(Acquire), rest.refusal.load().entry);
                 let Open { generation, entry, .. } = open;
                 let print =
                     Fingerprint([edits, generation.into(), entry.permits, entry.returns_at]);
@@ -115,7 +157,7 @@ impl Log {
                         known.returns_at,
                         rules.params.scale,
                     )),
-                    false => Quick::Unsure(print),
+                    false => Quick::Unsure(Some(print)),
                 }
             },
         )
@@ -123,7 +165,7 @@ impl Log {
 
     /// `due` was worked out after the `fingerprint` was taken, and under the same settings.
     pub(super) fn note_refusal(&self, fingerprint: u64, due: Ticks) {
-        self.refusal.note(Open::of(Entry { returns_at: due, permits: fingerprint }));
+        self.rest().refusal.note(Open::of(Entry { returns_at: due, permits: fingerprint }));
     }
 
     /// Adds the booking that `decide` returns, if any, as one atomic step.
@@ -132,7 +174,7 @@ impl Log {
         source: impl WithRules,
         decide: impl Fn(&LogView<'_>) -> (Option<LogBooking>, T) + Copy,
     ) -> UnlessSealed<T> {
-        self.turns.until_won(0, Start::Fresh, || self.attempt(source, decide))
+        self.until_won(Start::Fresh, || self.attempt(source, decide))
     }
 
     /// One round of [`update`](Self::update): `None` if it lost a race.
@@ -167,7 +209,7 @@ impl Log {
             match self.open.load() {
                 Open { frozen: Some(SEALED), .. } => return None,
                 open @ Open { frozen: Some(slot), .. } => {
-                    self.help_close(open, &self.ring[usize::from(slot)])
+                    self.help_close(open, self.rest().ring.slot(slot))
                 }
                 open => return Some(open),
             }
@@ -188,28 +230,30 @@ impl Log {
 
     fn drop_entry(&self, entry: Entry) {
         if entry.permits > 0 {
-            self.floor.fetch_max(entry.returns_at, AcqRel);
+            self.rest().floor.fetch_max(entry.returns_at, AcqRel);
         }
     }
 
     fn view<T>(&self, open: Open, source: impl WithRules, look: impl Fn(&LogView<'_>) -> T) -> T {
         loop {
-            let (closed_until, before) =
-                (self.closed_until.load(Acquire), self.floor.load(Acquire));
+            let closed_until = self.rest.get().map_or(0, |rest| rest.closed_until.load(Acquire));
+            let before = self.floor();
             let answer = source.with_rules(|rules| {
                 let (mut entries, mut count) = ([Entry::default(); MOST_ENTRIES + 1], 0);
                 let mut floor = closed_until;
-                for Open { entry, is_spread, .. } in self.ring.iter().map(Slot::load).chain([open])
-                {
-                    if entry.permits > 0 && entry.returns_at > rules.now {
-                        (entries[count], count) = (entry, count + 1);
-                        if is_spread {
-                            floor = floor.max(entry.returns_at.saturating_sub(rules.params.window));
+                self.ring().map(Slot::load).chain([open]).for_each(
+                    |Open { entry, is_spread, .. }| {
+                        if entry.permits > 0 && entry.returns_at > rules.now {
+                            (entries[count], count) = (entry, count + 1);
+                            if is_spread {
+                                floor =
+                                    floor.max(entry.returns_at.saturating_sub(rules.params.window));
+                            }
                         }
-                    }
-                }
+                    },
+                );
                 // After the ring, so that it covers whatever was dropped from that.
-                let dropped = self.floor.load(Acquire);
+                let dropped = self.floor();
                 // If it has just passed this reading, that may be by a caller with a newer one.
                 (dropped <= before.max(rules.now))
                     .then(|| look(&LogView::new(*rules, &mut entries[..count], floor.max(dropped))))
@@ -233,7 +277,7 @@ impl Log {
             || open.is_spread
             || due == RESTORED)
             && let Some(slot) =
-                self.free_slot(open, if due == RESTORED { rules.now } else { due.max(rules.now) })
+                self.rest().ring.free_slot(open, rules.now, if due == RESTORED { 0 } else { due })
         {
             self.forget_hint();
             return self.open.replace(open, Open { frozen: Some(slot), ..open }).then_some(false);
@@ -245,25 +289,16 @@ impl Log {
         };
         let is_spread = is_spread || open.is_spread && kept.permits > 0;
         self.open.replace(open, Open { entry: merged, is_spread, ..open }).then_some(())?;
-        if due <= rules.now {
+        if due <= rules.now && (kept.permits > 0 || self.rest.get().is_some()) {
             let hint = Entry { returns_at: cell_end, permits: view.used() - kept.permits };
-            self.hint.note(Open { generation: open.generation, ..Open::of(hint) });
+            self.rest().hint.note(Open { generation: open.generation, ..Open::of(hint) });
         }
         Some(true)
     }
 
     /// Before a new generation, as their count wraps round to the hint's.
     fn forget_hint(&self) {
-        self.hint.note(Open::default());
-    }
-
-    /// A slot whose permits have come back, or else the first to do so before `due`.
-    fn free_slot(&self, open: Open, due: Ticks) -> Option<u8> {
-        let entries = (0..).zip(&self.ring).map(|(index, slot)| (index, slot.load().entry));
-        let candidates = entries.filter(|(_, entry)| entry.returns_at != open.entry.returns_at);
-        let free_at =
-            candidates.map(|(index, it)| (if it.permits == 0 { 0 } else { it.returns_at }, index));
-        free_at.min().filter(|&(at, _)| at <= due).map(|(_, index)| index)
+        self.rest().hint.note(Open::default());
     }
 
     /// Takes up to `permits` off the entry that `choose` picks, and returns how many that was.
@@ -273,64 +308,65 @@ impl Log {
         permits: u64,
         choose: impl Fn(&LogView<'_>) -> Option<Entry> + Copy,
     ) -> UnlessSealed<u64> {
-        self.turns.until_won(0, Start::Fresh, || {
+        self.until_won(Start::Fresh, || {
             let Some(open) = self.settled() else { return Some(None) };
             let plan = |view: &LogView<'_>| {
-                let (chosen, dropped) = (choose(view)?, self.floor.load(Acquire));
+                let (chosen, dropped) = (choose(view)?, self.floor());
                 Some((chosen, view.refund_spread(chosen, permits, dropped)))
             };
             let Some((chosen, if_spread)) = self.view(open, source, plan) else {
                 return self.is_still(open).then_some(Some(0));
             };
-            let slots = [&self.open].into_iter().chain(&self.ring).map(|slot| (slot, slot.load()));
+            let slots = [&self.open].into_iter().chain(self.ring()).map(|slot| (slot, slot.load()));
             let (slot, old) = { slots }.find(|(_, old)| old.entry == chosen)?;
             let refund = if old.is_spread { if_spread } else { chosen.refund(permits) };
             let new = Open { entry: refund.left, is_spread: refund.is_spread, ..old };
             (old.frozen.is_none() && slot.replace(old, new)).then_some(())?;
-            self.edits.fetch_add(1, Release);
+            self.rest.get().map(|rest| rest.edits.fetch_add(1, Release));
             Some(Some(refund.permits))
         })
     }
 
     /// Forgets every entry.
     pub(crate) fn clear(&self, source: impl WithRules) -> UnlessSealed<()> {
-        for _ in 0..=self.ring.len() {
+        for _ in 0..=MOST_ENTRIES {
             self.subtract(source, u64::MAX, |view| view.entries().first().copied())?;
         }
-        self.floor.store(0, Release);
-        self.edits.fetch_add(1, Release);
+        self.rest().floor.store(0, Release);
+        self.rest().edits.fetch_add(1, Release);
         Some(())
     }
 
-    /// Seals it if `agrees`, and then returns what that did. No charge can land afterwards.
-    #[cfg(feature = "keyed")]
-    pub(crate) fn seal_if<T>(
-        &self,
-        source: impl WithRules,
-        agrees: impl Fn(&LogView<'_>) -> Option<T>,
-    ) -> Option<T> {
-        let open = self.settled()?;
-        let answer = self.view(open, source, agrees)?;
-        self.open.replace(open, Open { frozen: Some(SEALED), ..open }).then_some(answer)
+    /// A copy of it at one instant. With `seals`, no charge or refund can land on it afterwards.
+    ///
+    /// The caller keeps others from sealing it.
+    pub(crate) fn copy(&self, seals: bool) -> Self {
+        let read = |slot: &Slot, old: Open| {
+            (!seals || slot.replace(old, Open { frozen: Some(SEALED), ..old })).then_some(old)
+        };
+        loop {
+            let open = self.settled().expect("only the caller can seal it");
+            let Some(open) = read(&self.open, open) else { continue };
+            let rest = self.rest.get().map(|rest| {
+                let ring = rest.ring.copy(|slot| read(slot, slot.load()));
+                Rest::new(ring, rest.floor.load(Acquire))
+            });
+            if seals || self.is_still(open) {
+                let rest = rest.map_or_else(OnceLock::new, OnceLock::from);
+                return Self { open: Slot::new(open), rest };
+            }
+        }
     }
 
-    /// Seals it, and returns its entries and its floor. No charge or refund can land afterwards.
+    /// When the permits that were taken last come back.
     #[cfg(feature = "keyed")]
-    pub(crate) fn seal(&self, source: impl WithRules) -> UnlessSealed<(Vec<Entry>, Ticks)> {
-        let sealed = |slot: &Slot, old| slot.replace(old, Open { frozen: Some(SEALED), ..old });
-        let mut open = self.settled()?;
-        while !sealed(&self.open, open) {
-            open = self.settled()?;
-        }
-        for slot in &self.ring {
-            while !sealed(slot, slot.load()) {}
-        }
-        Some(self.view(open, source, |view| (view.entries().to_vec(), view.floor())))
+    pub(crate) fn last_return(&self) -> Ticks {
+        self.open.load().entry.returns_at
     }
 
     /// Lets nothing fall due before `instant`, until [`reopen`](Self::reopen).
     pub(crate) fn close_until(&self, instant: Ticks) -> UnlessSealed<()> {
-        self.closed_until.store(instant, Release);
+        self.rest().closed_until.store(instant, Release);
         // A new generation makes callers who haven't seen that start again.
         loop {
             let open = self.settled()?;
@@ -343,8 +379,8 @@ impl Log {
     }
 
     pub(crate) fn reopen(&self) {
-        self.closed_until.store(0, Release);
-        self.edits.fetch_add(1, Release);
+        self.rest().closed_until.store(0, Release);
+        self.rest().edits.fetch_add(1, Release);
     }
 
     /// Adds entries from another log or a snapshot, whatever the limit.
@@ -354,6 +390,8 @@ impl Log {
                 (Some(LogBooking { entry, due: RESTORED, is_spread: false }), ())
             });
         }
-        self.floor.fetch_max(floor, AcqRel);
+        if floor > 0 {
+            self.rest().floor.fetch_max(floor, AcqRel);
+        }
     }
 }

@@ -55,8 +55,12 @@ impl Open {
 pub(super) struct Slot(AtomicU128);
 
 impl Slot {
+    pub(super) fn new(open: Open) -> Self {
+        Self(AtomicU128::new(open.pack()))
+    }
+
     pub(super) fn empty() -> Self {
-        Self(AtomicU128::new(0))
+        Self::new(Open::default())
     }
 
     #[inline(always)]

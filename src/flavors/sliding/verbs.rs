@@ -10,7 +10,7 @@ use crate::error::Denied;
 use crate::flavors::fixed::MOST_WINDOWS_APART;
 use crate::flavors::following::{NOTICED_WITHIN, outlook, outlook_of};
 use crate::packed::{Booking, Rules, Start, State};
-use crate::time::{NEVER, Ticks};
+use crate::time::{NEVER, Ticks, saturating_end};
 
 /// When a try was granted, or its refusal.
 type Tried = Result<Ticks, Denied>;
@@ -22,9 +22,11 @@ fn refusal(rules: &Rules<'_>, permits: u64, due: Ticks, max_wait: Duration) -> D
     }
 }
 
-/// A log needs only the time to find its permits again.
+/// A log needs only the time to find its permits again. The rest is for a key that has moved to
+/// another policy by then.
 fn receipt(rules: &Rules<'_>, permits: u64, due: Ticks) -> Receipt {
-    Receipt::new(rules, permits, Booking { state: State::at(0), due }, 0)
+    let state = State::at(saturating_end(due, rules.params.window));
+    Receipt::new(rules, permits, Booking { state, due }, rules.now)
 }
 
 /// A log, and where its settings come from.
@@ -42,7 +44,7 @@ impl<S: WithRules> Sliding<'_, S> {
     /// The hot path of a try.
     #[inline(always)]
     pub(crate) fn try_quickly(self, permits: u64) -> Quick {
-        match self.log.turns.is_any_asked_for() {
+        match self.log.turns().is_any_asked_for() {
             true => Quick::LostRace,
             false => self.log.try_quickly(self.source, permits),
         }
@@ -50,11 +52,11 @@ impl<S: WithRules> Sliding<'_, S> {
 
     pub(crate) fn try_acquire(self, start: Start, permits: u64) -> UnlessSealed<Tried> {
         // After a lost race the short way may be open, and a look at the whole ring would lose again.
-        self.log.turns.until_won(0, start, || match self.log.try_quickly(self.source, permits) {
+        self.log.until_won(start, || match self.log.try_quickly(self.source, permits) {
             Quick::Granted(now) => Some(Some(Ok(now))),
             Quick::Refused(denied) => Some(Some(Err(denied))),
             Quick::LostRace => None,
-            Quick::Unsure(it) => self.attempt_try(Some(it).filter(|_| permits == 1), permits),
+            Quick::Unsure(it) => self.attempt_try(it.filter(|_| permits == 1), permits),
         })
     }
 

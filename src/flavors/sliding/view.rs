@@ -136,18 +136,6 @@ impl<'a> LogView<'a> {
         }
     }
 
-    /// Whether it has used at most half of `limit`, and has nothing booked.
-    #[cfg(feature = "keyed")]
-    pub(crate) fn is_light(&self, limit: u64) -> bool {
-        self.used() <= limit / 2 && self.booked() == 0 && self.floor <= self.rules.now
-    }
-
-    /// Whether it can't be told from a new log. A floor stands for bookings that have no entry.
-    #[cfg(feature = "keyed")]
-    pub(crate) fn is_idle(&self) -> bool {
-        self.entries.is_empty() && self.floor <= self.rules.now
-    }
-
     /// The permits that have yet to fall due.
     fn booked(&self) -> u64 {
         let horizon = saturating_end(self.rules.now, self.rules.params.window + NANOSECOND);

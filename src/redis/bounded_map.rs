@@ -12,7 +12,7 @@ const MOST_EXAMINED: usize = 16;
 const MOST_KEPT: usize = 3;
 
 /// The hasher is seeded at random and built to hold up against chosen keys.
-type Entries<K, V> = papaya::HashMap<K, V, ahash::RandomState>;
+type Entries<K, V> = papaya::HashMap<K, V, rapidhash::fast::RandomState>;
 
 /// Reading takes no lock. Adding and removing take one, which also guards an `X`.
 pub(crate) struct BoundedMap<K, V, X = ()> {
@@ -35,10 +35,6 @@ impl<K: Hash + Eq, V, X: Default> BoundedMap<K, V, X> {
 
     pub(crate) fn writer(&self) -> MutexGuard<'_, Writer<K, X>> {
         lock(&self.writer)
-    }
-
-    pub(crate) fn is_being_written(&self) -> bool {
-        matches!(self.writer.try_lock(), Err(std::sync::TryLockError::WouldBlock))
     }
 }
 
@@ -67,22 +63,6 @@ impl<K: Hash + Eq, X> Writer<K, X> {
                 kept += 1;
             }
         }
-    }
-
-    /// Looks at up to `most` entries, removes the first that `evict` says to, and says if it did.
-    pub(crate) fn remove_one<V>(
-        &mut self,
-        entries: &Entries<K, V>,
-        most: usize,
-        evict: impl Fn(&V) -> bool,
-    ) -> bool {
-        let entries = entries.pin();
-        (0..self.len().min(most)).any(|_| {
-            self.order.rotate_left(1);
-            let is_evicted =
-                self.order.back().is_some_and(|key| entries.get(key).is_none_or(&evict));
-            is_evicted.then(|| entries.remove(&self.order.pop_back()?)).is_some()
-        })
     }
 
     /// Adds a key that isn't there.
