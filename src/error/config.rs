@@ -19,6 +19,7 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
+    #[cold]
     pub(crate) fn new(setting: &'static str, value: impl Display, allowed: impl Display) -> Self {
         Self { setting, value: value.to_string(), allowed: allowed.to_string() }
     }

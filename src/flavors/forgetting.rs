@@ -27,6 +27,18 @@ impl Need {
     }
 }
 
+/// The ticket of which it is known only that it is full by the age `refilled_by`.
+#[inline(always)]
+pub(crate) fn unknown_ticket(
+    flavor: &dyn Flavor,
+    rules: &Rules<'_>,
+    refilled_by: Duration,
+) -> Ticks {
+    let instant = rules.params.scale.instant(refilled_by);
+    let ticket = instant - rules.params.window;
+    if refilled_by.is_zero() || ticket <= flavor.fullest(rules) { 0 } else { ticket }
+}
+
 /// Judges many tickets at one instant.
 #[derive(Clone, Copy)]
 pub(crate) struct Forgetting<'a> {
@@ -39,14 +51,6 @@ impl<'a> Forgetting<'a> {
     #[inline]
     pub(crate) fn new(flavor: &'a dyn Flavor, rules: Rules<'a>) -> Self {
         Self { flavor, rules, fullest: flavor.fullest(&rules) }
-    }
-
-    /// The state of which it is known only that it is full by the age `refilled_by`.
-    #[inline]
-    pub(crate) fn unknown_state(&self, refilled_by: Duration) -> State {
-        let params = self.rules.params;
-        let ticket = params.scale.instant(refilled_by) - params.window;
-        State::at(if refilled_by.is_zero() || ticket <= self.fullest { 0 } else { ticket })
     }
 
     #[inline]

@@ -36,7 +36,7 @@ pub(crate) use self::snapshot::version;
 pub(crate) use self::{
     content::Content,
     flavor::Change,
-    forgetting::{Forgetting, Need},
+    forgetting::{Forgetting, Need, unknown_ticket},
     holder::without_notes,
     select::{flavor, params, try_words},
     settings::Settings,

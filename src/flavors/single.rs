@@ -262,6 +262,12 @@ impl Single {
     }
 }
 
+/// Too long to copy into every caller.
+#[inline(never)]
+fn try_log(sliding: Sliding<'_, &Settings<LockedNotes>>, permits: u64) -> Attempt {
+    sliding.try_quickly(permits)
+}
+
 impl Holder for Single {
     type Source<'a> = &'a Settings<LockedNotes>;
 
@@ -286,6 +292,9 @@ impl Holder for Single {
 
     #[inline(always)]
     fn try_quickly<const TAKE: bool>(&self, permits: u64, shared: &mut SharedReading) -> Attempt {
+        if TAKE && let Some(log) = &self.log {
+            return try_log(Sliding { log, source: &self.settings }, permits);
+        }
         let words =
             move || (self.narrow(), OwnWord { word: &self.wide, idle_left: &self.idle_left });
         self.settings.try_words::<TAKE>(words, permits, shared)

@@ -9,10 +9,9 @@ use super::following::{followed, outlook, outlook_of};
 use super::holder::{Access, Decide, Holder};
 use super::ledger::Ledger;
 use super::select::{flavor, with_flavor};
-use super::sliding::Quick;
 use crate::account::{Account, AccountId, BookingState, Command, Order, Outlook, Receipt, Status};
 use crate::error::{Denied, Unsupported};
-use crate::packed::{Arithmetic, Attempt, Booking, Rules, Start, State};
+use crate::packed::{Arithmetic, Attempt, Booking, IN_TICKS, Rules, Start, State};
 use crate::policy::Algorithm;
 use crate::queue::Queue;
 use crate::time::{Reading, SharedReading};
@@ -117,27 +116,9 @@ fn status_of(flavor: &impl Flavor, rules: &Rules<'_>, state: State) -> Status {
     Status::of(rules, params.burst(), available, flavor.full_at(open, state))
 }
 
-/// A try or a check that the hot path couldn't finish.
+/// A try, or without `takes` a check, that the hot path couldn't finish.
 #[inline(never)]
-fn try_slowly<const TAKE: bool>(holder: &impl Holder, permits: u64) -> Result<Reading, Denied> {
-    let mut start = Start::Fresh;
-    if TAKE && holder.algorithm() == Algorithm::SlidingWindow {
-        match holder.on_log(
-            Access::Try,
-            #[inline(always)]
-            move |it| Some(it.try_quickly(permits)),
-        ) {
-            Some(Quick::Granted(now)) => return Ok(now | IN_TICKS),
-            Some(Quick::Refused(denied)) => return Err(denied),
-            Some(Quick::LostRace) => start = Start::AfterLostRace,
-            _ => {}
-        }
-    }
-    try_in_full(holder, start, permits, TAKE)
-}
-
-#[inline(never)]
-fn try_in_full(
+fn try_slowly(
     holder: &impl Holder,
     start: Start,
     permits: u64,
@@ -158,9 +139,6 @@ fn try_in_full(
     })
 }
 
-/// Marks a try's instant as ticks. The hot path gives the clock's reading, which it has at hand.
-const IN_TICKS: u64 = 1 << 63;
-
 impl<H: Holder> Account for H {
     #[inline]
     fn id(&self) -> AccountId {
@@ -171,8 +149,8 @@ impl<H: Holder> Account for H {
     fn check(&self, permits: u64, shared: &mut SharedReading) -> Result<(), Denied> {
         match self.try_quickly::<false>(permits, shared) {
             Attempt::Granted(_) => Ok(()),
-            Attempt::Refused(denied) => Err(denied),
-            _ => try_slowly::<false>(self, permits).map(drop),
+            Attempt::Refused { now, due, scale } => Err(Denied::until(now, due, scale)),
+            _ => try_slowly(self, Start::Fresh, permits, false).map(drop),
         }
     }
 
@@ -180,8 +158,9 @@ impl<H: Holder> Account for H {
     fn try_take(&self, permits: u64, shared: &mut SharedReading) -> Result<u64, Denied> {
         match self.try_quickly::<true>(permits, shared) {
             Attempt::Granted(reading) => Ok(reading),
-            Attempt::Refused(denied) => Err(denied),
-            _ => try_slowly::<true>(self, permits),
+            Attempt::Refused { now, due, scale } => Err(Denied::until(now, due, scale)),
+            Attempt::LostRace => try_slowly(self, Start::AfterLostRace, permits, true),
+            Attempt::Unsure => try_slowly(self, Start::Fresh, permits, true),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Tries on many keys, whose cache misses overlap.
 
-use super::handle::Handle;
+use super::handle::{Handle, Own};
 use super::table::Table;
 use crate::account::Account;
 use crate::error::Denied;
@@ -44,7 +44,7 @@ impl<I: Iterator<Item = (u64, u64)>> Iterator for Each<'_, I> {
             self.fetch();
         }
         let (key, permits) = self.ahead[self.untried.next()? % AHEAD];
-        let handle = Handle { table: self.table, key, own: None };
+        let handle = Handle { table: self.table, key, own: Own::NONE };
         Some(match permits {
             0 => Ok(()),
             _ => handle.try_take(permits, &mut Default::default()).map(drop),

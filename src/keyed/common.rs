@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::hash::KeyHasher;
 use super::plan::{Plan, Plans};
 use crate::error::ConfigError;
-use crate::flavors::{self, Change, Flavor, Ledger, Settings};
+use crate::flavors::{self, Change, Flavor, Ledger, Settings, unknown_ticket};
 use crate::packed::{Gate, Masked, OwnedWord, Params, Rules, State, State128, Word, mask};
 use crate::policy::{Algorithm, Policy};
 use crate::time::{Clock, Reading, Scale, Stopwatch, Ticks, saturate};
@@ -22,7 +22,7 @@ pub(super) struct Common {
     pub(super) steps_began: i128,
     /// The nanoseconds from the Unix epoch to the age zero.
     born_at: i128,
-    plans: Plans,
+    pub(super) plans: Plans,
 }
 
 impl Common {
@@ -67,12 +67,13 @@ impl Common {
     }
 
     pub(super) fn plan(&self, policy: Policy) -> Arc<Plan> {
-        let hash = self.hasher.hash_with(|chain| policy.hash_stably(chain));
-        self.plans.get(policy, hash, || {
-            let mut params = self.params_of(policy);
-            params.mask = mask(hash);
-            params
-        })
+        self.plans.get(policy, || self.own_params(policy))
+    }
+
+    pub(super) fn own_params(&self, policy: Policy) -> Params {
+        let mut params = self.params_of(policy);
+        params.mask = mask(self.hasher.hash(policy.numbers()));
+        params
     }
 
     fn params_of(&self, policy: Policy) -> Params {
@@ -169,6 +170,13 @@ impl Moment<'_> {
             },
             Ledger::new,
         )
+    }
+
+    /// See [`OpenKey::unknown`](super::open_key::OpenKey::unknown), for the table's policy.
+    #[inline(always)]
+    pub(super) fn unknown(&self, flavor: &dyn Flavor, refilled_by: Duration) -> State {
+        let backed_off = if self.table.back_off_end > 0 { self.stranger(flavor).ticket } else { 0 };
+        State::at(unknown_ticket(flavor, &self.rules(&self.table), refilled_by).max(backed_off))
     }
 
     pub(super) fn stranger(&self, flavor: &dyn Flavor) -> State {

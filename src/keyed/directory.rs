@@ -72,7 +72,9 @@ impl Directory {
         // Listed before it has its keys, but locked: whoever misses one waits for that.
         let mut upper = new.lock();
         self.add(first, depth.into(), &new);
-        for key in Vec::from_iter(page.slots().map(|(key, _)| key).filter(|&key| key >= first)) {
+        let leaving = Vec::from_iter(page.slots().map(|it| it.key()).filter(|&key| key >= first));
+        // From the end, so that none of them moves into another's gap first.
+        for key in leaving.into_iter().rev() {
             let slot = page.find(key).expect("it was just seen");
             upper.insert(key, page.remove(slot));
         }

@@ -55,7 +55,8 @@ impl Room {
     #[inline]
     pub(super) fn is_full(&self, page: &LockedPage<'_>) -> bool {
         let has_changed = page.len.wrapping_sub(page.counted);
-        self.keys().wrapping_add(has_changed) >= self.max_keys || page.len >= CROWDED
+        self.keys().wrapping_add(has_changed) >= self.max_keys
+            || page.len >= CROWDED && !self.can_split(page)
     }
 
     /// Brings the count up to date with `page`.
@@ -110,14 +111,22 @@ impl Room {
         let is_stale = |need| matches!(need, Need::IdleSince(age) if age + grace <= now.age());
         let table =
             now.common.settings.flavor().map(|it| Forgetting::new(it, now.rules(&now.table)));
-        let (mut stale, mut kept) = (Vec::new(), Vec::with_capacity(page.len));
-        for (key, slot) in page.slots() {
-            let plain = table.as_ref().zip(slot.load().under(now.table.mask));
+        let (mut stale, mut kept) = (Vec::new(), Vec::new());
+        let lists = self.is_full(page);
+        for (key, slot) in page.slots().map(|it| (it.key(), it)) {
+            let plain = table
+                .as_ref()
+                .filter(|_| slot.number() == 0)
+                .zip(slot.load().under(now.table.mask));
             let need = plain.map_or_else(
-                || OpenKey::open(page.copy(slot, false), now).need(now),
+                || OpenKey::open(page.copy(slot, now.common, false), now).need(now),
                 |(table, state)| table.need(state),
             );
-            if is_stale(need) { stale.push(key) } else { kept.push((need.share(), key)) }
+            if is_stale(need) {
+                stale.push(key);
+            } else if lists {
+                kept.push((need.share(), key));
+            }
         }
         stale.into_iter().for_each(|key| _ = self.remove_if(page, key, now, is_stale));
         page.swept_at = Some(now.age());
@@ -135,8 +144,26 @@ impl Room {
         }
     }
 
+    /// Makes room for `key`, which is about to be added with this `need`.
+    #[inline(always)]
+    pub(super) fn admit(
+        &self,
+        page: &mut LockedPage<'_>,
+        key: u64,
+        now: &Moment<'_>,
+        need: impl FnOnce() -> Need,
+    ) {
+        if self.is_full(page) {
+            self.evict(page, now);
+            Self::list(page, key, need());
+        } else {
+            // It isn't among them, though it may be lighter.
+            page.lightest.clear();
+        }
+    }
+
     /// Frees a place on a page of a full table: that of the key that has used least.
-    pub(super) fn evict(&self, page: &mut LockedPage<'_>, now: &Moment<'_>) {
+    fn evict(&self, page: &mut LockedPage<'_>, now: &Moment<'_>) {
         let (len, mut sweeps) = (page.len, 0);
         while page.len >= len.max(1) && self.is_full(page) {
             let Some((listed, key)) = page.lightest.pop() else {
@@ -158,7 +185,7 @@ impl Room {
     }
 
     /// Adds a key to the lightest of its page, if it is one of them.
-    pub(super) fn list(page: &mut LockedPage<'_>, key: u64, need: Need) {
+    fn list(page: &mut LockedPage<'_>, key: u64, need: Need) {
         if need.share() < page.next_lightest && !page.lightest.is_empty() {
             let place = page.lightest.partition_point(|it| it.0 > need.share());
             page.lightest.insert(place, (need.share(), key));
@@ -174,7 +201,7 @@ impl Room {
         agrees: impl Fn(Need) -> bool,
     ) -> Option<Result<Need, Need>> {
         let slot = page.find(key)?;
-        let open = OpenKey::open(page.copy(slot, true), now);
+        let open = OpenKey::open(page.copy(slot, now.common, true), now);
         let need = open.need(now);
         if !agrees(need) {
             page.replace(slot, open.close(now));

@@ -5,15 +5,15 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::common::Moment;
+use super::common::{Common, Moment};
 use super::open_key::OpenKey;
-use super::page::Slot;
-use super::record::{Call, KeyRules, Record, RecordWord, Terms};
+use super::page::{Slot, tag};
+use super::record::{Call, KeyRules, KeyWord, Record, Terms};
 use super::table::Table;
 use crate::account::{AccountId, Command};
 use crate::error::ConfigError;
 use crate::flavors::{
-    Access, Content, Decide, Flavor, Holder, Sliding, Snapshot, UnlessSealed, try_words,
+    Access, Content, Decide, Flavor, Holder, Settings, Sliding, Snapshot, UnlessSealed, try_words,
     without_notes,
 };
 use crate::packed::{Attempt, Params, Rules, Sealed, State};
@@ -27,11 +27,28 @@ pub(super) struct Handle<T> {
     pub(super) table: T,
     /// The key's hash.
     pub(super) key: u64,
-    pub(super) own: Option<Policy>,
+    pub(super) own: Own,
+}
+
+/// The policy that a handle's calls bring.
+#[derive(Clone, Copy)]
+pub(super) enum Own {
+    /// That of the plan with this number, or the table's for 0.
+    Numbered(usize),
+    Other(Policy),
+}
+
+impl Own {
+    pub(super) const NONE: Self = Self::Numbered(0);
+
+    fn new(common: &Common, policy: Policy) -> Result<Self, ConfigError> {
+        let policy = own_policy(policy)?;
+        let number = common.plans.give_number(policy, || common.own_params(policy));
+        Ok(number.map_or(Self::Other(policy), Self::Numbered))
+    }
 }
 
 /// `policy` if a key can have it. No kind of policy matters without a limit.
-#[inline(always)]
 pub(crate) fn own_policy(policy: Policy) -> Result<Policy, ConfigError> {
     match check(policy) {
         Ok(()) => Ok(policy),
@@ -45,11 +62,31 @@ pub(crate) fn own_policy(policy: Policy) -> Result<Policy, ConfigError> {
 
 impl<T: Deref<Target = Table>> Handle<T> {
     #[inline(always)]
+    pub(super) fn set_policy(&mut self, policy: Policy) -> Result<(), ConfigError> {
+        // One that has a plan has been checked.
+        match self.table.common.plans.number_of(&policy) {
+            Some(number) => self.own = Own::Numbered(number),
+            None => self.own = Own::new(&self.table.common, policy)?,
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn own(&self) -> Option<&Policy> {
+        match &self.own {
+            Own::Numbered(number) => {
+                self.table.common.plans.with_number(*number).map(|it| &it.policy)
+            }
+            Own::Other(policy) => Some(policy),
+        }
+    }
+
+    #[inline(always)]
     fn call(&self, access: Access) -> Call<'_> {
         // A cap that names a policy moves the key to it.
         let access =
-            if access == Access::Lower && self.own.is_some() { Access::Book } else { access };
-        Call { common: &self.table.common, key: self.key, own: self.own.as_ref(), access }
+            if access == Access::Lower && self.own().is_some() { Access::Book } else { access };
+        Call { common: &self.table.common, key: self.key, own: self.own(), access }
     }
 
     /// For a call that acts on the key under whichever policy it has.
@@ -85,8 +122,9 @@ impl<T: Deref<Target = Table>> Handle<T> {
     }
 
     pub(super) fn policy(&self) -> Policy {
-        let own = self.table.terms(self.key, |terms| terms.plan().map(|it| it.policy));
-        own.flatten().unwrap_or_else(|| self.table.common.settings.writer().policy())
+        self.table
+            .own_policy(self.key)
+            .unwrap_or_else(|| self.table.common.settings.writer().policy())
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
@@ -104,7 +142,8 @@ impl<T: Deref<Target = Table>> Handle<T> {
 
     pub(super) fn restore(&self, saved: &Snapshot) -> Result<(), ConfigError> {
         check(saved.policy).and_then(|()| saved.check())?;
-        let (common, own) = (&self.table.common, self.own.filter(|&it| it != Policy::CLOSED));
+        let (common, own) =
+            (&self.table.common, self.own().copied().filter(|&it| it != Policy::CLOSED));
         let (writer, wall) =
             (common.settings.writer(), nanos(common.stopwatch().clock.wall_time()));
         let plan = (saved.policy != writer.policy()).then(|| common.plan(saved.policy));
@@ -121,29 +160,51 @@ impl<T: Deref<Target = Table>> Handle<T> {
     }
 }
 
-/// The hot path of a try on a key that has a record with a ticket.
+/// The hot path of a try under the plan with `number`.
 #[inline(never)]
-fn try_record<const TAKE: bool>(call: Call<'_>, slot: Slot<'_>, permits: u64) -> Attempt {
-    let attempt = slot.with_record(
-        #[inline(always)]
-        |record| {
-            let terms = Some(record.terms()).filter(|terms| terms.allow(call))?;
-            let settings = (&call.common.settings.engine, terms.algorithm(call.common));
-            let shared = &mut SharedReading::default();
-            match record {
-                Record::Narrow(_, word) => {
-                    let words = move || (RecordWord(terms, word), Sealed);
-                    Some(try_words::<TAKE>(settings, words, permits, shared))
-                }
-                Record::Wide(_, word) => {
-                    let words = move || (Sealed, RecordWord(terms, word));
-                    Some(try_words::<TAKE>(settings, words, permits, shared))
-                }
-                Record::Log(..) => None,
-            }
-        },
-    );
-    attempt.unwrap_or(Attempt::Unsure)
+fn try_numbered<const TAKE: bool>(table: &Table, key: u64, number: usize, permits: u64) -> Attempt {
+    let (engine, plan) = (&table.common.settings.engine, table.common.plans.with_number(number));
+    let (Some(plan), Some(slot)) = (plan, &table.find_tag(tag(key, number))) else {
+        return Attempt::Unsure;
+    };
+    let words = move || (KeyWord { word: slot, plan: Some(plan), special: None }, Sealed);
+    try_words::<TAKE>(
+        (engine, plan.policy.algorithm()),
+        words,
+        permits,
+        &mut SharedReading::default(),
+    )
+}
+
+/// The hot path of a try on a key that has a record.
+#[inline(never)]
+fn try_record<const TAKE: bool>(
+    table: &Table,
+    key: u64,
+    own: Option<&Policy>,
+    permits: u64,
+) -> Attempt {
+    let (common, shared) = (&table.common, &mut SharedReading::default());
+    let Some(record) = table.find_tag(key).and_then(|slot| slot.record()) else {
+        return Attempt::Unsure;
+    };
+    let call = Call { common, key, own, access: Access::Try };
+    let Some(record) = record.as_deref().filter(|it| it.terms().allow(call)) else {
+        return Attempt::Unsure;
+    };
+    let settings = (&common.settings.engine, record.terms().algorithm(common));
+    match record {
+        Record::Narrow(terms, it) => {
+            try_words::<TAKE>(settings, move || (terms.on(it), Sealed), permits, shared)
+        }
+        Record::Wide(terms, it) => {
+            try_words::<TAKE>(settings, move || (Sealed, terms.on(it)), permits, shared)
+        }
+        Record::Log(terms, log) if TAKE => {
+            Sliding { log, source: KeyRules::Shared(common, terms) }.try_quickly(permits)
+        }
+        Record::Log(..) => Attempt::Unsure,
+    }
 }
 
 impl<T: Deref<Target = Table> + Sync> Holder for Handle<T> {
@@ -151,13 +212,17 @@ impl<T: Deref<Target = Table> + Sync> Holder for Handle<T> {
 
     #[inline(always)]
     fn algorithm(&self) -> Algorithm {
-        self.own.map_or(self.table.common.settings.algorithm, Policy::algorithm)
+        self.own().map_or(self.table.common.settings.algorithm, |it| it.algorithm())
     }
 
     fn algorithm_for(&self, access: Access) -> Algorithm {
-        let of_key = || self.table.terms(self.key, |terms| terms.algorithm(&self.table.common));
-        let of_key = (!self.call(access).brings_policy()).then(of_key).flatten();
-        of_key.unwrap_or_else(|| self.algorithm())
+        match self.call(access).brings_policy() {
+            true => self.algorithm(),
+            false => self
+                .table
+                .own_policy(self.key)
+                .map_or(self.table.common.settings.algorithm, Policy::algorithm),
+        }
     }
 
     #[inline(always)]
@@ -172,24 +237,22 @@ impl<T: Deref<Target = Table> + Sync> Holder for Handle<T> {
 
     fn params(&self) -> Params {
         let common = &self.table.common;
-        self.own.map_or_else(|| common.settings.latest(), |own| common.plan(own).params)
+        self.own().map_or_else(|| common.settings.latest(), |&own| common.plan(own).params)
     }
 
     #[inline(always)]
     fn try_quickly<const TAKE: bool>(&self, permits: u64, shared: &mut SharedReading) -> Attempt {
-        let algorithm = self.algorithm();
-        let slot = (algorithm != Algorithm::SlidingWindow).then(
-            #[inline(always)]
-            || self.table.find(self.key),
-        );
-        match slot.flatten() {
-            Some(slot) if self.own.is_none() && algorithm != Algorithm::WarmingUp => {
-                let settings = (&self.table.common.settings.engine, algorithm);
-                try_words::<TAKE>(settings, move || (slot, Sealed), permits, shared)
-            }
-            Some(slot) => try_record::<TAKE>(self.call(Access::Try), slot, permits),
-            None => Attempt::Unsure,
+        let Settings { engine, algorithm, .. } = &self.table.common.settings;
+        match &self.own {
+            Own::Numbered(0) if !algorithm.needs_record() => {}
+            Own::Numbered(0) => return try_record::<TAKE>(&self.table, self.key, None, permits),
+            Own::Numbered(it) => return try_numbered::<TAKE>(&self.table, self.key, *it, permits),
+            Own::Other(it) => return try_record::<TAKE>(&self.table, self.key, Some(it), permits),
         }
+        let Some(slot) = self.table.find_tag(self.key) else {
+            return if TAKE { self.table.try_newcomer(self.key, permits) } else { Attempt::Unsure };
+        };
+        try_words::<TAKE>((engine, *algorithm), move || (slot, Sealed), permits, shared)
     }
 
     #[inline]
@@ -204,16 +267,16 @@ impl<T: Deref<Target = Table> + Sync> Holder for Handle<T> {
         let allow =
             |terms: &Terms| terms.allow(call) && terms.algorithm(call.common) == flavor.algorithm();
         let in_place = |slot: Slot<'_>| {
-            let on_slot = allow(&Terms::Table).then(|| engine.update(flavor, &slot, on_word));
+            let plan = call.common.plans.with_number(slot.number()).map(Arc::as_ref);
+            let algorithm = plan.map_or(call.common.settings.algorithm, |it| it.policy.algorithm());
+            let on_slot = (call.suits(plan) && algorithm == flavor.algorithm()).then(|| {
+                engine.update(flavor, &KeyWord { word: &slot, plan, special: None }, on_word)
+            });
             on_slot.flatten().or_else(|| {
                 slot.with_record(|record| match record {
                     _ if !allow(record.terms()) => None,
-                    Record::Narrow(terms, it) => {
-                        engine.update(flavor, &RecordWord(terms, it), on_word)
-                    }
-                    Record::Wide(terms, it) => {
-                        engine.update(flavor, &RecordWord(terms, it), on_word)
-                    }
+                    Record::Narrow(terms, it) => engine.update(flavor, &terms.on(it), on_word),
+                    Record::Wide(terms, it) => engine.update(flavor, &terms.on(it), on_word),
                     Record::Log(..) => None,
                 })
             })?

@@ -7,6 +7,15 @@ use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 /// rapidhash's seed and its seven secrets. Keys that collide can be chosen unless all are secret.
 pub(super) type Seed = [u64; 8];
 
+/// The bits of a key's hash in which a slot keeps the number of its plan.
+pub(super) const NUMBER_BITS: u64 = 0xf << 7;
+
+/// Makes room for that, and keeps clear of the two values that mark a slot without a key.
+#[inline(always)]
+pub(super) fn as_key(hash: u64) -> u64 {
+    (hash & !NUMBER_BITS).max(2)
+}
+
 pub(super) struct KeyHasher(RapidSecrets);
 
 impl KeyHasher {
@@ -36,15 +45,14 @@ impl KeyHasher {
 
     #[inline(always)]
     pub(super) fn hash(&self, key: impl Hash) -> u64 {
-        self.hash_with(|chain| key.hash(chain))
+        as_key(self.hash_with(|chain| key.hash(chain)))
     }
 
-    /// At least 2, as a page has other uses for 0 and 1.
     #[inline(always)]
     pub(super) fn hash_with(&self, feed: impl FnOnce(&mut Chain<'_>)) -> u64 {
         let mut chain = Chain { secrets: &self.0.secrets, hash: self.0.seed };
         feed(&mut chain);
-        chain.hash.max(2)
+        chain.hash
     }
 }
 

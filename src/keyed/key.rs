@@ -8,7 +8,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::handle::{Handle, own_policy};
+use super::handle::{Handle, Own};
 use super::public::Keyed;
 use super::table::Table;
 use crate::account::{Account, Status};
@@ -98,7 +98,7 @@ macro_rules! key_verbs {
         /// If a setting is out of range.
         #[inline(always)]
         pub fn with_policy(mut self, policy: impl Into<Policy>) -> Result<Self, ConfigError> {
-            self.handle.own = Some(own_policy(policy.into())?);
+            self.handle.set_policy(policy.into())?;
             Ok(self)
         }
 
@@ -152,7 +152,7 @@ macro_rules! key_verbs {
 impl<'a, K, Q: ?Sized> Key<'a, K, Q> {
     #[inline(always)]
     fn new(table: &'a Table, key: u64) -> Self {
-        Self { handle: Handle { table, key, own: None }, key_type: PhantomData }
+        Self { handle: Handle { table, key, own: Own::NONE }, key_type: PhantomData }
     }
 
     key_verbs!();
@@ -160,7 +160,7 @@ impl<'a, K, Q: ?Sized> Key<'a, K, Q> {
 
 impl<K> OwnedKey<K> {
     fn new(keyed: Arc<Keyed<K>>, key: u64) -> Self {
-        Self { handle: Handle { table: Owner(keyed), key, own: None } }
+        Self { handle: Handle { table: Owner(keyed), key, own: Own::NONE } }
     }
 
     key_verbs!(&);

@@ -1,5 +1,6 @@
 //! A key as plain data, for all that one CAS can't do to it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use super::common::{Moment, params_for};
 use super::plan::Plan;
 use super::record::{Record, Special, Terms};
 use crate::account::Command;
-use crate::flavors::{self, Content, Decide, Forgetting, Ledger, Log, Need, Snapshot, Use};
+use crate::flavors::{self, Content, Decide, Ledger, Log, Need, Snapshot, Use, unknown_ticket};
 use crate::packed::{Gate, Masked, OwnedWord, Params, State, State64, State128, Word};
 use crate::policy::{Policy, Rate, check_change};
 use crate::sync::AtomicU64;
@@ -16,10 +17,17 @@ use crate::sync::AtomicU64;
 const PAUSED: f32 = 1e20;
 
 /// What a slot holds.
-#[derive(Clone)]
 pub(super) enum Occupant {
-    Word(Masked),
+    /// With the number of its plan.
+    Word(usize, Masked),
     Record(Arc<Record>),
+}
+
+impl Occupant {
+    #[inline]
+    pub(super) fn number(&self) -> usize {
+        if let Self::Word(number, _) = self { *number } else { 0 }
+    }
 }
 
 /// A key's state, read before the clock that it is judged by.
@@ -54,7 +62,7 @@ pub(super) struct OpenKey {
 impl OpenKey {
     /// A key that isn't in the table. It is full, unless the table has backed off or the clock is
     /// before `refilled_by`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unknown(
         plan: Option<Arc<Plan>>,
         refilled_by: Duration,
@@ -65,12 +73,13 @@ impl OpenKey {
         let content = flavors::flavor(algorithm).map_or_else(
             || Content::Log(Log::new()),
             |flavor| {
-                let rules = now.rules(plan.as_ref().map_or(&now.table, |it| &it.params));
-                let mut ticket = Forgetting::new(flavor, rules).unknown_state(refilled_by).ticket;
-                if now.table.back_off_end > 0 && plan.is_none() {
-                    ticket = ticket.max(now.stranger(flavor).ticket);
-                }
-                Content::Ticket(flavor, Ledger::new(State::at(ticket)))
+                let state = match &plan {
+                    Some(plan) => {
+                        State::at(unknown_ticket(flavor, &now.rules(&plan.params), refilled_by))
+                    }
+                    None => now.unknown(flavor, refilled_by),
+                };
+                Content::Ticket(flavor, Ledger::new(state))
             },
         );
         let mut key = Self { plan, gate: None, uncounted: None, content };
@@ -153,9 +162,12 @@ impl OpenKey {
         Snapshot::of(policy, self.content, &now.rules(params), own_gate)
     }
 
-    #[inline]
-    pub(super) fn params(&self, now: &Moment<'_>) -> Params {
-        params_for(&now.table, self.plan.as_deref(), self.gate.as_ref())
+    #[inline(always)]
+    pub(super) fn params<'a>(&self, now: &'a Moment<'_>) -> Cow<'a, Params> {
+        match (self.plan.as_deref(), self.gate.as_ref()) {
+            (None, None) => Cow::Borrowed(&now.table),
+            (plan, gate) => Cow::Owned(params_for(&now.table, plan, gate)),
+        }
     }
 
     /// `None` if it has a log.
@@ -254,11 +266,12 @@ impl OpenKey {
     }
 
     /// What to put in its slot.
-    #[inline]
+    #[inline(always)]
     pub(super) fn close(self, now: &Moment<'_>) -> Occupant {
         let (is_plain, table_mask) = (self.is_plain(), now.table.mask);
         let Self { plan, gate, uncounted, content } = self;
         let mask = plan.as_ref().map_or(table_mask, |it| it.params.mask);
+        let number = plan.as_ref().map_or(Some(0), |it| it.number);
         let terms = |ledger: Option<Ledger>| {
             if is_plain {
                 return plan.map_or(Terms::Table, Terms::Own);
@@ -278,9 +291,11 @@ impl OpenKey {
             Content::Log(log) => Record::Log(terms(None), log),
             Content::Ticket(flavor, ledger) => {
                 let word = Masked::new(ledger.state, mask);
+                if let Some(number) = number.filter(|_| is_plain && !flavor.is_wide()) {
+                    return Occupant::Word(number, word);
+                }
                 match terms(Some(ledger)) {
                     terms if flavor.is_wide() => Record::Wide(terms, State128::new(word)),
-                    Terms::Table => return Occupant::Word(word),
                     terms => Record::Narrow(terms, State64::new(word)),
                 }
             }

@@ -1,14 +1,17 @@
 //! One page of a table: slots that are read without a lock, and rearranged under one.
 //!
-//! A slot is a key's hash and a word. A key lives in its home line or, if that was full, in the next
+//! A slot is a tag, which is a key's hash with the number of its plan, and a word. A key lives in its home line or, if that was full, in the next
 //! with room. To move or remove a key, the lock's holder first seals its word by CAS. So a charge
 //! either lands before and moves with it, or fails, and its caller looks again.
 //!
 //! The word of a key that has a record is always sealed.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::common::Common;
+use super::hash::NUMBER_BITS;
 use super::open_key::{Copied, Occupant};
 use super::record::{Record, Terms};
 use crate::packed::{Masked, OwnedWord, State64, Word};
@@ -25,23 +28,28 @@ const VACATED: u64 = 1;
 
 #[repr(align(64))]
 struct Line {
-    keys: [AtomicU64; SLOTS_PER_LINE],
+    tags: [AtomicU64; SLOTS_PER_LINE],
     words: [State64; SLOTS_PER_LINE],
 }
 
 impl Line {
     #[inline(always)]
-    fn keys(&self) -> [u64; SLOTS_PER_LINE] {
-        // Pairs with the store of a key, which comes after that of its word and its record.
-        std::array::from_fn(|slot| self.keys[slot].load(Acquire))
+    fn tags(&self) -> [u64; SLOTS_PER_LINE] {
+        // Pairs with the store of a tag, which comes after that of its word and its record.
+        std::array::from_fn(|slot| self.tags[slot].load(Acquire))
     }
 }
 
 /// Without a branch for each slot, which would be mispredicted for most keys.
 #[inline(always)]
-fn position(keys: [u64; SLOTS_PER_LINE], key: u64) -> Option<usize> {
-    let matches = (0..SLOTS_PER_LINE).fold(0, |bits, it| bits | u32::from(keys[it] == key) << it);
+fn position(tags: [u64; SLOTS_PER_LINE], tag: u64) -> Option<usize> {
+    let matches = (0..SLOTS_PER_LINE).fold(0, |bits, it| bits | u32::from(tags[it] == tag) << it);
     (matches != 0).then_some(matches.trailing_zeros() as usize % SLOTS_PER_LINE)
+}
+
+#[inline(always)]
+pub(super) fn tag(key: u64, number: usize) -> u64 {
+    key | (number as u64) << NUMBER_BITS.trailing_zeros()
 }
 
 /// By the bottom bits of the hash, as the top ones choose the page.
@@ -56,8 +64,9 @@ pub(super) struct Page {
     departures: AtomicU64,
     /// By slot. Most tables need none.
     records: OnceLock<Box<[ArcSwapOption<Record>; SLOTS]>>,
-    lines: [Line; LINES],
+    /// Here, so that a newcomer finds it in the cache.
     details: Mutex<Details>,
+    lines: [Line; LINES],
 }
 
 /// What only the lock's holder needs.
@@ -95,11 +104,22 @@ impl Details {
 pub(super) struct Slot<'a> {
     page: &'a Page,
     departures: u64,
-    key: u64,
+    tag: u64,
     index: usize,
 }
 
 impl Slot<'_> {
+    #[inline(always)]
+    pub(super) fn key(&self) -> u64 {
+        self.tag & !NUMBER_BITS
+    }
+
+    /// That of the plan which its word is under. It is 0 for the table's, and for a record.
+    #[inline(always)]
+    pub(super) fn number(&self) -> usize {
+        ((self.tag & NUMBER_BITS) >> NUMBER_BITS.trailing_zeros()) as usize
+    }
+
     #[inline(always)]
     fn word(&self) -> &State64 {
         &self.page.lines[self.index / SLOTS_PER_LINE % LINES].words[self.index % SLOTS_PER_LINE]
@@ -112,10 +132,15 @@ impl Slot<'_> {
         self.page.departures.load(Relaxed) == self.departures
     }
 
+    /// Its record, which may be none.
+    #[inline(always)]
+    pub(super) fn record(&self) -> Option<impl Deref<Target = Option<Arc<Record>>> + use<>> {
+        Some(self.page.records.get()?[self.index % SLOTS].load()).filter(|_| self.is_current())
+    }
+
     #[inline(always)]
     pub(super) fn with_record<T>(&self, work: impl FnOnce(&Record) -> Option<T>) -> Option<T> {
-        let record = self.page.records.get()?[self.index % SLOTS].load();
-        work(record.as_deref().filter(|_| self.is_current())?)
+        work(self.record()?.as_deref()?)
     }
 }
 
@@ -123,12 +148,12 @@ impl Word for Slot<'_> {
     #[inline(always)]
     fn load(&self) -> Masked {
         let stored = self.word().load();
-        if self.is_current() { stored.salted(self.key) } else { Masked::SEALED }
+        if self.is_current() { stored.salted(self.tag) } else { Masked::SEALED }
     }
 
     #[inline(always)]
     fn replace(&self, old: Masked, new: Masked) -> bool {
-        self.word().replace(old.salted(self.key), new.salted(self.key))
+        self.word().replace(old.salted(self.tag), new.salted(self.tag))
     }
 
     #[inline(always)]
@@ -140,7 +165,7 @@ impl Word for Slot<'_> {
 impl Page {
     pub(super) fn new(details: Details) -> Self {
         let line = |_| Line {
-            keys: std::array::from_fn(|_| AtomicU64::new(EMPTY)),
+            tags: std::array::from_fn(|_| AtomicU64::new(EMPTY)),
             words: std::array::from_fn(|_| State64::new(Masked::SEALED)),
         };
         Self {
@@ -157,22 +182,31 @@ impl Page {
         self.departures.load(Acquire)
     }
 
-    /// The slot of `key`. It can miss a key that is being moved.
+    /// The slot of `key`, under any plan. It can miss a key that is being moved.
     #[inline(always)]
     pub(super) fn find(&self, key: u64, departures: u64) -> Option<Slot<'_>> {
-        self.search(key).ok().map(|index| Slot { page: self, departures, key, index })
+        let (index, tag) = self.search(key, NUMBER_BITS).ok()?;
+        Some(Slot { page: self, departures, tag, index })
     }
 
-    /// The index of the slot that has `key`, or else of the one that it would get.
+    /// The slot with just this `tag`, which is quicker to find.
     #[inline(always)]
-    fn search(&self, key: u64) -> Result<usize, usize> {
-        let mut line = home(key);
+    pub(super) fn find_tag(&self, tag: u64) -> Option<Slot<'_>> {
+        let departures = self.departures();
+        Some(Slot { page: self, departures, tag, index: self.search(tag, 0).ok()?.0 })
+    }
+
+    /// The index and the tag of the slot that has `tag` but for the `ignored` bits, or else the index
+    /// that it would get.
+    #[inline(always)]
+    fn search(&self, tag: u64, ignored: u64) -> Result<(usize, u64), usize> {
+        let mut line = home(tag);
         // A page is never quite full, so this ends.
         loop {
-            let keys = self.lines[line].keys();
-            if let Some(slot) = position(keys, key) {
-                return Ok(line * SLOTS_PER_LINE + slot);
-            } else if let Some(slot) = position(keys, EMPTY) {
+            let tags = self.lines[line].tags();
+            if let Some(slot) = position(tags.map(|it| it & !ignored), tag) {
+                return Ok((line * SLOTS_PER_LINE + slot, tags[slot]));
+            } else if let Some(slot) = position(tags, EMPTY) {
                 return Err(line * SLOTS_PER_LINE + slot);
             }
             line = (line + 1) % LINES;
@@ -182,7 +216,7 @@ impl Page {
     /// Loads from the line of `key`, so that it is in the cache when it is needed.
     #[inline(always)]
     pub(super) fn touch(&self, key: u64) -> u64 {
-        self.lines[home(key)].keys[0].load(Relaxed) ^ self.departures.load(Relaxed)
+        self.lines[home(key)].tags[0].load(Relaxed) ^ self.departures.load(Relaxed)
     }
 
     pub(super) fn lock(&self) -> LockedPage<'_> {
@@ -212,48 +246,62 @@ impl DerefMut for LockedPage<'_> {
 
 impl<'a> LockedPage<'a> {
     #[inline]
-    fn key_at(&self, index: usize) -> &'a AtomicU64 {
-        &self.page.lines[index / SLOTS_PER_LINE].keys[index % SLOTS_PER_LINE]
+    fn tag_at(&self, index: usize) -> &'a AtomicU64 {
+        &self.page.lines[index / SLOTS_PER_LINE].tags[index % SLOTS_PER_LINE]
     }
 
     #[inline]
-    fn slot(&self, index: usize, key: u64) -> Slot<'a> {
-        Slot { page: self.page, departures: self.page.departures.load(Relaxed), key, index }
+    fn slot(&self, index: usize, tag: u64) -> Slot<'a> {
+        Slot { page: self.page, departures: self.page.departures.load(Relaxed), tag, index }
     }
 
     #[inline]
     pub(super) fn find(&self, key: u64) -> Option<Slot<'a>> {
-        self.page.search(key).ok().map(|index| self.slot(index, key))
+        self.page.find(key, self.page.departures.load(Relaxed))
     }
 
-    /// Each key with its slot, which is good until a key is removed.
-    pub(super) fn slots(&self) -> impl Iterator<Item = (u64, Slot<'a>)> {
-        let keys = (0..SLOTS).map(|index| (index, self.key_at(index).load(Relaxed)));
-        keys.filter(|&(_, key)| key != EMPTY).map(|(index, key)| (key, self.slot(index, key)))
+    /// The slots that have keys. Each is good until one is replaced or removed.
+    pub(super) fn slots(&self) -> impl Iterator<Item = Slot<'a>> {
+        let tags = (0..SLOTS).map(|index| (index, self.tag_at(index).load(Relaxed)));
+        tags.filter(|&(_, tag)| tag != EMPTY).map(|(index, tag)| self.slot(index, tag))
     }
 
     /// A key's state. With `seals`, the caller goes on to [`replace`](Self::replace) or remove it.
-    pub(super) fn copy(&self, slot: Slot<'_>, seals: bool) -> Copied {
-        match slot.load().is_sealed() {
-            true => slot.with_record(|it| Some(Copied::of(it, seals))).expect("it has a record"),
-            false => Copied::Word(Terms::Table, Copied::read(&slot, seals)),
+    #[inline]
+    pub(super) fn copy(&self, slot: Slot<'_>, common: &Common, seals: bool) -> Copied {
+        if slot.load().is_sealed() {
+            return slot.with_record(|it| Some(Copied::of(it, seals))).expect("it has a record");
         }
+        let plan = common.plans.with_number(slot.number()).cloned();
+        Copied::Word(plan.map_or(Terms::Table, Terms::Own), Copied::read(&slot, seals))
     }
 
     /// Gives a slot whose state is sealed another.
     pub(super) fn replace(&self, slot: Slot<'_>, occupant: Occupant) {
+        // A taker that has seen the old number mustn't read the new word by it.
+        if occupant.number() != slot.number() {
+            self.depart(slot);
+        }
+        self.fill(slot.index, slot.key(), occupant);
+    }
+
+    #[inline]
+    fn fill(&self, index: usize, key: u64, occupant: Occupant) {
+        let slot = self.slot(index, tag(key, occupant.number()));
         match occupant {
-            Occupant::Word(word) => {
-                slot.word().store(word.salted(slot.key));
-                self.drop_record(slot.index);
+            Occupant::Word(_, word) => {
+                slot.word().store(word.salted(slot.tag));
+                self.drop_record(index);
             }
             Occupant::Record(record) => {
                 let vacancies = || Box::new(std::array::from_fn(|_| ArcSwapOption::default()));
-                self.page.records.get_or_init(vacancies)[slot.index].store(Some(record));
+                self.page.records.get_or_init(vacancies)[index].store(Some(record));
             }
         }
+        self.tag_at(index).store(slot.tag, Release);
     }
 
+    #[inline]
     fn drop_record(&self, index: usize) {
         if let Some(records) = self.page.records.get().filter(|it| it[index].load().is_some()) {
             records[index].store(None);
@@ -263,15 +311,8 @@ impl<'a> LockedPage<'a> {
     /// Adds a key that isn't there.
     #[inline]
     pub(super) fn insert(&mut self, key: u64, occupant: Occupant) {
-        let (Ok(index) | Err(index)) = self.page.search(key);
-        self.fill(index, key, occupant);
+        self.fill(self.page.search(key, 0).expect_err("it is new"), key, occupant);
         self.len += 1;
-    }
-
-    #[inline]
-    fn fill(&self, index: usize, key: u64, occupant: Occupant) {
-        self.replace(self.slot(index, key), occupant);
-        self.key_at(index).store(key, Release);
     }
 
     /// Takes a key out of the page. A record is left as it is, so that its takers go on.
@@ -279,36 +320,41 @@ impl<'a> LockedPage<'a> {
         let (occupant, mut gap) = (self.vacate(slot), slot.index);
         // The keys that have passed the gap's line could no longer be found, so one moves into it.
         while let Some(later) = self.passer_of(gap / SLOTS_PER_LINE) {
-            self.fill(gap, later.key, self.vacate(later));
+            self.fill(gap, later.key(), self.vacate(later));
             gap = later.index;
         }
-        self.key_at(gap).store(EMPTY, Release);
+        self.tag_at(gap).store(EMPTY, Release);
         self.len -= 1;
         occupant
     }
 
     fn vacate(&self, slot: Slot<'_>) -> Occupant {
         let record = self.page.records.get().and_then(|it| it[slot.index].load_full());
-        let occupant = record.map_or_else(|| Occupant::Word(slot.seal()), Occupant::Record);
-        self.key_at(slot.index).store(VACATED, Relaxed);
-        self.page.departures.store(slot.departures + 1, Release);
+        let occupant =
+            record.map_or_else(|| Occupant::Word(slot.number(), slot.seal()), Occupant::Record);
+        self.depart(slot);
         self.drop_record(slot.index);
         occupant
     }
 
+    fn depart(&self, slot: Slot<'_>) {
+        self.tag_at(slot.index).store(VACATED, Relaxed);
+        self.page.departures.store(slot.departures + 1, Release);
+    }
+
     /// A key whose search passes through `line`.
     fn passer_of(&self, line: usize) -> Option<Slot<'a>> {
-        let mut keys = self.page.lines[line].keys();
+        let mut tags = self.page.lines[line].tags();
         for steps in 1..LINES {
-            if keys.contains(&EMPTY) {
+            if tags.contains(&EMPTY) {
                 break;
             }
             let later = (line + steps) % LINES;
-            keys = self.page.lines[later].keys();
+            tags = self.page.lines[later].tags();
             let has_passed =
-                |&key: &u64| key != EMPTY && (later + LINES - home(key)) % LINES >= steps;
-            if let Some(slot) = keys.iter().position(has_passed) {
-                return Some(self.slot(later * SLOTS_PER_LINE + slot, keys[slot]));
+                |&tag: &u64| tag != EMPTY && (later + LINES - home(tag)) % LINES >= steps;
+            if let Some(slot) = tags.iter().position(has_passed) {
+                return Some(self.slot(later * SLOTS_PER_LINE + slot, tags[slot]));
             }
         }
         None

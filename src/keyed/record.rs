@@ -100,49 +100,58 @@ impl Terms {
     }
 
     #[inline(always)]
+    pub(super) fn on<'a, W>(&'a self, word: &'a W) -> KeyWord<'a, W> {
+        KeyWord { word, plan: self.plan().map(Arc::as_ref), special: self.special() }
+    }
+
+    #[inline(always)]
     fn params(&self, table: &Params) -> Params {
         let gate = self.special().and_then(|it| it.gate.as_ref());
         params_for(table, self.plan().map(Arc::as_ref), gate)
     }
 }
 
-/// A record's word, under its terms.
-pub(super) struct RecordWord<'a, W>(pub(super) &'a Terms, pub(super) &'a W);
+/// A key's word, under a plan or special terms.
+pub(super) struct KeyWord<'a, W> {
+    pub(super) word: &'a W,
+    pub(super) plan: Option<&'a Plan>,
+    pub(super) special: Option<&'a Special>,
+}
 
-impl<W: Word> Word for RecordWord<'_, W> {
+impl<W: Word> Word for KeyWord<'_, W> {
     #[inline(always)]
     fn load(&self) -> Masked {
-        self.1.load()
+        self.word.load()
     }
 
     #[inline(always)]
     fn replace(&self, old: Masked, new: Masked) -> bool {
-        self.1.replace(old, new)
+        self.word.replace(old, new)
     }
 
     #[inline(always)]
     fn commit(&self, old: Masked, new: State, mask: u64, idle: impl FnOnce() -> Ticks) -> bool {
-        match self.0.special() {
+        match self.special {
             Some(it) => {
-                OwnWord { word: self.1, idle_left: &it.idle_left }.commit(old, new, mask, idle)
+                OwnWord { word: self.word, idle_left: &it.idle_left }.commit(old, new, mask, idle)
             }
-            None => self.1.commit(old, new, mask, idle),
+            None => self.word.commit(old, new, mask, idle),
         }
     }
 
     #[inline(always)]
     fn adapt(&self, table: Params) -> Params {
-        self.0.params(&table)
+        params_for(&table, self.plan, self.special.and_then(|it| it.gate.as_ref()))
     }
 
     #[inline(always)]
     fn has_own_mask(&self) -> bool {
-        self.0.plan().is_some()
+        self.plan.is_some()
     }
 
     #[inline(always)]
     fn address(&self) -> usize {
-        self.1.address()
+        self.word.address()
     }
 }
 

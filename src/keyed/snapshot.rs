@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::common::Moment;
 use super::directory::Directory;
 use super::eviction::Room;
-use super::hash::{KeyHasher, Seed};
+use super::hash::{KeyHasher, Seed, as_key};
 use super::open_key::OpenKey;
 use super::table::Table;
 use crate::error::ConfigError;
@@ -75,17 +75,16 @@ pub(super) fn key_type<K>() -> u64 {
 impl KeyedSnapshot {
     /// Of its whole numbers. A text format may not give back the last bit of the others.
     fn checksum(&self) -> u64 {
+        let exact = |policy: Policy| policy.numbers().into_iter().take(4);
         KeyHasher::fixed().hash_with(|chain| {
             let table = &self.table;
-            table.policy.hash_stably(chain);
             let times = [table.taken_at_unix_nanos, table.refill_nanos, table.since_step_nanos];
             let numbers = self.seed.into_iter().chain(times);
             let more = [table.pause_nanos, self.since_first_step_nanos, self.keys.len() as u64];
-            numbers.chain(more).for_each(|it| chain.write_u64(it));
+            numbers.chain(more).chain(exact(table.policy)).for_each(|it| chain.write_u64(it));
             table.notes.iter().for_each(|notes| notes.hash_stably(chain));
             for &(policy, since_step) in &self.own_policies {
-                policy.hash_stably(chain);
-                chain.write_u64(since_step);
+                exact(policy).chain([since_step]).for_each(|it| chain.write_u64(it));
             }
             for SavedKey(hash, policy, refill_nanos, returns, rare) in &self.keys {
                 (hash, policy, refill_nanos).hash(chain);
@@ -144,7 +143,7 @@ impl KeyedSnapshot {
             None => Some((self.table.policy, self.table.since_step_nanos)),
             Some(index) => self.own_policies.get(index as usize).copied(),
         }
-        .filter(|_| *hash >= 2)
+        .filter(|_| *hash == as_key(*hash))
         .ok_or_else(|| damaged("field keys", "a hash and a listed policy for each"))?;
         let Rare { pause_nanos, coolness, notes, .. } =
             rare.as_deref().cloned().unwrap_or_default();
@@ -209,7 +208,9 @@ impl Table {
         while let Some(first) = next {
             // Newcomers to a page wait only while it is copied.
             let page = self.pages.lock_page_of(first);
-            copies.extend(page.slots().map(|(hash, slot)| (hash, page.copy(slot, false))));
+            copies.extend(
+                page.slots().map(|slot| (slot.key(), page.copy(slot, &self.common, false))),
+            );
             next = page.last().checked_add(1);
             drop(page);
             for (hash, copied) in copies.drain(..) {

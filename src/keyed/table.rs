@@ -3,12 +3,14 @@
 use super::common::{Common, Moment};
 use super::directory::Directory;
 use super::eviction::Room;
-use super::open_key::OpenKey;
+use super::open_key::{Occupant, OpenKey};
 use super::page::{LockedPage, Slot};
 use super::queues::Queues;
-use super::record::{Call, Terms};
-use crate::flavors::{Access, Flavor};
-use crate::packed::{Masked, OwnedWord, Word};
+use super::record::{Call, KeyWord, Record, Terms};
+use crate::flavors::{Access, Flavor, Forgetting};
+use crate::packed::{Attempt, Masked, OwnedWord, Sealed, State64, Word};
+use crate::policy::Policy;
+use crate::time::SharedReading;
 
 /// All of a table that doesn't depend on the type of its keys.
 pub(super) struct Table {
@@ -21,11 +23,10 @@ pub(super) struct Table {
 pub(super) type Work<'w> = &'w mut dyn FnMut(&mut OpenKey, &Moment<'_>);
 
 impl Table {
-    /// The slot of `key`, for one attempt. It can miss, or be out of date at once.
+    /// The slot with `tag`, for one attempt. It can miss, or be out of date at once.
     #[inline(always)]
-    pub(super) fn find(&self, key: u64) -> Option<Slot<'_>> {
-        let page = self.pages.page_of(key)?;
-        page.find(key, page.departures())
+    pub(super) fn find_tag(&self, tag: u64) -> Option<Slot<'_>> {
+        self.pages.page_of(tag)?.find_tag(tag)
     }
 
     /// What `attempt` answers on the slot of `key`, however other keys come and go meanwhile.
@@ -45,13 +46,13 @@ impl Table {
         }
     }
 
-    /// What `look` says of the terms of `key`. `None` if it is unknown.
-    pub(super) fn terms<T>(&self, key: u64, look: impl Fn(&Terms) -> T) -> Option<T> {
+    /// The own policy that `key` is on, if it is known and has one.
+    pub(super) fn own_policy(&self, key: u64) -> Option<Policy> {
         let attempt = |slot: Slot<'_>| match slot.load().is_sealed() {
-            true => slot.with_record(|record| Some(look(record.terms()))),
-            false => Some(look(&Terms::Table)),
+            true => slot.with_record(|record| Some(record.terms().plan().map(|it| it.policy))),
+            false => Some(self.common.plans.with_number(slot.number()).map(|it| it.policy)),
         };
-        self.in_place(key, attempt).or_else(|| attempt(self.pages.lock_page_of(key).find(key)?))
+        self.in_place(key, attempt).or_else(|| attempt(self.pages.lock_page_of(key).find(key)?))?
     }
 
     /// Lets `work` at the key under its page's lock, unless `in_place` says that it has done the job.
@@ -88,6 +89,36 @@ impl Table {
         }
     }
 
+    /// A try by a key that wasn't found, under the table's policy, whose state fits a slot.
+    ///
+    /// It is the hot path on a word that gets a slot afterwards, which is twice as fast as opening a
+    /// key. A flood is nearly all such calls.
+    #[inline(never)]
+    pub(super) fn try_newcomer(&self, key: u64, permits: u64) -> Attempt {
+        let settings = &self.common.settings;
+        let known = self.pages.page_of(key).is_none_or(|it| it.find(key, 0).is_some());
+        let (Some(flavor), false) = (settings.flavor(), known) else { return Attempt::Unsure };
+        let mut page = self.pages.lock_page_of(key);
+        let now = &self.common.moment_after(page.refilled_by);
+        if page.find(key).is_some() || self.room.tidy(&self.pages, &mut page, now) {
+            return Attempt::Unsure;
+        }
+        let word =
+            &State64::new(Masked::new(now.unknown(flavor, page.refilled_by), now.table.mask));
+        let words = move || (KeyWord { word, plan: None, special: None }, Sealed);
+        let attempt = settings.try_words::<true>(words, permits, &mut SharedReading::default());
+        if matches!(attempt, Attempt::Granted(_)) && !now.table.is_unlimited() {
+            let need = || {
+                let state = word.load().under(now.table.mask).expect("only a visit converts it");
+                Forgetting::new(flavor, now.rules(&now.table)).need(state)
+            };
+            self.room.admit(&mut page, key, now, need);
+            page.insert(key, Occupant::Word(0, word.load()));
+            self.room.count(&mut page);
+        }
+        attempt
+    }
+
     fn work_on_slot(
         common: &Common,
         page: &LockedPage<'_>,
@@ -95,7 +126,7 @@ impl Table {
         keeps: bool,
         work: Work<'_>,
     ) {
-        let (copied, now) = (page.copy(slot, keeps), &common.moment());
+        let (copied, now) = (page.copy(slot, common, keeps), &common.moment());
         let mut key = OpenKey::open(copied, now);
         work(&mut key, now);
         if keeps {
@@ -122,7 +153,7 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(
         &self,
         page: &mut LockedPage<'_>,
@@ -130,13 +161,7 @@ impl Table {
         key: OpenKey,
         now: &Moment<'_>,
     ) {
-        if self.room.is_full(page) {
-            self.room.evict(page, now);
-            Room::list(page, hash, key.need(now));
-        } else {
-            // It isn't among them, though it may be lighter.
-            page.lightest.clear();
-        }
+        self.room.admit(page, hash, now, || key.need(now));
         page.insert(hash, key.close(now));
         self.room.count(page);
     }
@@ -153,12 +178,17 @@ impl Table {
             let has_notes = terms.special().is_some_and(|it| it.ledger.is_some());
             backs_off || has_notes || terms.plan().is_none() && flavor.is_some()
         };
+        let convert_record = |record: &Record| match (record, flavor) {
+            (Record::Wide(Terms::Table, word), Some(flavor)) => Self::convert(flavor, start, word),
+            _ => !needs_work(record.terms()),
+        };
         let work: Work<'_> = &mut |key, now| _ = backs_off.then(|| key.back_off(now));
         self.pages.for_each_page(|page| {
-            for (_, slot) in page.slots() {
+            for slot in page.slots() {
                 let is_done = match flavor.filter(|_| !slot.load().is_sealed()) {
-                    Some(flavor) => Self::convert(flavor, start, slot),
-                    None => slot.with_record(|it| Some(needs_work(it.terms()))) == Some(false),
+                    _ if slot.number() > 0 => !backs_off,
+                    Some(flavor) => Self::convert(flavor, start, &slot),
+                    None => slot.with_record(|it| Some(convert_record(it))) == Some(true),
                 };
                 if !is_done {
                     Self::work_on_slot(common, page, slot, true, work);
@@ -168,7 +198,7 @@ impl Table {
     }
 
     /// Converts a word without holding up its takers. False if that takes notes, or lost a race.
-    fn convert(flavor: &dyn Flavor, start: &Moment<'_>, slot: Slot<'_>) -> bool {
+    fn convert(flavor: &dyn Flavor, start: &Moment<'_>, slot: &impl Word) -> bool {
         let word = slot.load();
         let now = Moment { reading: start.common.stopwatch().read(), ..*start };
         let ledger = now.ledger_in(flavor, word);

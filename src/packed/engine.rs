@@ -10,8 +10,7 @@ use super::live::{Live, Sequence, Version, Wanted};
 use super::params::Params;
 use super::rules::Rules;
 use super::word::{Masked, State, Word};
-use crate::error::Denied;
-use crate::time::{Reading, SharedReading, Stopwatch, Ticks};
+use crate::time::{Reading, Scale, SharedReading, Stopwatch, Ticks};
 
 /// How old a reading of the CPU's counter can be: from one microsecond to two.
 pub(crate) const STALEST_READING: Ticks = 1 << 13;
@@ -85,10 +84,19 @@ pub(crate) trait Arithmetic {
     }
 }
 
+/// Marks a try's instant as ticks. A word's hot path gives the clock's reading, which it has at hand.
+pub(crate) const IN_TICKS: u64 = 1 << 63;
+
 /// The outcome of [`Engine::try_once`].
 pub(crate) enum Attempt {
     Granted(Reading),
-    Refused(Denied),
+    /// The parts of a `Denied`. A whole one would be copied in wider pieces than it was written
+    /// in, which stalls the processor.
+    Refused {
+        now: Ticks,
+        due: Ticks,
+        scale: Scale,
+    },
     LostRace,
     /// It is paused or changing, the word is sealed, or the clock has to be read more carefully.
     Unsure,
@@ -191,9 +199,9 @@ impl Engine {
             Attempt::Unsure
         } else if permits == 1 || arithmetic.could_grant(params, permits, Duration::ZERO) {
             let due = arithmetic.due(&rules, old, permits);
-            Attempt::Refused(Denied::until(rules.now, due, params.scale))
+            Attempt::Refused { now: rules.now, due, scale: params.scale }
         } else {
-            Attempt::Refused(Denied::NEVER)
+            Attempt::Refused { now: 0, due: 0, scale: Scale::NANOS }
         }
     }
 

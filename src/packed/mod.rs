@@ -12,7 +12,7 @@ mod rules;
 mod word;
 
 pub(crate) use self::cas::{Start, Turns};
-pub(crate) use self::engine::{Arithmetic, Attempt, Booking, Engine, STALEST_READING};
+pub(crate) use self::engine::{Arithmetic, Attempt, Booking, Engine, IN_TICKS, STALEST_READING};
 pub(crate) use self::gate::Gate;
 pub(crate) use self::params::{OWN_WORDS, Params};
 pub(crate) use self::rules::Rules;

@@ -282,21 +282,25 @@ impl Policy {
         }
     }
 
-    /// Feeds `hasher` its kind, rate and burst, as numbers that no release changes.
+    /// All of it, in numbers that are quick to compare and that no release changes. Only the last
+    /// can be of a float that text may not give back exactly.
     #[cfg(feature = "keyed")]
-    pub(crate) fn hash_stably(self, hasher: &mut impl std::hash::Hasher) {
-        let burst = match self {
-            Self::Bursty(bursty) => bursty.max_burst.as_nanos(),
-            Self::WarmingUp(warming) => warming.period.as_nanos(),
-            Self::Bucket(bucket) => bucket.capacity.into(),
-            Self::Window(window) => window.get_offset().as_nanos(),
-            Self::Closed => 0,
+    #[inline(always)]
+    pub(crate) fn numbers(&self) -> [u64; 5] {
+        let parts = |span: Duration| (span.as_secs(), u64::from(span.subsec_nanos()));
+        let (rate, is_full, (size, detail)) = match self {
+            Self::Bucket(it) => (it.rate, false, (it.capacity, it.starting_permits)),
+            Self::Window(it) => (it.rate, false, parts(it.get_offset())),
+            Self::Bursty(it) => (it.rate, it.starts_full, parts(it.max_burst)),
+            Self::WarmingUp(it) => {
+                (it.rate, false, (crate::time::nanos(it.period), it.get_cold_factor().to_bits()))
+            }
+            Self::Closed => return [u64::MAX; 5],
         };
-        let rate = self.rate();
-        hasher.write_u8(self.algorithm() as u8);
-        hasher.write_u64(rate.permits().unwrap_or_else(|| rate.as_per_second().to_bits()));
-        hasher.write_u128(rate.period().as_nanos());
-        hasher.write_u128(burst);
+        let (seconds, subsec_nanos) = parts(rate.period());
+        let flags = u64::from(is_full) << 8 | u64::from(rate.permits().is_none()) << 9;
+        let permits = rate.permits().unwrap_or_else(|| rate.as_per_second().to_bits());
+        [self.algorithm() as u64 | flags | subsec_nanos << 32, permits, seconds, size, detail]
     }
 
     #[inline]

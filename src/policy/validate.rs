@@ -13,6 +13,7 @@ use crate::time::{MAX_BURST, mul_div};
 pub(crate) const MOST_IN_WINDOW: u64 = 1 << 48;
 
 /// Checks the settings of a new limiter.
+#[inline]
 pub(crate) fn check(policy: Policy) -> Result<(), ConfigError> {
     if !matches!(policy, Policy::Closed) {
         check_rate(policy.rate())?;
@@ -67,6 +68,7 @@ where
     Err(ConfigError::new(setting, format!("{new:?}"), allowed))
 }
 
+#[inline]
 fn check_rate(rate: Rate) -> Result<(), ConfigError> {
     if rate.period().is_zero() {
         Err(ConfigError::new("rate period", "0s", "greater than zero"))
@@ -85,6 +87,7 @@ fn check_span(setting: &'static str, span: Duration) -> Result<(), ConfigError> 
     Err(ConfigError::new(setting, format!("{span:?}"), allowed))
 }
 
+#[inline]
 fn check_bucket(bucket: Bucket) -> Result<(), ConfigError> {
     let (rate, capacity, start) = (bucket.rate(), bucket.capacity(), bucket.starting_permits());
     let interval = rate.interval();

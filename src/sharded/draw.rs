@@ -1,10 +1,11 @@
 //! A try that goes to the central bucket, and the batch that it brings back.
 
+use std::time::Duration;
+
 use super::bucket::{AWAY, PARTS, ShardedBucket};
 use super::shard::Shard;
 use super::threads::own_number;
 use crate::account::Account;
-use crate::error::Denied;
 use crate::flavors::{Access, CONTINUOUS, Flavor, Holder, Ledger};
 use crate::packed::{Arithmetic, Attempt, Rules};
 use crate::sync::Ordering::{Relaxed, SeqCst};
@@ -32,7 +33,7 @@ impl ShardedBucket {
             && let away @ 1.. = next_draw.saturating_sub(self.age_in_nanos())
             && away <= nanos(AWAY)
         {
-            return Attempt::Refused(Denied::until(BIRTH, BIRTH + away, Scale::NANOS));
+            return Attempt::Refused { now: BIRTH, due: BIRTH + away, scale: Scale::NANOS };
         }
         if is_large && self.leases.tally().live() > 0 {
             self.settle_within_reach(Access::Try);
@@ -43,11 +44,18 @@ impl ShardedBucket {
         let (words, shared) = (move || (self.word(), self.word()), &mut SharedReading::default());
         let attempt = self.central.settings().try_words::<TAKE>(words, permits, shared);
         match (attempt, shard) {
-            (Attempt::Refused(_), _) if self.may_have_orphans() => Attempt::Unsure,
-            (Attempt::Refused(denied), Some(shard))
+            (Attempt::Refused { .. }, _) if self.may_have_orphans() => Attempt::Unsure,
+            (Attempt::Refused { now, due, scale }, Some(shard))
                 if permits == 1 && self.stays_away.load(Relaxed) != 0 =>
             {
-                Attempt::Refused(self.stay_away(shard, denied))
+                match self.stay_away(shard, scale.wait(now, due)) {
+                    true => Attempt::Refused {
+                        now: BIRTH,
+                        due: BIRTH + nanos(AWAY),
+                        scale: Scale::NANOS,
+                    },
+                    false => Attempt::Refused { now, due, scale },
+                }
             }
             (Attempt::Granted(reading), Some(shard)) if TAKE => {
                 self.refill(shard, permits, next_draw != 0);
@@ -63,14 +71,15 @@ impl ShardedBucket {
         stopwatch.nanos_at(stopwatch.read())
     }
 
+    /// Whether the thread stays away after a refusal with this `wait`.
     #[inline(never)]
-    fn stay_away(&self, shard: &Shard, denied: Denied) -> Denied {
-        let is_brief = denied.retry_after().is_some_and(|wait| wait <= AWAY);
+    fn stay_away(&self, shard: &Shard, wait: Duration) -> bool {
+        let is_brief = wait <= AWAY;
         shard.next_draw.store(
             if is_brief { self.age_in_nanos().saturating_add(nanos(AWAY)) } else { 0 },
             Relaxed,
         );
-        if is_brief { Denied::after(AWAY) } else { denied }
+        is_brief
     }
 
     /// Draws a batch into an empty shard, after a grant of `permits`. Unless the thread has stayed

@@ -70,6 +70,7 @@ impl Unit {
         self.interval(Interval { nanos: span.as_nanos(), permits: 1 })
     }
 
+    #[inline]
     pub(crate) fn scale(self) -> Scale {
         Scale(saturate(self.per_nano.div_ceil(1 << 64)))
     }

@@ -281,9 +281,10 @@ mod keys {
                 Sharded::with_clock(bucket(1, 9_999), clock).unwrap(),
             ));
             limits.0.key(&1).try_acquire(1).unwrap();
+            limits.0.key(&3).with_policy(windows(70)[0]).unwrap().try_acquire(1).unwrap();
             let other = Arc::clone(&limits);
             let tries = move || {
-                let own = other.0.key(&1).with_policy(windows(70)[0]).unwrap();
+                let own = other.0.key(&3).with_policy(windows(70)[0]).unwrap();
                 All::new((own, &other.1, &other.2)).try_acquire(1).unwrap();
                 other.0.key(&1).try_acquire(1).unwrap();
             };

@@ -7,7 +7,6 @@
 use super::ring::Ring;
 use super::slot::{GENERATIONS, MOST_PERMITS, Open, SEALED, Slot};
 use super::view::{Entry, LogBooking, LogView, MOST_ENTRIES};
-use crate::error::Denied;
 use crate::packed::{Rules, Start, Turns};
 use crate::sync::Ordering::{AcqRel, Acquire, Release};
 use crate::sync::{AtomicU64, OnceLock};
@@ -52,7 +51,7 @@ impl Rest {
 
 /// What tells one state of a log from another.
 #[derive(Clone, Copy)]
-pub(crate) struct Fingerprint([u64; 4]);
+pub(super) struct Fingerprint([u64; 4]);
 
 impl Fingerprint {
     #[inline(always)]
@@ -62,9 +61,9 @@ impl Fingerprint {
 }
 
 /// The outcome of [`Log::try_quickly`].
-pub(crate) enum Quick {
+pub(super) enum Quick {
     Granted(Ticks),
-    Refused(Denied),
+    Refused { now: Ticks, due: Ticks },
     LostRace,
     Unsure(Option<Fingerprint>),
 }
@@ -126,7 +125,7 @@ impl Log {
     /// The hot path of a try, on one reading of the clock: adds `permits` to the open entry if they
     /// surely fit there, or repeats the last refusal of one permit if nothing has changed.
     #[inline(always)]
-    pub(crate) fn try_quickly(&self, source: impl WithRules, permits: u64) -> Quick {
+    pub(super) fn try_quickly(&self, source: impl WithRules, permits: u64) -> Quick {
         let Some(rest) = self.rest.get() else { return Quick::Unsure(None) };
         let (open, hint) = (self.open.load(), rest.hint.load());
         source.with_rules(
@@ -152,11 +151,7 @@ impl Log {
                     && known.permits == print.under(rules)
                     && known.returns_at > rules.now
                 {
-                    true => Quick::Refused(Denied::until(
-                        rules.now,
-                        known.returns_at,
-                        rules.params.scale,
-                    )),
+                    true => Quick::Refused { now: rules.now, due: known.returns_at },
                     false => Quick::Unsure(Some(print)),
                 }
             },

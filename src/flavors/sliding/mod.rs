@@ -6,6 +6,6 @@ mod slot;
 mod verbs;
 mod view;
 
-pub(crate) use self::log::{Log, Quick, UnlessSealed, WithRules};
+pub(crate) use self::log::{Log, UnlessSealed, WithRules};
 pub(crate) use self::verbs::Sliding;
 pub(super) use self::view::{Entry, LogView, MOST_ENTRIES, params};

@@ -9,8 +9,8 @@ use crate::account::{BookingState, Order, Outlook, Receipt, Status};
 use crate::error::Denied;
 use crate::flavors::fixed::MOST_WINDOWS_APART;
 use crate::flavors::following::{NOTICED_WITHIN, outlook, outlook_of};
-use crate::packed::{Booking, Rules, Start, State};
-use crate::time::{NEVER, Ticks, saturating_end};
+use crate::packed::{Attempt, Booking, IN_TICKS, Rules, Start, State};
+use crate::time::{NEVER, Ticks, Unit, saturating_end};
 
 /// When a try was granted, or its refusal.
 type Tried = Result<Ticks, Denied>;
@@ -43,10 +43,17 @@ impl<S: WithRules> Sliding<'_, S> {
 
     /// The hot path of a try.
     #[inline(always)]
-    pub(crate) fn try_quickly(self, permits: u64) -> Quick {
-        match self.log.turns().is_any_asked_for() {
-            true => Quick::LostRace,
-            false => self.log.try_quickly(self.source, permits),
+    pub(crate) fn try_quickly(self, permits: u64) -> Attempt {
+        if self.log.turns().is_any_asked_for() {
+            return Attempt::LostRace;
+        }
+        match self.log.try_quickly(self.source, permits) {
+            Quick::Granted(now) => Attempt::Granted(now | IN_TICKS),
+            Quick::Refused { now, due } => {
+                Attempt::Refused { now, due, scale: Unit::SMALLEST.scale() }
+            }
+            Quick::LostRace => Attempt::LostRace,
+            Quick::Unsure(_) => Attempt::Unsure,
         }
     }
 
@@ -54,7 +61,9 @@ impl<S: WithRules> Sliding<'_, S> {
         // After a lost race the short way may be open, and a look at the whole ring would lose again.
         self.log.until_won(start, || match self.log.try_quickly(self.source, permits) {
             Quick::Granted(now) => Some(Some(Ok(now))),
-            Quick::Refused(denied) => Some(Some(Err(denied))),
+            Quick::Refused { now, due } => {
+                Some(Some(Err(Denied::until(now, due, Unit::SMALLEST.scale()))))
+            }
             Quick::LostRace => None,
             Quick::Unsure(it) => self.attempt_try(it.filter(|_| permits == 1), permits),
         })

@@ -72,6 +72,25 @@ pub fn round<S: Sync>(threads: usize, subject: &S, call: impl Fn(&S, u64) -> boo
     }
 }
 
+/// The calls per second of each of `contenders`, turn by turn. So large a share must be `granted`.
+pub fn take_turns<const N: usize>(
+    granted: f64,
+    contenders: [&dyn Fn() -> Round; N],
+) -> Vec<[f64; N]> {
+    let speed = |contender: &dyn Fn() -> Round| {
+        let round = contender();
+        assert_eq!(round.granted_share(), granted, "the share of calls that were granted");
+        round.calls_per_second()
+    };
+    (0..9).map(|_| contenders.map(speed)).collect()
+}
+
+/// Spreads the numbers of calls over `keys` in a scrambled order.
+#[inline]
+pub fn scrambled(call: u64, keys: u64) -> u64 {
+    ((call.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) * keys) >> 32
+}
+
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
