@@ -33,7 +33,9 @@ impl Metrics {
     pub fn watch_table(&self, table: Arc<Keyed<ClientKey>>) -> Result<()> {
         self.gauge("keys", "Clients in the table", &table, |it| it.len() as u64)?;
         self.gauge("evicted_keys", "Clients pushed out of the table", &table, |it| it.evicted())?;
-        self.gauge("overflowed_keys", "Throttled keys that were pushed out", &table, |it| it.overflowed())
+        self.gauge("overflowed_keys", "Throttled keys that were pushed out", &table, |it| {
+            it.overflowed()
+        })
     }
 
     #[cfg(feature = "redis")]

@@ -74,6 +74,11 @@ pub(crate) trait Account: Sync {
     /// Calls `look` with the queue of its waiters, if it has one.
     fn look_at_queue(&self, look: &mut dyn FnMut(&Queue));
 
+    /// The same for all of its queues. A key has one for each policy that its waiters bring.
+    fn look_at_each_queue(&self, look: &mut dyn FnMut(&Queue)) {
+        self.look_at_queue(look);
+    }
+
     /// See [`Queue::is_quiet`].
     #[inline(always)]
     fn is_quiet(&self) -> bool {
@@ -106,12 +111,12 @@ pub(crate) trait Account: Sync {
     fn wake(&self) {
         // Pairs with the fence in `Desks::open`: this sees the waiter, or it sees the change.
         fence(SeqCst);
-        self.look_at_queue(&mut Queue::wake);
+        self.look_at_each_queue(&mut Queue::wake);
     }
 
     fn waiting(&self) -> usize {
         let mut count = 0;
-        self.look_at_queue(&mut |queue| count = queue.waiting.load(Relaxed) as usize);
+        self.look_at_each_queue(&mut |queue| count += queue.waiting.load(Relaxed) as usize);
         count
     }
 }

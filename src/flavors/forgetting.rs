@@ -34,9 +34,10 @@ pub(crate) fn unknown_ticket(
     rules: &Rules<'_>,
     refilled_by: Duration,
 ) -> Ticks {
-    let instant = rules.params.scale.instant(refilled_by);
-    let ticket = instant - rules.params.window;
-    if refilled_by.is_zero() || ticket <= flavor.fullest(rules) { 0 } else { ticket }
+    match rules.params.scale.instant(refilled_by) {
+        instant if instant <= rules.now => 0,
+        instant => flavor.fullest(&rules.no_sooner_than(instant)),
+    }
 }
 
 /// Judges many tickets at one instant.

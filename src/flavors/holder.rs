@@ -50,10 +50,10 @@ pub(crate) trait Holder: Sync {
 
     fn algorithm(&self) -> Algorithm;
 
-    /// That of the state which a call with `access` finds, if that can be another.
+    /// That of the state which a call with `access` finds. `None` if there is none to forgive.
     #[inline(always)]
-    fn algorithm_for(&self, _access: Access) -> Algorithm {
-        self.algorithm()
+    fn algorithm_for(&self, _access: Access) -> Option<Algorithm> {
+        Some(self.algorithm())
     }
 
     fn stopwatch(&self) -> &Stopwatch;
@@ -86,6 +86,11 @@ pub(crate) trait Holder: Sync {
 
     /// See [`Account::look_at_queue`](crate::account::Account::look_at_queue).
     fn with_queue(&self, look: &mut dyn FnMut(&Queue));
+
+    /// The same for all of its queues, if it has one for each policy.
+    fn with_each_queue(&self, look: &mut dyn FnMut(&Queue)) {
+        self.with_queue(look);
+    }
 
     /// See [`Account::join_queue`](crate::account::Account::join_queue).
     fn shared_queue(&self) -> Arc<Queue>;

@@ -19,13 +19,14 @@ use crate::packed::{Rules, State};
 use crate::policy::{Algorithm, MOST_IN_WINDOW};
 use crate::time::{Fixed, NEVER, Ticks, saturate, saturating_end};
 
-/// Permits that were granted. Its times are ages.
+/// Permits that were granted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Use {
     pub(crate) permits: u64,
-    /// When the last of them fell due, or will.
-    pub(crate) due: Duration,
-    /// When the policy that granted them has them all back.
+    /// The age in nanoseconds at which the last of them fell due, or will. After a restore, that
+    /// can be below zero.
+    pub(crate) due: i128,
+    /// The age at which the policy that granted them has them all back.
     pub(crate) back_at: Duration,
     /// The time between their returns, or zero if they come back at once.
     pub(crate) interval: Duration,
@@ -44,11 +45,15 @@ impl Use {
 
     /// None of the sum comes back sooner than it would have.
     fn plus(self, other: Self) -> Self {
+        let (one, another) = (self.interval.as_nanos(), other.interval.as_nanos());
         Self {
             permits: self.permits.saturating_add(other.permits),
             due: self.due.max(other.due),
             back_at: self.back_at.max(other.back_at),
-            interval: self.interval.min(other.interval),
+            // Both go on coming back, side by side.
+            interval: Duration::from_nanos(saturate(
+                one.saturating_mul(another).checked_div(one + another).unwrap_or(0),
+            )),
         }
     }
 }
@@ -59,7 +64,7 @@ impl Content {
         let params = rules.params;
         let at_once = |permits, due: Ticks, back_at: Ticks| Use {
             permits,
-            due: params.scale.age(due),
+            due: params.scale.signed_age(due),
             back_at: params.scale.age(back_at),
             interval: Duration::ZERO,
         };
@@ -106,7 +111,8 @@ impl Content {
         uses.sort_unstable_by_key(|it| Reverse((it.due, it.back_at)));
         let (mut counted, mut rest) = (Vec::new(), None::<Use>);
         for it in uses {
-            let (due, is_booked) = (params.scale.instant(it.due), it.due > age);
+            let (due, is_booked) =
+                (params.scale.signed_instant(it.due), it.due > age.as_nanos() as i128);
             let permits = match still_counts(due) {
                 true if is_booked => it.permits,
                 true => it.permits.min(room),
@@ -174,7 +180,7 @@ fn refilling_uses(flavor: &dyn Flavor, rules: &Rules<'_>, mut ledger: Ledger) ->
     let (all, owed) = (permits_since(flavor.fullest(then)), permits_since(flavor.refilled(then)));
     let used = Use {
         permits: all - owed,
-        due: age,
+        due: age.as_nanos() as i128,
         back_at: params.scale.age(flavor.full_at(rules, state)),
         interval: if flavor.algorithm().has_steps() {
             Duration::ZERO
@@ -182,12 +188,17 @@ fn refilling_uses(flavor: &dyn Flavor, rules: &Rules<'_>, mut ledger: Ledger) ->
             span(params.interval)
         },
     };
-    let due = params.scale.age(flavor.due_between(rules, rules.now, state.ticket));
+    let due = params.scale.signed_age(flavor.due_between(rules, rules.now, state.ticket));
     let full_for = flavor.fullest(rules).saturating_sub(state.ticket);
     let excess = ledger.excess().map(|excess| {
         let left = excess.left(flavor.refilled(rules), full_for, params.interval);
         let back_at = age + span(left.times(excess.interval));
-        Use { permits: left.ceil(), due: age, back_at, interval: span(excess.interval) }
+        Use {
+            permits: left.ceil(),
+            due: age.as_nanos() as i128,
+            back_at,
+            interval: span(excess.interval),
+        }
     });
     Vec::from_iter([used, Use { permits: owed, due, ..used }].into_iter().chain(excess))
 }

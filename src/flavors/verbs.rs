@@ -32,12 +32,7 @@ fn answer<T>(
 /// Runs `work` for the kind of state that the holder has, and again if that changes meanwhile.
 #[inline(always)]
 fn as_charged(holder: &impl Holder, access: Access, work: impl Fn(Algorithm) -> Option<()>) {
-    loop {
-        let algorithm = holder.algorithm_for(access);
-        if work(algorithm).is_some() || holder.algorithm_for(access) == algorithm {
-            return;
-        }
-    }
+    while holder.algorithm_for(access).is_some_and(|algorithm| work(algorithm).is_none()) {}
 }
 
 /// The instant as of which to book `order`. A window's bound is strict, so it can't go back.
@@ -364,6 +359,10 @@ impl<H: Holder> Account for H {
     #[inline]
     fn look_at_queue(&self, look: &mut dyn FnMut(&Queue)) {
         self.with_queue(look);
+    }
+
+    fn look_at_each_queue(&self, look: &mut dyn FnMut(&Queue)) {
+        self.with_each_queue(look);
     }
 
     fn join_queue(&self) -> Arc<Queue> {

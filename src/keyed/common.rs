@@ -175,7 +175,7 @@ impl Moment<'_> {
     /// See [`OpenKey::unknown`](super::open_key::OpenKey::unknown), for the table's policy.
     #[inline(always)]
     pub(super) fn unknown(&self, flavor: &dyn Flavor, refilled_by: Duration) -> State {
-        let backed_off = if self.table.back_off_end > 0 { self.stranger(flavor).ticket } else { 0 };
+        let backed_off = self.stranger(flavor).ticket;
         State::at(unknown_ticket(flavor, &self.rules(&self.table), refilled_by).max(backed_off))
     }
 

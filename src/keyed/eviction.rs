@@ -18,6 +18,8 @@ use crate::sync::{AtomicU64, Ordering::Relaxed};
 /// While there is room, a key stays this long after it has refilled. Otherwise busy keys with a
 /// generous limit would be forgotten and added again at nearly every call.
 const GRACE: Duration = Duration::from_secs(1);
+/// Ages are rounded up, which mustn't look like a clock that has stepped back.
+const ROUNDING: Duration = Duration::from_nanos(2);
 /// How long what a sweep has found is relied on.
 const SWEEP_LASTS: Duration = Duration::from_secs(1);
 /// A page with so many keys is crowded. It is split unless it can forget some of them.
@@ -139,7 +141,7 @@ impl Room {
             let count = kept.len() / 8;
             page.next_lightest = kept.select_nth_unstable_by_key(count, rank).1.0;
             kept[..count].sort_unstable_by_key(rank);
-            page.lightest.reserve_exact(count + 1);
+            page.lightest.reserve_exact(count + 3);
             page.lightest.extend(kept[..=count].iter().rev());
         }
     }
@@ -155,10 +157,9 @@ impl Room {
     ) {
         if self.is_full(page) {
             self.evict(page, now);
+        }
+        if !page.lightest.is_empty() {
             Self::list(page, key, need());
-        } else {
-            // It isn't among them, though it may be lighter.
-            page.lightest.clear();
         }
     }
 
@@ -189,6 +190,9 @@ impl Room {
         if need.share() < page.next_lightest && !page.lightest.is_empty() {
             let place = page.lightest.partition_point(|it| it.0 > need.share());
             page.lightest.insert(place, (need.share(), key));
+            if page.lightest.len() == page.lightest.capacity() {
+                page.next_lightest = page.lightest.remove(0).0;
+            }
         }
     }
 
@@ -209,7 +213,7 @@ impl Room {
         }
         page.remove(slot);
         if let Need::IdleSince(age) = need {
-            page.refilled_by = page.refilled_by.max(age.min(now.age()));
+            page.refilled_by = page.refilled_by.max(age.min(now.age().saturating_sub(ROUNDING)));
         }
         Some(Ok(need))
     }

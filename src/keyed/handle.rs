@@ -124,6 +124,7 @@ impl<T: Deref<Target = Table>> Handle<T> {
     pub(super) fn policy(&self) -> Policy {
         self.table
             .own_policy(self.key)
+            .flatten()
             .unwrap_or_else(|| self.table.common.settings.writer().policy())
     }
 
@@ -215,13 +216,14 @@ impl<T: Deref<Target = Table> + Sync> Holder for Handle<T> {
         self.own().map_or(self.table.common.settings.algorithm, |it| it.algorithm())
     }
 
-    fn algorithm_for(&self, access: Access) -> Algorithm {
+    fn algorithm_for(&self, access: Access) -> Option<Algorithm> {
+        let of_table = self.table.common.settings.algorithm;
         match self.call(access).brings_policy() {
-            true => self.algorithm(),
-            false => self
-                .table
-                .own_policy(self.key)
-                .map_or(self.table.common.settings.algorithm, Policy::algorithm),
+            true => Some(self.algorithm()),
+            false => match self.table.own_policy(self.key) {
+                None if access == Access::Forgive => None,
+                own => Some(own.flatten().map_or(of_table, Policy::algorithm)),
+            },
         }
     }
 
@@ -318,14 +320,20 @@ impl<T: Deref<Target = Table> + Sync> Holder for Handle<T> {
 
     #[inline]
     fn with_queue(&self, look: &mut dyn FnMut(&Queue)) {
-        self.table.queues.look_at(self.key, look);
+        self.table
+            .queues
+            .look_at(self.key, |policy, queue| _ = (policy == self.own()).then(|| look(queue)));
+    }
+
+    fn with_each_queue(&self, look: &mut dyn FnMut(&Queue)) {
+        self.table.queues.look_at(self.key, |_, queue| look(queue));
     }
 
     fn shared_queue(&self) -> Arc<Queue> {
-        self.table.queues.join(self.key, self.stopwatch())
+        self.table.queues.join(self.key, self.own(), self.stopwatch())
     }
 
     fn release_queue(&self) {
-        self.table.queues.leave(self.key);
+        self.table.queues.leave(self.key, self.own());
     }
 }

@@ -240,7 +240,8 @@ impl OpenKey {
             let left = end.saturating_sub(now.age()).as_secs_f32().min(1e12);
             return Need::Used(PAUSED * (1.0 + left));
         }
-        let share = |it: Use| it.permits as f32 / params.burst() as f32;
+        // An unlimited plan mustn't make light of it.
+        let share = |it: Use| it.permits as f32 / params.burst().min(now.table.burst()) as f32;
         self.uncounted.map_or(need, |it| Need::Used(need.share() + share(it)))
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rapidhash::fast::RandomState;
 
+use crate::policy::Policy;
 use crate::queue::Queue;
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicU64, Mutex, OnceLock, fence, lock};
@@ -17,12 +18,15 @@ const KEPT: usize = 256;
 #[derive(Default)]
 pub(super) struct Queues {
     /// By the key's hash. Readers take no lock, and a table without waiters needn't make it.
-    by_key: OnceLock<papaya::HashMap<u64, Entry, RandomState>>,
-    /// The keys whose queues were left last. Its lock orders all writers.
-    left: Mutex<VecDeque<u64>>,
+    by_key: OnceLock<papaya::HashMap<u64, Vec<Arc<Entry>>, RandomState>>,
+    /// The queues that were left last. Its lock orders all writers.
+    left: Mutex<VecDeque<(u64, Arc<Entry>)>>,
 }
 
+/// A key has a queue for each policy. In one, a waiter on a slow or closed plan would hold up those
+/// who came after the key had moved to a faster.
 struct Entry {
+    policy: Option<Policy>,
     queue: Arc<Queue>,
     /// Its waiters, and its mentions in `left`. Relaxed, as it is used under that lock.
     holders: AtomicU64,
@@ -30,31 +34,49 @@ struct Entry {
 
 impl Queues {
     #[inline]
-    pub(super) fn look_at(&self, key: u64, look: &mut dyn FnMut(&Queue)) {
+    pub(super) fn look_at(&self, key: u64, mut look: impl FnMut(Option<&Policy>, &Queue)) {
         if let Some(by_key) = self.by_key.get()
-            && let Some(entry) = by_key.pin().get(&key)
+            && let Some(entries) = by_key.pin().get(&key)
         {
-            look(&entry.queue);
+            entries.iter().for_each(|it| look(it.policy.as_ref(), &it.queue));
         }
     }
 
-    pub(super) fn join(&self, key: u64, stopwatch: &Stopwatch) -> Arc<Queue> {
+    pub(super) fn join(
+        &self,
+        key: u64,
+        policy: Option<&Policy>,
+        stopwatch: &Stopwatch,
+    ) -> Arc<Queue> {
         let (_writer, by_key) = (lock(&self.left), self.by_key.get_or_init(Default::default).pin());
-        let new = || Entry { queue: Queue::new(stopwatch.clone()), holders: AtomicU64::new(0) };
-        let entry = by_key.get_or_insert_with(key, new);
+        let entries = by_key.get(&key).map_or(&[][..], Vec::as_slice);
+        let entry =
+            entries.iter().find(|it| it.policy.as_ref() == policy).cloned().unwrap_or_else(|| {
+                let queue = Queue::new(stopwatch.clone());
+                let new =
+                    Arc::new(Entry { policy: policy.copied(), queue, holders: AtomicU64::new(0) });
+                by_key.insert(key, [entries, &[Arc::clone(&new)]].concat());
+                new
+            });
         entry.holders.fetch_add(1, Relaxed);
         Arc::clone(&entry.queue)
     }
 
-    pub(super) fn leave(&self, key: u64) {
+    pub(super) fn leave(&self, key: u64, policy: Option<&Policy>) {
         let (mut left, by_key) =
             (lock(&self.left), self.by_key.get_or_init(Default::default).pin());
-        left.push_back(key);
+        let entries = |key| by_key.get(&key).into_iter().flatten();
+        left.extend(
+            entries(key).find(|it| it.policy.as_ref() == policy).map(|it| (key, Arc::clone(it))),
+        );
         if left.len() > KEPT
-            && let Some(oldest) = left.pop_front()
-            && by_key.get(&oldest).is_some_and(|entry| entry.holders.fetch_sub(1, Relaxed) == 1)
+            && let Some((key, oldest)) = left.pop_front()
+            && oldest.holders.fetch_sub(1, Relaxed) == 1
         {
-            by_key.remove(&oldest);
+            match Vec::from_iter(entries(key).filter(|it| !Arc::ptr_eq(it, &oldest)).cloned()) {
+                rest if rest.is_empty() => _ = by_key.remove(&key),
+                rest => _ = by_key.insert(key, rest),
+            }
         }
     }
 
@@ -62,7 +84,7 @@ impl Queues {
         // Pairs with the fence in `Desks::open`: this sees the waiter, or it sees the change.
         fence(SeqCst);
         if let Some(by_key) = self.by_key.get() {
-            by_key.pin().values().for_each(|entry| entry.queue.wake());
+            by_key.pin().values().flatten().for_each(|entry| entry.queue.wake());
         }
     }
 }
@@ -75,12 +97,12 @@ mod tests {
     #[test]
     fn a_queue_is_kept_while_it_has_waiters_and_for_a_while_after() {
         let (queues, stopwatch) = (Queues::default(), Stopwatch::start(Clock::monotonic()));
-        let busy = queues.join(0, &stopwatch);
+        let busy = queues.join(0, None, &stopwatch);
         for key in 0..10_000 {
-            queues.join(key, &stopwatch);
-            queues.leave(key);
+            queues.join(key, None, &stopwatch);
+            queues.leave(key, None);
         }
         assert_eq!(queues.by_key.get().unwrap().len(), KEPT + 1);
-        assert!(Arc::ptr_eq(&busy, &queues.join(0, &stopwatch)));
+        assert!(Arc::ptr_eq(&busy, &queues.join(0, None, &stopwatch)));
     }
 }

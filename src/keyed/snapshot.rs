@@ -61,7 +61,7 @@ struct Rare {
     coolness: f64,
     notes: Option<SavedNotes>,
     /// Its permits, and the nanoseconds since they were due, until they are back, and between returns.
-    uncounted: Option<[u64; 4]>,
+    uncounted: Option<(u64, i64, u64, u64)>,
 }
 
 /// The hash of the name of `K` without its modules, which change more often than the type does.
@@ -73,9 +73,16 @@ pub(super) fn key_type<K>() -> u64 {
 }
 
 impl KeyedSnapshot {
-    /// Of its whole numbers. A text format may not give back the last bit of the others.
+    /// A text format may not give back the last bit of a float, so those count only roughly.
     fn checksum(&self) -> u64 {
-        let exact = |policy: Policy| policy.numbers().into_iter().take(4);
+        let rough = |number: f64| (number * 256.0) as u64;
+        let exact = |policy: Policy| {
+            let mut numbers = policy.numbers();
+            if let Policy::WarmingUp(it) = policy {
+                numbers[4] = rough(it.get_cold_factor());
+            }
+            numbers.into_iter()
+        };
         KeyHasher::fixed().hash_with(|chain| {
             let table = &self.table;
             let times = [table.taken_at_unix_nanos, table.refill_nanos, table.since_step_nanos];
@@ -91,7 +98,8 @@ impl KeyedSnapshot {
                 returns.iter().for_each(|pair| pair.hash(chain));
                 if let Some(rare) = rare {
                     chain.write_u64(rare.pause_nanos);
-                    rare.uncounted.into_iter().flatten().for_each(|it| chain.write_u64(it));
+                    chain.write_u64(rough(rare.coolness));
+                    rare.uncounted.iter().for_each(|it| it.hash(chain));
                     rare.notes.iter().for_each(|notes| notes.hash_stably(chain));
                 }
             }
@@ -118,9 +126,8 @@ impl KeyedSnapshot {
             })
         });
         let uncounted = uncounted.map(|it| {
-            let (since, until) =
-                (now.age().saturating_sub(it.due), it.back_at.saturating_sub(now.age()));
-            [it.permits, nanos(since), nanos(until), nanos(it.interval)]
+            let since = (now.age().as_nanos() as i128 - it.due) as i64;
+            (it.permits, since, nanos(it.back_at.saturating_sub(now.age())), nanos(it.interval))
         });
         let Snapshot { pause_nanos, coolness, notes, refill_nanos, returns, .. } = saved;
         let rare = Some(Rare { pause_nanos, coolness, notes, uncounted })
@@ -162,10 +169,10 @@ impl KeyedSnapshot {
 
     /// The use that a key's policy has no room for, at the wall time `wall`.
     fn uncounted(&self, key: &SavedKey, wall: u64, age: Duration) -> Option<Use> {
-        let [permits, since, until, interval] = key.4.as_ref()?.uncounted?;
-        let since = since.saturating_add(wall.saturating_sub(self.table.taken_at_unix_nanos));
-        let (due, back_at) =
-            (age.saturating_sub(Duration::from_nanos(since)), age + self.table.left(until, wall));
+        let (permits, since, until, interval) = key.4.as_ref()?.uncounted?;
+        let passed = wall.saturating_sub(self.table.taken_at_unix_nanos);
+        let due = age.as_nanos() as i128 - i128::from(since) - i128::from(passed);
+        let back_at = age + self.table.left(until, wall);
         Use { permits, due, back_at, interval: Duration::from_nanos(interval) }.left_at(age)
     }
 }

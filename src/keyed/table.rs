@@ -46,13 +46,13 @@ impl Table {
         }
     }
 
-    /// The own policy that `key` is on, if it is known and has one.
-    pub(super) fn own_policy(&self, key: u64) -> Option<Policy> {
+    /// The own policy that `key` is on, if any. `None` if it is unknown.
+    pub(super) fn own_policy(&self, key: u64) -> Option<Option<Policy>> {
         let attempt = |slot: Slot<'_>| match slot.load().is_sealed() {
             true => slot.with_record(|record| Some(record.terms().plan().map(|it| it.policy))),
             false => Some(self.common.plans.with_number(slot.number()).map(|it| it.policy)),
         };
-        self.in_place(key, attempt).or_else(|| attempt(self.pages.lock_page_of(key).find(key)?))?
+        self.in_place(key, attempt).or_else(|| attempt(self.pages.lock_page_of(key).find(key)?))
     }
 
     /// Lets `work` at the key under its page's lock, unless `in_place` says that it has done the job.

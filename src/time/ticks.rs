@@ -128,6 +128,20 @@ impl Scale {
         Duration::from_nanos(saturate((ticks << Self::SHIFT).div_ceil(self.0.into())))
     }
 
+    /// [`age`](Self::age) in nanoseconds, also for an instant before the birth.
+    #[cfg(feature = "keyed")]
+    pub(crate) fn signed_age(self, instant: Ticks) -> i128 {
+        let before = self.span_rounded_down(BIRTH.saturating_sub(instant));
+        self.age(instant).as_nanos() as i128 - before.as_nanos() as i128
+    }
+
+    /// The reverse of [`signed_age`](Self::signed_age).
+    #[cfg(feature = "keyed")]
+    pub(crate) fn signed_instant(self, age: i128) -> Ticks {
+        let span = Duration::from_nanos(saturate(age.unsigned_abs()));
+        if age < 0 { BIRTH.saturating_sub(self.ticks(span)) } else { self.instant(span) }
+    }
+
     /// The shortest wait after which the clock has gone from `now` to `due`.
     #[inline]
     pub(crate) fn wait(self, now: Ticks, due: Ticks) -> Duration {
