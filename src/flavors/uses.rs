@@ -17,14 +17,14 @@ use super::sliding::{Entry, Log, LogView, Sliding};
 use super::warm::WARMTH_PER_TICK;
 use crate::packed::{Rules, State};
 use crate::policy::{Algorithm, MOST_IN_WINDOW};
-use crate::time::{Fixed, NEVER, Ticks, saturate, saturating_end};
+use crate::time::{Fixed, NEVER, Scale, Ticks, saturate, saturating_end};
 
 /// Permits that were granted. Its times are ages.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Use {
     pub(crate) permits: u64,
-    /// When the last of them fell due, or will.
-    pub(crate) due: Duration,
+    /// When the last of them fell due, or will, in nanoseconds. It is negative before a restart.
+    pub(crate) due: i128,
     /// When the policy that granted them has them all back.
     pub(crate) back_at: Duration,
     /// The time between their returns, or zero if they come back at once.
@@ -53,13 +53,24 @@ impl Use {
     }
 }
 
+fn signed_age(scale: Scale, instant: Ticks) -> i128 {
+    let before_birth = scale.instant(Duration::ZERO).saturating_sub(instant);
+    scale.age(instant).as_nanos() as i128 - scale.span_rounded_down(before_birth).as_nanos() as i128
+}
+
+fn instant_at(scale: Scale, signed_age: i128) -> Ticks {
+    let birth = scale.instant(Duration::ZERO);
+    let after = scale.instant(Duration::from_nanos(saturate(signed_age.unsigned_abs())));
+    if signed_age < 0 { birth.saturating_sub(after - birth) } else { after }
+}
+
 impl Content {
     /// Everything that counts under `rules`.
     pub(crate) fn uses(&self, rules: &Rules<'_>) -> Vec<Use> {
         let params = rules.params;
         let at_once = |permits, due: Ticks, back_at: Ticks| Use {
             permits,
-            due: params.scale.age(due),
+            due: signed_age(params.scale, due),
             back_at: params.scale.age(back_at),
             interval: Duration::ZERO,
         };
@@ -67,8 +78,13 @@ impl Content {
             _ if params.is_unlimited() => Vec::new(),
             Self::Log(log) => {
                 let uses = |view: &LogView<'_>| {
-                    let whole_window = Entry { returns_at: view.floor(), permits: params.capacity };
-                    let entries = view.entries().iter().chain([&whole_window]);
+                    // The floor stands for full windows up to it, less what has entries in those.
+                    let windows = view.floor().saturating_sub(rules.now).div_ceil(params.window);
+                    let logged = view.entries().iter().filter(|it| it.returns_at <= view.floor());
+                    let full = params.capacity.saturating_mul(windows);
+                    let permits = logged.fold(full, |left, it| left.saturating_sub(it.permits));
+                    let unlogged = Entry { returns_at: view.floor(), permits };
+                    let entries = view.entries().iter().chain([&unlogged]);
                     Vec::from_iter(entries.filter(|it| it.returns_at > rules.now).map(|it| {
                         at_once(it.permits, it.returns_at - params.window, it.returns_at)
                     }))
@@ -95,7 +111,8 @@ impl Content {
     ) -> (Self, Option<Use>) {
         let (params, age, flavor) = (rules.params, rules.age(), select::flavor(algorithm));
         let mut room = match params.capacity {
-            u64::MAX => params.earned_in(params.window),
+            // Guava's policies lend one more than they have saved.
+            u64::MAX => params.earned_in(params.window).saturating_add(1),
             capacity => capacity,
         };
         let still_counts = |due: Ticks| match flavor {
@@ -106,7 +123,8 @@ impl Content {
         uses.sort_unstable_by_key(|it| Reverse((it.due, it.back_at)));
         let (mut counted, mut rest) = (Vec::new(), None::<Use>);
         for it in uses {
-            let (due, is_booked) = (params.scale.instant(it.due), it.due > age);
+            let (due, is_booked) =
+                (instant_at(params.scale, it.due), it.due > age.as_nanos() as i128);
             let permits = match still_counts(due) {
                 true if is_booked => it.permits,
                 true => it.permits.min(room),
@@ -174,7 +192,7 @@ fn refilling_uses(flavor: &dyn Flavor, rules: &Rules<'_>, mut ledger: Ledger) ->
     let (all, owed) = (permits_since(flavor.fullest(then)), permits_since(flavor.refilled(then)));
     let used = Use {
         permits: all - owed,
-        due: age,
+        due: age.as_nanos() as i128,
         back_at: params.scale.age(flavor.full_at(rules, state)),
         interval: if flavor.algorithm().has_steps() {
             Duration::ZERO
@@ -182,12 +200,13 @@ fn refilling_uses(flavor: &dyn Flavor, rules: &Rules<'_>, mut ledger: Ledger) ->
             span(params.interval)
         },
     };
-    let due = params.scale.age(flavor.due_between(rules, rules.now, state.ticket));
+    // What Guava's policies have lent counts as booked. Otherwise a move and back would lend it again.
+    let due = signed_age(params.scale, flavor.due_between(rules, state.ticket, state.ticket));
     let full_for = flavor.fullest(rules).saturating_sub(state.ticket);
     let excess = ledger.excess().map(|excess| {
         let left = excess.left(flavor.refilled(rules), full_for, params.interval);
         let back_at = age + span(left.times(excess.interval));
-        Use { permits: left.ceil(), due: age, back_at, interval: span(excess.interval) }
+        Use { permits: left.ceil(), back_at, interval: span(excess.interval), ..used }
     });
     Vec::from_iter([used, Use { permits: owed, due, ..used }].into_iter().chain(excess))
 }

@@ -61,7 +61,7 @@ struct Rare {
     coolness: f64,
     notes: Option<SavedNotes>,
     /// Its permits, and the nanoseconds since they were due, until they are back, and between returns.
-    uncounted: Option<[u64; 4]>,
+    uncounted: Option<(u64, i64, u64, u64)>,
 }
 
 /// The hash of the name of `K` without its modules, which change more often than the type does.
@@ -91,7 +91,7 @@ impl KeyedSnapshot {
                 returns.iter().for_each(|pair| pair.hash(chain));
                 if let Some(rare) = rare {
                     chain.write_u64(rare.pause_nanos);
-                    rare.uncounted.into_iter().flatten().for_each(|it| chain.write_u64(it));
+                    rare.uncounted.iter().for_each(|it| it.hash(chain));
                     rare.notes.iter().for_each(|notes| notes.hash_stably(chain));
                 }
             }
@@ -118,9 +118,9 @@ impl KeyedSnapshot {
             })
         });
         let uncounted = uncounted.map(|it| {
-            let (since, until) =
-                (now.age().saturating_sub(it.due), it.back_at.saturating_sub(now.age()));
-            [it.permits, nanos(since), nanos(until), nanos(it.interval)]
+            let since = now.age().as_nanos() as i128 - it.due;
+            let since = since.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+            (it.permits, since, nanos(it.back_at.saturating_sub(now.age())), nanos(it.interval))
         });
         let Snapshot { pause_nanos, coolness, notes, refill_nanos, returns, .. } = saved;
         let rare = Some(Rare { pause_nanos, coolness, notes, uncounted })
@@ -162,10 +162,10 @@ impl KeyedSnapshot {
 
     /// The use that a key's policy has no room for, at the wall time `wall`.
     fn uncounted(&self, key: &SavedKey, wall: u64, age: Duration) -> Option<Use> {
-        let [permits, since, until, interval] = key.4.as_ref()?.uncounted?;
-        let since = since.saturating_add(wall.saturating_sub(self.table.taken_at_unix_nanos));
-        let (due, back_at) =
-            (age.saturating_sub(Duration::from_nanos(since)), age + self.table.left(until, wall));
+        let (permits, since, until, interval) = key.4.as_ref()?.uncounted?;
+        let since =
+            i128::from(since) + i128::from(wall.saturating_sub(self.table.taken_at_unix_nanos));
+        let (due, back_at) = (age.as_nanos() as i128 - since, age + self.table.left(until, wall));
         Use { permits, due, back_at, interval: Duration::from_nanos(interval) }.left_at(age)
     }
 }
