@@ -36,7 +36,7 @@ fn a_key_answers_like_a_limiter_that_has_been_idle_for_ever() {
             assert_eq!(key.acquire(permits), limiter.acquire(permits));
             [&clock, &own_clock].iter().for_each(|clock| clock.advance(millis(idle)));
             // Newcomers, who forget the key whenever that is invisible.
-            (100..120).for_each(|other| _ = keyed.key(&other).available());
+            (100..120).for_each(|other| _ = keyed.key(&other).try_acquire(1));
         }
     }
 }
@@ -96,16 +96,11 @@ fn a_warm_key_is_kept_until_it_is_cold() {
 }
 
 #[test]
-fn sharing_an_overflow_limit_gives_no_key_more_than_its_own_would() {
-    let (keyed, _) = table(bucket(1, 10));
-    let keyed = keyed.max_keys(0);
+fn the_smallest_table_limits_its_latest_key() {
+    let keyed = table(bucket(1, 10)).0.max_keys(0);
     assert_eq!(take_all(&keyed, 1), 10);
     keyed.key(&2).refund(5);
-    assert_eq!(take_all(&keyed, 1), 0);
-
-    let (keyed, _) = table(WarmingUp::new(Rate::per_second(2), secs(4)));
-    let keyed = keyed.max_keys(0);
-    assert_eq!([1, 2, 3].map(|key| keyed.key(&key).acquire(1)), [0, 1_375, 1_375].map(millis));
+    assert_eq!([1, 2, 2].map(|key| take_all(&keyed, key)), [0, 10, 0]);
 }
 
 #[test]

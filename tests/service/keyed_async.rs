@@ -49,12 +49,11 @@ async fn a_key_with_many_waiters_does_not_hold_up_the_global_cap() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn two_keys_on_one_overflow_limit_wait_for_room_without_spinning() {
+async fn two_keys_that_push_each_other_out_are_served_at_once() {
     let policy = nextfree::Bucket::new(Rate::per_hour(1), 1);
     let keyed = Keyed::<u8>::with_clock(policy, Clock::tokio()).unwrap().max_keys(0);
     let both = All::new((keyed.key(&3), keyed.key(&4)));
-    // Each try that is rolled back costs a permit, as nothing is refunded to an overflow limit.
-    assert!((secs(3_600)..secs(12 * 3_600)).contains(&both.acquire_async(1).await));
+    assert_eq!((both.acquire_async(1).await, keyed.evicted()), (secs(0), 1));
 }
 
 #[tokio::test(start_paused = true)]

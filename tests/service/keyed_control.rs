@@ -94,10 +94,9 @@ fn a_refusal_under_a_new_policy_names_a_true_wait() {
 }
 
 #[test]
-fn a_policy_of_another_kind_or_out_of_range_is_an_error() {
+fn a_policy_out_of_range_is_an_error() {
     let (keyed, _) = table(bucket(1, 1));
-    let setting = |policy: Policy| keyed.key(&1).with_policy(policy).unwrap_err().setting();
-    assert_eq!([every_policy()[0], bucket(1, 0).into()].map(setting), ["policy", "capacity"]);
+    assert_eq!(keyed.key(&1).with_policy(bucket(1, 0)).unwrap_err().setting(), "capacity");
 }
 
 #[test]

@@ -1,8 +1,6 @@
 //! A table that is full, and what it costs in memory.
 
-use std::io::Write;
-
-use nextfree::{All, Bucket, Keyed, ManualClock, Policy, Rate, io::Writer};
+use nextfree::{All, Bucket, Keyed, ManualClock, Policy, Rate};
 use nextfree_support::*;
 
 fn table(policy: impl Into<Policy>, max_keys: usize) -> (Keyed<u64>, ManualClock) {
@@ -33,14 +31,14 @@ fn new_users_are_served_during_a_flood_and_a_spent_key_stays_spent() {
 }
 
 #[test]
-fn a_flood_forgives_at_most_half_a_burst_and_no_debt_or_pause() {
+fn a_flood_forgives_no_key_that_has_used_more_and_no_debt_or_pause() {
     let (keyed, _) = table(bucket(1, 10), 64);
     (0..=12).for_each(|key| _ = keyed.key(&key).reserve(key));
     keyed.key(&13).pause_for(secs(1));
-    (100..10_000).for_each(|key| _ = keyed.key(&key).try_acquire(6));
-    assert!(keyed.evicted() == 5 && keyed.overflowed() > 9_000, "{keyed:?}");
-    let kept = Vec::from_iter((6..=12).map(|key| keyed.key(&key).available()));
-    assert_eq!((kept, keyed.key(&13).wait_time(1)), (vec![4, 3, 2, 1, 0, -1, -2], secs(1)));
+    (100..10_000).for_each(|key| keyed.key(&key).try_acquire(6).unwrap());
+    assert_eq!((keyed.evicted(), keyed.overflowed()), (9_913 - 64, 9_913 - 64 - 5));
+    let kept = Vec::from_iter((7..=12).map(|key| keyed.key(&key).available()));
+    assert_eq!((kept, keyed.key(&13).wait_time(1)), (vec![3, 2, 1, 0, -1, -2], secs(1)));
 }
 
 #[test]
@@ -53,26 +51,22 @@ fn max_keys_spent_keys_always_fit() {
 }
 
 #[test]
-fn a_table_of_spent_keys_fails_closed() {
+fn a_table_of_spent_keys_serves_and_limits_each_newcomer() {
     for policy in every_policy() {
         let (keyed, clock) = table(policy, 64);
         let burst = take_all(&keyed, 0);
-        let flood: u64 = (1..=10_000).map(|key| take_all(&keyed, key)).sum();
-        assert_eq!((flood, take_all(&keyed, 0)), (keyed.len() as u64 * burst, 0), "{policy:?}");
-        assert_eq!(keyed.overflowed(), 10_001 - keyed.len() as u64);
+        assert!((1..2_000).all(|key| [key; 2].map(|it| take_all(&keyed, it)) == [burst, 0]));
+        assert_eq!((keyed.len(), keyed.evicted()), (64, 2_000 - 64), "{policy:?}");
         clock.advance(secs(2));
         assert!((20_000..20_064).all(|key| take_all(&keyed, key) == burst));
+        assert_eq!(keyed.evicted(), 2_000 - 64, "{policy:?}");
     }
 }
 
 #[test]
-fn the_debt_of_an_overflow_limit_is_not_passed_on() {
-    let (keyed, clock) = table(Bucket::new(Rate::per_minute(1), 1), 1_000);
-    (0..20_000).for_each(|key| _ = keyed.key(&key).reserve(1));
-    clock.advance(secs(600));
-    let overflowed = keyed.overflowed();
-    assert!((50_000..51_000).all(|key| keyed.key(&key).try_acquire(1).is_ok()));
-    assert!(overflowed > 15_000 && keyed.overflowed() == overflowed);
+fn the_debt_of_a_key_that_is_pushed_out_is_not_passed_on() {
+    let (keyed, _) = table(Bucket::new(Rate::per_minute(1), 1), 1_000);
+    assert!((0..5_000).all(|key| keyed.key(&key).reserve(3) == secs(120)));
 }
 
 #[test]
@@ -86,18 +80,16 @@ fn a_refund_works_in_a_table_that_is_full_of_one_off_keys() {
 }
 
 #[test]
-fn no_route_forgives_a_charge_on_an_overflow_limit() {
-    let (keyed, _) = table(bucket(1_000, 1_000), 0);
-    let (key, spent) = (keyed.key(&2), on_manual_clock(bucket(1, 1).starting_with(0)).0);
+fn no_route_gives_the_permits_of_a_key_that_was_pushed_out_to_the_next() {
+    let (keyed, _) = table(bucket(1_000, 1_000), 1);
+    let key = keyed.key(&2);
     let grant = key.request(100).wait().unwrap();
     keyed.key(&1).try_acquire(400).unwrap();
     key.refund(5);
     All::new([key]).refund(5);
     grant.settle(key, 0);
     key.reset();
-    assert!(All::new((key, &spent)).try_acquire(1).is_err());
-    assert_eq!(Writer::new(&mut [0; 0][..], key).write(&[0; 9]).unwrap(), 0);
-    assert!(keyed.key(&1).available() <= 500);
+    assert_eq!((keyed.key(&1).available(), keyed.evicted()), (600, 1));
 }
 
 #[test]
@@ -105,7 +97,7 @@ fn a_key_can_be_paused_in_a_full_table_without_pausing_others() {
     let (keyed, clock) = table(bucket(1, 1), 64);
     (0..1_000).for_each(|key| _ = take_all(&keyed, key));
     keyed.key(&5_000).pause_for(secs(60));
-    assert_eq!([5_000, 5_001].map(|key| keyed.key(&key).wait_time(1)), [60, 1].map(secs));
+    assert_eq!([5_000, 5_001].map(|key| keyed.key(&key).wait_time(1)), [60, 0].map(secs));
     clock.advance(secs(30));
     (0..1_000).for_each(|key| _ = take_all(&keyed, key));
     assert_eq!(keyed.key(&5_000).wait_time(1), secs(30));

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use http::{Request, Response, StatusCode};
 use nextfree::middleware::{ClientKey, KeyBy, RateLimitLayer, Rule};
-use nextfree::{Bucket, Bursty, Rate, Window};
+use nextfree::{Bucket, Policy, Rate, Window};
 use nextfree_support::web::{get, passed};
 use nextfree_support::*;
 use tower::{Layer, Service, ServiceExt};
@@ -107,7 +107,7 @@ fn a_request_is_charged_to_all_the_rules_that_apply_or_to_none() {
 fn a_client_that_changes_plans_keeps_what_it_has_used() {
     let plan = |request: &http::request::Parts| match request.headers.get("plan")?.as_bytes() {
         b"pro" => Some(bucket(1, 10).into()),
-        _ => Some(Bursty::new(Rate::per_second(1)).into()),
+        _ => Some(bucket(1, 0).into()),
     };
     let rule = Rule::new("plan", table(bucket(1, 4)).0, KeyBy::nothing()).policy(plan);
     let (server, _runtime) = serve(RateLimitLayer::with_rules([rule]));
@@ -115,11 +115,26 @@ fn a_client_that_changes_plans_keeps_what_it_has_used() {
         [passed(server, 20, &[]), passed(server, 20, &[("plan", "pro")]), passed(server, 20, &[])],
         [4, 6, 0]
     );
-    let reply = get(server, "/", &[("plan", "of another kind")]);
+    let reply = get(server, "/", &[("plan", "out of range")]);
     assert!(
-        reply.status == 500 && reply.header("x-ratelimit-error").unwrap().contains("policy"),
+        reply.status == 500 && reply.header("x-ratelimit-error").unwrap().contains("capacity"),
         "{reply:?}"
     );
+}
+
+#[test]
+fn a_plan_can_have_another_period_or_no_limit_or_allow_nothing() {
+    let hourly = Window::sliding(Rate::per_hour(20)).into();
+    let unlimited = Window::sliding(Rate::UNLIMITED).into();
+    for (plan, passes) in
+        [(None, 5), (Some(hourly), 20), (Some(unlimited), 25), (Some(Policy::CLOSED), 0)]
+    {
+        let (users, _) = table(Window::sliding(Rate::per_minute(5)));
+        let rule = Rule::new("plan", users, KeyBy::nothing()).policy(move |_| plan);
+        let layer = RateLimitLayer::with_rules([rule]);
+        let statuses = Vec::from_iter((0..25).map(|_| call(&layer, "/", &[]).status().as_u16()));
+        assert_eq!(statuses, [vec![200; passes], vec![429; 25 - passes]].concat(), "{plan:?}");
+    }
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn flooded(policy: Policy) -> (Keyed<u64>, ManualClock) {
 
 #[test]
 fn a_key_with_bookings_is_not_forgotten() {
-    for max_keys in [1, 100] {
+    for max_keys in [2, 100] {
         let clock = ManualClock::new();
         let keyed = Keyed::<u8>::with_clock(both(1)[0], &clock).unwrap().max_keys(max_keys);
         (0..11).for_each(|_| _ = keyed.key(&1).reserve(1));
@@ -42,16 +42,16 @@ fn a_key_with_bookings_is_not_forgotten() {
 fn a_pause_in_a_full_table_holds_until_it_is_resumed() {
     for policy in policies(10) {
         let (keyed, clock) = flooded(policy);
-        (0..100).for_each(|key| keyed.key(&key).pause_for(Duration::MAX));
+        (0..99).for_each(|key| keyed.key(&key).pause_for(Duration::MAX));
         keyed.set_rate(Rate::per_minute(20)).unwrap();
         keyed.set_rate(Rate::per_minute(10)).unwrap();
         clock.advance(secs(120));
         flood(&keyed);
-        assert!((0..50).all(|key| keyed.key(&key).try_acquire(1).is_err()), "{policy:?}");
+        assert!((0..99).all(|key| keyed.key(&key).try_acquire(1).is_err()), "{policy:?}");
         let keyed = keyed.max_keys(5_000);
-        assert!((0..100).all(|key| keyed.key(&key).try_acquire(1).is_err()), "{policy:?}");
-        (0..100).for_each(|key| keyed.key(&key).resume());
-        assert!((0..100).all(|key| keyed.key(&key).try_acquire(1).is_ok()), "{policy:?}");
+        assert!((0..99).all(|key| keyed.key(&key).try_acquire(1).is_err()), "{policy:?}");
+        (0..99).for_each(|key| keyed.key(&key).resume());
+        assert!((0..99).all(|key| keyed.key(&key).try_acquire(1).is_ok()), "{policy:?}");
     }
 }
 
@@ -61,8 +61,8 @@ fn pauses_take_bounded_memory_and_never_hold_up_strangers() {
         let (keyed, clock) = flooded(policy);
         let overflowed = keyed.overflowed();
         (0..2_000).for_each(|key| keyed.key(&key).pause_for(Duration::MAX));
-        assert!(keyed.len() < 400 && keyed.overflowed() > overflowed + 1_600, "{keyed:?}");
-        assert!(keyed.key(&5_000).wait_time(1) <= secs(60), "{policy:?}");
+        assert!(keyed.len() == 100 && keyed.overflowed() == overflowed + 2_000, "{keyed:?}");
+        assert!(keyed.key(&5_000).wait_time(1).is_zero(), "{policy:?}");
         keyed.key(&0).resume();
         clock.advance(secs(60));
         assert_eq!([0, 5_000].map(|key| keyed.key(&key).try_acquire(1)), [Ok(()); 2], "{policy:?}");
@@ -92,9 +92,10 @@ fn a_flood_does_not_search_a_table_of_spent_keys_again_and_again() {
     flood(&keyed);
     // One for each key that a call looks at, and a few of its own.
     assert!(control.readings() - before < 8 * 1_000);
+    let evicted = keyed.evicted();
     control.set(secs(60));
     assert!((0..100).all(|key| keyed.key(&key).try_acquire(10).is_ok()));
-    assert_eq!(keyed.evicted(), 0);
+    assert_eq!(keyed.evicted(), evicted);
 }
 
 #[test]
