@@ -86,6 +86,8 @@ pub const HOLDERS: &[Holder] = &[
     keys::KEY,
     #[cfg(feature = "keyed")]
     keys::OWN_POLICY,
+    #[cfg(feature = "keyed")]
+    keys::RECORD,
 ];
 
 /// Answers the verbs of `Limit`. As a macro, it reaches the inherent methods of a type that has them.
@@ -209,10 +211,18 @@ mod keys {
 
     pub const OWN_POLICY: Holder = Holder {
         name: "own policy",
-        build: own_policy,
+        build: |policy, clock| own_policy(policy, clock, 0),
         lacks: &[Verb::Unlimit],
         adds: &[PauseTable, StopTable, BackOffTable, ResumeTable, Switch, Peek],
         ..KEY
+    };
+
+    /// Other plans have all the numbers that a slot has room for. Windows that slide and warm-ups never get one.
+    pub const RECORD: Holder = Holder {
+        name: "own policy in a record",
+        build: |policy, clock| own_policy(policy, clock, 100),
+        kinds: &[Kind::Bursty, Kind::Bucket, Kind::Stepped, Kind::Fixed],
+        ..OWN_POLICY
     };
 
     fn put_to_table(call: Call, table: &Keyed<u8>) -> Option<Answer> {
@@ -236,8 +246,11 @@ mod keys {
         })
     }
 
-    fn own_policy(policy: Policy, clock: ManualClock) -> Player {
+    fn own_policy(policy: Policy, clock: ManualClock, other_plans: u64) -> Player {
         let table = Arc::new(Keyed::with_clock(policy, &clock).unwrap());
+        for capacity in 1..=other_plans {
+            table.key(&0).with_policy(Bucket::new(Rate::per_day(7), capacity)).unwrap();
+        }
         let (mut key, mut grants) = (table.owned_key(&1), Vec::new());
         Box::new(move |call| {
             let under = |policy| table.owned_key(&1).with_policy(policy).unwrap();
