@@ -126,7 +126,8 @@ impl KeyedSnapshot {
             })
         });
         let uncounted = uncounted.map(|it| {
-            let since = (now.age().as_nanos() as i128 - it.due) as i64;
+            let since = now.age().as_nanos() as i128 - it.due;
+            let since = since.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
             (it.permits, since, nanos(it.back_at.saturating_sub(now.age())), nanos(it.interval))
         });
         let Snapshot { pause_nanos, coolness, notes, refill_nanos, returns, .. } = saved;
@@ -170,9 +171,9 @@ impl KeyedSnapshot {
     /// The use that a key's policy has no room for, at the wall time `wall`.
     fn uncounted(&self, key: &SavedKey, wall: u64, age: Duration) -> Option<Use> {
         let (permits, since, until, interval) = key.4.as_ref()?.uncounted?;
-        let passed = wall.saturating_sub(self.table.taken_at_unix_nanos);
-        let due = age.as_nanos() as i128 - i128::from(since) - i128::from(passed);
-        let back_at = age + self.table.left(until, wall);
+        let since =
+            i128::from(since) + i128::from(wall.saturating_sub(self.table.taken_at_unix_nanos));
+        let (due, back_at) = (age.as_nanos() as i128 - since, age + self.table.left(until, wall));
         Use { permits, due, back_at, interval: Duration::from_nanos(interval) }.left_at(age)
     }
 }
