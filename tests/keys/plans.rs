@@ -1,6 +1,6 @@
 //! A key's own policy, of any kind and period.
 
-use nextfree::{Bucket, Policy, Rate, Window};
+use nextfree::{Bucket, Keyed, ManualClock, Policy, Rate, Window};
 use nextfree_support::*;
 
 use crate::{HOUR, every_kind, quotas, table};
@@ -171,4 +171,38 @@ fn an_admin_can_learn_a_keys_plan_and_what_it_has_left() {
         key.try_acquire(1).unwrap_err();
         assert_eq!(key.policy(), policy);
     }
+}
+
+#[test]
+fn a_forgotten_key_of_one_policy_costs_a_newcomer_on_another_nothing() {
+    let clock = ManualClock::new();
+    let keyed = Keyed::<u32>::with_clock(Rate::per_second(10), &clock).unwrap().max_keys(100);
+    for first in [0, 100] {
+        clock.advance(secs(1_500));
+        (first..first + 100).for_each(|key| keyed.key(&key).try_acquire(1).unwrap());
+    }
+    let hourly = keyed.key(&999).with_policy(Window::fixed(Rate::per_hour(100))).unwrap();
+    assert_eq!((hourly.available(), keyed.evicted()), (100, 0));
+}
+
+#[test]
+#[cfg(feature = "async")]
+fn a_waiter_on_a_closed_plan_holds_up_nobody_on_another() {
+    use futures::FutureExt;
+
+    let keyed = Keyed::<u32>::with_clock(Rate::per_second(10), ManualClock::new()).unwrap();
+    let mut closed = Box::pin(keyed.key(&1).with_policy(Policy::CLOSED).unwrap().acquire_async(1));
+    assert!((&mut closed).now_or_never().is_none());
+    assert_eq!(keyed.key(&1).waiting(), 1);
+    assert_eq!(keyed.key(&1).acquire_within(1, secs(1)), Ok(secs(0)));
+}
+
+#[test]
+fn an_unknown_key_is_still_restarting_after_a_back_off_and_a_restore() {
+    let clock = ManualClock::new();
+    let table = || Keyed::<u32>::with_clock(Bucket::new(Rate::per_second(1), 100), &clock).unwrap();
+    let before = table();
+    before.back_off(secs(5));
+    clock.advance(secs(6));
+    assert_eq!(table().restoring(&before.snapshot()).unwrap().key(&1).available(), 2);
 }

@@ -28,6 +28,7 @@ impl Ring {
         Self { later: LATER.map(|len| empty_part(len).into()), ..Self::new() }
     }
 
+    #[inline]
     pub(super) fn slots(&self) -> impl Iterator<Item = &Slot> {
         self.first.iter().chain(self.later.iter().map_while(OnceLock::get).flatten())
     }
@@ -40,15 +41,16 @@ impl Ring {
     pub(super) fn free_slot(&self, open: Open, now: Ticks, due: Ticks) -> Option<u8> {
         loop {
             let (mut count, mut soonest) = (0, (Ticks::MAX, 0));
-            self.slots().map(Slot::load).for_each(|Open { entry, .. }| {
+            let free = self.slots().map(Slot::load).position(|Open { entry, .. }| {
                 // A copy is recognised by its time, so the slot must have another.
                 if entry.returns_at != open.entry.returns_at {
                     let free_at = if entry.permits == 0 { 0 } else { entry.returns_at };
                     soonest = soonest.min((free_at, count));
                 }
                 count += 1;
+                soonest.0 <= now
             });
-            if soonest.0 <= now || usize::from(count) == MOST_ENTRIES {
+            if free.is_some() || usize::from(count) == MOST_ENTRIES {
                 return (soonest.0 <= due.max(now)).then_some(soonest.1);
             }
             // Made outside the cell, so that a racing caller never waits for the allocator.

@@ -71,6 +71,10 @@ pub(crate) struct LogView<'a> {
 impl<'a> LogView<'a> {
     /// Sorts `entries`, all of which have yet to come back.
     pub(crate) fn new(rules: Rules<'a>, entries: &'a mut [Entry], floor: Ticks) -> Self {
+        // A ring is usually in order from some slot on, and a sorted list is quick to sort.
+        let closed = entries.len().saturating_sub(1);
+        let descent = entries[..closed].windows(2).position(|pair| pair[0] > pair[1]);
+        entries[..closed].rotate_left(descent.map_or(0, |at| at + 1));
         entries.sort_unstable();
         Self { rules, entries, floor }
     }
