@@ -6,8 +6,8 @@
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use nextfree::redis::Store;
-use nextfree::{Bucket, Rate};
+use nextfree::redis::{All, Store};
+use nextfree::{Bucket, Policy, Rate, Window};
 use nextfree_support::{bench, server};
 use tokio::task::JoinSet;
 
@@ -121,13 +121,24 @@ async fn time_keys<F: Future<Output = bool> + Send>(
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn many_keys_row(url: &str, callers: u64, span: Duration) -> Vec<String> {
-    let store = Store::connect(url).await.unwrap();
-    let users =
-        store.keyed(&format!("users.{callers}"), Bucket::new(Rate::per_second(10), 20)).unwrap();
+async fn many_keys_row(url: &str, (what, callers): (&str, u64), span: Duration) -> Vec<String> {
+    let (store, rate) = (Store::connect(url).await.unwrap(), Rate::per_second(20));
+    let policy: Policy = match what {
+        "fixed window" => Window::fixed(rate).into(),
+        "sliding window" => Window::sliding(rate).into(),
+        _ => rate.into(),
+    };
+    let [users, routes] = ["users", "routes"]
+        .map(|it| store.keyed(&format!("{it}.{callers}.{what}"), policy).unwrap());
+    let has_two = what == "`All` of two";
     let ours = time_keys(callers, span, move |name| {
-        let key = users.key(name);
-        async move { key.try_acquire(1).await.is_ok() }
+        let (key, other) = (users.key(&name), has_two.then(|| routes.key(&name)));
+        async move {
+            match other {
+                Some(other) => All::new([key, other]).try_acquire(1).await.is_ok(),
+                None => key.try_acquire(1).await.is_ok(),
+            }
+        }
     });
     let ours = ours.await;
     assert!(!store.is_degraded(), "the fallback was timed");
@@ -147,8 +158,13 @@ async fn many_keys_row(url: &str, callers: u64, span: Duration) -> Vec<String> {
     let cells = |(per_second, p99): (f64, Duration)| {
         [format!("{per_second:.0}"), format!("{:.2} ms", p99.as_secs_f64() * 1e3)]
     };
-    [&[callers.to_string()][..], &cells(ours), &cells(plain), &[format!("{:.2}", ours.0 / plain.0)]]
-        .concat()
+    [
+        &[format!("{what}, {callers}")][..],
+        &cells(ours),
+        &cells(plain),
+        &[format!("{:.2}", ours.0 / plain.0)],
+    ]
+    .concat()
 }
 
 fn main() {
@@ -172,15 +188,18 @@ fn main() {
             &limits.map(|it| row(&server.url(), it)),
         );
         let titles = [
-            "concurrent callers",
+            "limit, concurrent callers",
             "decisions/s",
             "p99",
             "plain script: decisions/s",
             "plain script: p99",
             "ratio",
         ];
-        let rows =
-            [1, 64, 1_024].map(|it| many_keys_row(&server.url(), it, Duration::from_secs(SECONDS)));
+        let others = ["fixed window", "sliding window", "`All` of two"].map(|it| (it, 64));
+        let rows = [1, 64, 1_024].map(|it| ("bucket", it)).into_iter().chain(others);
+        let rows = Vec::from_iter(
+            rows.map(|it| many_keys_row(&server.url(), it, Duration::from_secs(SECONDS))),
+        );
         bench::report::publish("many-keys", &titles.map(String::from), &rows);
     }
 }

@@ -5,6 +5,11 @@ use sha2::{Digest as _, Sha256};
 /// The first 128 bits of SHA-256: the same in every process, and no copy of a secret.
 pub(crate) type Digest = [u8; 16];
 
+/// The bytes of a layer's client whose name has this digest.
+pub(crate) fn named_client(name: Digest) -> [u8; 17] {
+    std::array::from_fn(|index| index.checked_sub(1).map_or(b'n', |it| name[it]))
+}
+
 pub(crate) fn digest(key: &[u8]) -> Digest {
     let hash = Sha256::digest(key);
     std::array::from_fn(|index| hash[index])

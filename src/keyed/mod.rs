@@ -19,6 +19,8 @@ mod record;
 mod snapshot;
 mod table;
 
+#[cfg(feature = "redis")]
+pub(crate) use self::handle::own_policy;
 pub use self::key::{Key, OwnedKey};
 pub use self::public::Keyed;
 pub use self::snapshot::KeyedSnapshot;

@@ -219,7 +219,9 @@ impl OpenKey {
         uses.extend(self.uncounted);
         (self.content, self.uncounted) =
             Content::of_uses(new_policy.algorithm(), &now.rules(&self.params(now)), uses);
-        self.back_off(now);
+        if now.rules(&self.params(now)).is_backing_off() {
+            self.back_off(now);
+        }
     }
 
     pub(super) fn obey(&mut self, command: Command, now: &Moment<'_>) {

@@ -46,6 +46,8 @@ pub(super) enum ItemState {
     Uncharged,
     /// At this time on its limit's clock.
     Charged(Duration),
+    #[cfg(feature = "redis")]
+    ChargedOnServer(crate::redis::Receipt),
     Refused(Denied),
 }
 
@@ -92,10 +94,13 @@ impl Item {
     }
 
     pub(super) fn refund(&mut self, rules: &[Rule]) {
-        if let ItemState::Charged(taken_at) = self.state {
-            self.target(rules).refund(self.cost, taken_at);
-            self.state = ItemState::Uncharged;
+        match (self.state, self.target(rules)) {
+            (ItemState::Charged(taken_at), target) => target.refund(self.cost, taken_at),
+            #[cfg(feature = "redis")]
+            (ItemState::ChargedOnServer(receipt), Target::Shared(key)) => key.give_back(receipt),
+            _ => return,
         }
+        self.state = ItemState::Uncharged;
     }
 
     fn quota(&self, config: &LayerConfig) -> Option<Quota> {

@@ -9,7 +9,7 @@ use http::request::Parts;
 
 use super::address::ClientAddress;
 use super::from_request::FromRequest;
-use crate::digest::digest;
+use crate::digest::{digest, named_client};
 use crate::error::ConfigError;
 
 /// A client, in 17 bytes however long its name. A name never equals an address.
@@ -24,7 +24,7 @@ impl ClientKey {
 
     /// The client with this API key, user name or the like. Only a digest is kept.
     pub fn named(name: impl AsRef<[u8]>) -> Self {
-        Self::tagged(b'n', digest(name.as_ref()))
+        Self(named_client(digest(name.as_ref())))
     }
 
     /// The client at this address. For IPv6, pass the first address of its prefix.
@@ -50,9 +50,17 @@ impl std::hash::Hash for ClientKey {
     }
 }
 
-impl AsRef<[u8]> for ClientKey {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
+#[cfg(feature = "redis")]
+impl crate::redis::KeyName for ClientKey {
+    fn bytes(&self) -> (&[u8], bool) {
+        (&self.0, true)
+    }
+}
+
+#[cfg(feature = "redis")]
+impl crate::redis::KeyName for &ClientKey {
+    fn bytes(&self) -> (&[u8], bool) {
+        (&self.0, true)
     }
 }
 

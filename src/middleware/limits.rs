@@ -99,4 +99,10 @@ macro_rules! conversions {
 conversions!(Keyed<ClientKey> => Tier(TierTable::Local), Arc<Keyed<ClientKey>> => Tier(TierTable::Local));
 conversions!(Limiter => GlobalCap(Cap::Local), Arc<Limiter> => GlobalCap(Cap::Local));
 #[cfg(feature = "redis")]
-conversions!(redis::Keyed => Tier(TierTable::Shared), redis::Limiter => GlobalCap(Cap::Shared));
+impl From<redis::Keyed> for Tier {
+    fn from(table: redis::Keyed) -> Self {
+        Self(TierTable::Shared(table.for_clients()))
+    }
+}
+#[cfg(feature = "redis")]
+conversions!(redis::Limiter => GlobalCap(Cap::Shared));

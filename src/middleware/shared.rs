@@ -55,7 +55,7 @@ impl Bill {
         match &outcome {
             Ok(charged) => {
                 for &(index, due) in charged {
-                    self.items[shared[index].0].state = ItemState::Charged(due);
+                    self.items[shared[index].0].state = ItemState::ChargedOnServer(due);
                 }
             }
             Err(denied) => self.refuse(Some(shared[denied.member().unwrap_or(0)].0), *denied),

@@ -101,11 +101,7 @@ impl<'a> Target<'a> {
 
     /// `taken_at` is when the charge was made, so that a window takes it back only while it counts.
     pub(super) fn refund(&self, cost: u64, taken_at: Duration) {
-        match self {
-            #[cfg(feature = "redis")]
-            Self::Shared(key) => key.give_back(cost, taken_at),
-            _ => _ = self.local(|limit| limit.refund_from(cost, taken_at)),
-        }
+        self.local(|limit| limit.refund_from(cost, taken_at));
     }
 }
 

@@ -231,7 +231,7 @@ pub enum Policy {
 
 /// Which arithmetic a policy needs. It can't change on a running limiter.
 ///
-/// The checksum of a table's snapshot depends on this order.
+/// The checksum of a table's snapshot and the Redis script depend on this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Algorithm {
     Bursty,

@@ -1,19 +1,30 @@
 //! Several shared limits as one.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Key;
-use super::job::{Answer, Job};
-use super::limit::{RemoteKey, refusal};
-use super::wire::Request;
+use super::key::Key;
+use super::limit::RemoteKey;
+use super::script::{Receipt, Request, Take};
+use super::trip;
 use crate::error::Denied;
+
+/// A script holds up the server's other clients, for a millisecond or two with this many keys.
+const MOST_TOGETHER: usize = 64;
 
 /// A shared limit with its cost for each permit. [`Key::times`] makes one, and a key converts.
 ///
 /// Needs the feature `redis`.
 #[derive(Clone, Debug)]
-pub struct Member(pub(super) Key, pub(super) u64);
+pub struct Member(Key, u64);
+
+impl Key {
+    /// This limit as a member of an [`All`] that is charged `cost` for each permit.
+    pub fn times(&self, cost: u64) -> Member {
+        Member(self.clone(), cost)
+    }
+}
 
 impl From<&Key> for Member {
     fn from(key: &Key) -> Self {
@@ -31,7 +42,7 @@ impl From<Key> for Member {
 ///
 /// Needs the feature `redis`.
 ///
-/// That takes one round trip on a single server, and in a cluster if the store's prefix has a hash
+/// That takes one round trip on a single server, and where slots matter if the store's prefix has a hash
 /// tag. Otherwise they are charged in turn, and given back if one refuses or the call is dropped.
 ///
 /// ```no_run
@@ -51,25 +62,15 @@ pub struct All {
     members: Vec<(usize, Member)>,
 }
 
-/// What one member was charged.
-struct Charge<'a> {
-    index: usize,
-    key: &'a RemoteKey,
-    cost: u64,
-    /// `None` if it came from the lease.
-    due: Option<Duration>,
-}
-
-/// Permits that go back unless they are kept: those from the lease to that, and others to the server.
+/// Permits that go back unless they are kept, each with the index of its member.
 #[derive(Default)]
-struct Taken<'a>(Vec<Charge<'a>>);
+struct Taken<'a>(Vec<(usize, &'a RemoteKey, Receipt)>);
 
 impl Drop for Taken<'_> {
     fn drop(&mut self) {
-        for &Charge { key, cost, due, .. } in &self.0 {
-            match due {
-                Some(due) => key.give_back(cost, due),
-                None => key.unspend(cost),
+        for &(_, key, receipt) in &self.0 {
+            if !key.unspend(receipt) {
+                key.give_back(receipt);
             }
         }
     }
@@ -78,11 +79,13 @@ impl Drop for Taken<'_> {
 impl All {
     /// Joins `members`. A limit that is named twice is charged once, at the larger cost.
     pub fn new(members: impl IntoIterator<Item: Into<Member>>) -> Self {
-        let mut distinct: Vec<(usize, Member)> = Vec::new();
+        let (mut distinct, mut places) = (Vec::<(usize, Member)>::new(), HashMap::new());
         for (index, member) in
             members.into_iter().map(Into::into).enumerate().filter(|(_, it)| it.1 > 0)
         {
-            match distinct.iter_mut().find(|(_, other)| other.0.0.is_same(&member.0.0)) {
+            let RemoteKey { limit, key, .. } = &member.0.remote;
+            let place = *places.entry((Arc::as_ptr(limit).addr(), *key)).or_insert(distinct.len());
+            match distinct.get_mut(place) {
                 Some(other) if other.1.1 < member.1 => *other = (index, member),
                 Some(_) => {}
                 None => distinct.push((index, member)),
@@ -100,43 +103,46 @@ impl All {
     }
 
     /// Returns the index of each member that it charged, and what a refund to it has to name.
-    pub(crate) async fn take(&self, permits: u64) -> Result<Vec<(usize, Duration)>, Denied> {
+    pub(crate) async fn take(&self, permits: u64) -> Result<Vec<(usize, Receipt)>, Denied> {
         let (mut taken, mut to_ask, mut refusals) = (Taken::default(), Vec::new(), Vec::new());
-        for (index, Member(Key(key), times)) in &self.members {
-            match times.checked_mul(permits) {
-                None => refusals.push(Denied::NEVER.by(Some(*index))),
-                Some(cost) if key.spend(cost, cost).is_some() => {
-                    taken.0.push(Charge { index: *index, key, cost, due: None })
-                }
-                Some(cost) => {
+        for (index, Member(Key { remote: key, .. }, times)) in &self.members {
+            let cost = times.checked_mul(permits);
+            match (cost, cost.and_then(|cost| key.spend(cost, cost))) {
+                (None, _) => refusals.push(Denied::NEVER.by(Some(*index))),
+                (_, Some(receipt)) => taken.0.push((*index, key, receipt)),
+                (Some(cost), None) => {
                     refusals.extend(
                         key.known_refusal(cost, Duration::ZERO).map(|it| it.by(Some(*index))),
                     );
-                    to_ask.push((*index, key, cost));
+                    to_ask.push((*index, key, cost, key.redis_key()));
                 }
             }
         }
+        let mut most_together = MOST_TOGETHER;
         while refusals.is_empty() && !to_ask.is_empty() {
-            let place = |key: &RemoteKey| (Arc::as_ptr(&key.limit.store.router).addr(), key.slot());
-            let first = place(to_ask[0].1);
-            let together = Vec::from_iter(to_ask.extract_if(.., |(_, key, _)| place(key) == first));
-            let calls =
-                together.iter().map(|&(_, key, cost)| (key.clone(), Request::try_for(cost)));
-            let replies = Job::submit(calls).await.map(Answer::read).unwrap_or_default();
-            if replies.first().is_some_and(|reply| reply.taken > 0) {
-                for (&(index, key, cost), reply) in together.iter().zip(replies) {
-                    taken.0.push(Charge { index, key, cost, due: Some(reply.due) });
-                }
-                continue;
+            let mut together = vec![to_ask.remove(0)];
+            let (first, first_key) = (&together[0].1.limit.router, together[0].3.clone());
+            let joins = |it: &mut (_, &RemoteKey, _, String)| {
+                Arc::ptr_eq(&it.1.limit.router, first) && first.are_together(&first_key, &it.3)
+            };
+            together.extend(to_ask.extract_if(.., joins).take(most_together - 1));
+            let calls = together
+                .iter()
+                .map(|&(_, key, cost, _)| (key.clone(), Request::Take(Take::now(cost))));
+            let (replies, _) = trip::start(calls.collect()).await.read();
+            let members = together.iter().zip(&replies);
+            if replies.is_empty() {
+                most_together = 1;
+                to_ask.splice(..0, together);
+            } else if replies[0].taken.permits > 0 {
+                taken.0.extend(members.map(|(it, reply)| (it.0, it.1, reply.taken)));
+            } else {
+                refusals
+                    .extend(members.map(|(it, reply)| reply.denied(Duration::ZERO).by(Some(it.0))));
             }
-            let longest =
-                together.iter().zip(replies).min_by_key(|(_, reply)| std::cmp::Reverse(reply.wait));
-            let (index, reply) =
-                longest.map(|(member, reply)| (Some(member.0), reply)).unwrap_or_default();
-            refusals.push(refusal(&reply, Duration::ZERO).by(index));
         }
         refusals.into_iter().reduce(Denied::longer).map_or(Ok(()), Err)?;
-        Ok(taken.0.drain(..).map(|it| (it.index, it.due.unwrap_or_default())).collect())
+        Ok(taken.0.drain(..).map(|(index, _, receipt)| (index, receipt)).collect())
     }
 
     /// Gives back to each member what `permits` cost it, never beyond full.

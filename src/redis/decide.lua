@@ -1,504 +1,696 @@
--- A batch of calls, one for each key, on the server's clock. `wire.rs` packs them and the replies.
+-- One decision on the server's clock, for all of its keys or none. `script.rs` packs it and the replies.
 --
--- Numbers here are doubles, which can't hold nanoseconds since 1970. So the ticket is a pair of
--- whole seconds and nanoseconds with a fraction. Other instants are microseconds, as TIME's are.
-local SECOND, FOREVER = 1e9, 1152921504606846976
--- An idle ticket's seconds. The epoch won't do, as a step of many years can begin there.
-local LONG_AGO = -2 ^ 34
--- For how long a resume or a reset is remembered, in case an older pause has yet to arrive.
-local LIFT_KEPT_FOR = 600e6
-local TAKE, TAKE_UNLESS_PAUSED, LOOK, REFUND, CAP, PAUSE, RESUME, RESET, ATTEND = 0, 1, 2, 3, 4, 5, 6, 7, 8
+-- It follows the rules of the local flavors. Numbers are doubles, which can't hold nanoseconds since
+-- 1970, so an instant is the nanoseconds from now until it is stored.
+local SECOND, FOREVER = 1e9, 2 ^ 60
+local TAKE, TAKE_UNLESS_PAUSED, CHARGE, CAP, LOOK = 0, 1, 2, 3, 4
+local REFUND, GIVE_BACK, PAUSE, BACK_OFF, RESUME, RESET, REPORT, PROBE = 5, 6, 7, 8, 9, 10, 11, 12
 local BURSTY, WARMING_UP, BUCKET, STEPPED, FIXED, SLIDING = 0, 1, 2, 3, 4, 5
+local CALL, HEAD, REPLY = '<BBddddddddddd', '<c2ddddd', '<dddddddddd'
 local min, max, floor, ceil, fmod = math.min, math.max, math.floor, math.ceil, math.fmod
-local pack, unpack = struct.pack, struct.unpack
+local spread, pack, unpack = unpack, struct.pack, struct.unpack
+
+-- In the order of `CALL`, for the first key.
+local verb, kind, interval, capacity, window, period, parameter, least, most, _, detail, owed = unpack(CALL, ARGV[1])
+
+-- Fails if a decision would. It writes nothing, as its key is that of no limit.
+if verb == PROBE then
+  local key = KEYS[1]
+  for _, command in ipairs({ { 'TIME' }, key and { 'GET', key }, key and { 'SET', key, '', 'XX' } }) do
+    local reply = redis.pcall(spread(command))
+    local code = type(reply) == 'table' and reply.err and string.match(reply.err, '^%u*')
+    if code and code ~= 'WRONGTYPE' then
+      -- A command that a script may not run has no code of its own.
+      return redis.error_reply((code == 'ERR' and 'NOPERM' or code) .. ' ' .. command[1])
+    end
+  end
+  return ''
+end
 
 local time = redis.call('TIME')
-local now_seconds, now_nanos = tonumber(time[1]), floor(tonumber(time[2]) * 1000 + 0.5)
-local now = now_seconds * 1e6 + now_nanos / 1000
+local now_seconds, now_nanos = tonumber(time[1]), floor(time[2] * 1000 + 0.5)
+local now_micros = now_seconds * 1e6 + now_nanos / 1000
 
+-- A ticket is stored as seconds and nanoseconds, so that charges add up exactly however far off it is.
 local function add(seconds, nanos, span)
   local rest = fmod(span, SECOND)
   local carry = floor((nanos + rest) / SECOND)
   return seconds + floor((span - rest) / SECOND + 0.5) + carry, nanos + rest - carry * SECOND
 end
 
-local function idle(call)
-  return {
-    seconds = LONG_AGO, nanos = 0, interval = call.interval, capacity = call.capacity, coolness = 1,
-    pause_end = 0, skipped = 0, excess = 0, excess_until = 0, excess_interval = 0, closed_until = 0,
-    paused_at = 0, lifted_at = 0, reset_at = 0, stamped_by = 0,
-  }
-end
-
--- The stored state, or an idle one, or nothing if the key holds something else.
-local function read(key, call)
-  local stored, state = redis.pcall('GET', key), idle(call)
-  if not stored then
-    return state
-  elseif type(stored) ~= 'string' then
-    return nil
-  elseif string.byte(stored) == 50 and (#stored == 42 or #stored >= 122 and #stored % 16 == 10) then
-    state.seconds, state.nanos, state.interval, state.capacity, state.coolness = unpack('<ddddd', stored, 3)
-    if #stored > 42 then
-      state.pause_end, state.skipped, state.excess, state.excess_until, state.excess_interval,
-        state.closed_until, state.paused_at, state.lifted_at, state.reset_at, state.stamped_by =
-        unpack('<dddddddddd', stored, 43)
-      state.log = string.sub(stored, 123)
-    end
-    return state
+-- What follows from a policy: a margin above the doubles' rounding, so that no permit is missing at a
+-- round time; the number that stands for it in the stored state; the time since its last step; and
+-- that step as a pair. Without steps, that is now.
+local function derive(kind, interval, window, period, parameter)
+  local slack = min(0.25, interval / 16) + window * 1e-15
+  if kind ~= STEPPED and kind ~= FIXED then
+    return slack, kind == BUCKET and 2 or kind == SLIDING and 3 or kind == BURSTY and 8 + window or 1, 0, now_seconds, now_nanos
   end
-  -- Version 1 has no settings, so its ticket is read in the caller's.
-  local seconds, nanos, coolness = string.match(stored, '^1 (%-?%d+) (%d+%.%d+) (%d%.%d+)$')
-  state.seconds, state.nanos, state.coolness = tonumber(seconds), tonumber(nanos), tonumber(coolness)
-  return (seconds or call.verb == RESET and string.match(stored, '^[12] ')) and state
+  local mark = kind == FIXED and -1 - parameter or 8 + period
+  if fmod(period, SECOND) == 0 and fmod(parameter, SECOND) == 0 then
+    local past = fmod(now_seconds + (period - parameter) / SECOND, period / SECOND)
+    return slack, mark, past * SECOND + now_nanos, now_seconds - past, 0
+  end
+  -- Seconds times 10^9 are exact, as 2^9 goes into the exponent.
+  local phase = fmod(fmod(now_seconds * SECOND, period) + now_nanos + period - parameter, period)
+  return slack, mark, phase, add(now_seconds, now_nanos, -phase)
 end
 
 local function store(key, value, lifetime)
-  redis.call('SET', key, value, 'PX', string.format('%d', floor(min(lifetime, FOREVER) / 1e6 + 1000.5)))
+  redis.call('SET', key, value, 'PX', floor(min(lifetime, FOREVER) / 1e6 + 1000.5))
 end
 
--- More than the doubles' rounding, so that no permit is missing at a round time.
-local function slack_of(interval, window)
-  return min(0.25, interval / 16) + window * 1e-15
-end
-
-local function write(key, it, lifetime)
-  local value = pack('<c2ddddd', '2 ', it.seconds, it.nanos, it.interval, it.capacity, it.coolness)
-  local lift_matters_for = (min(it.lifted_at, now) + LIFT_KEPT_FOR - now) * 1000
-  if it.pause_end > 0 or it.excess > 0 or it.entries or lift_matters_for > 0 then
-    value = value .. pack('<dddddddddd', it.pause_end, it.skipped, it.excess, it.excess_until,
-      it.excess_interval, it.closed_until, it.paused_at, it.lifted_at, it.reset_at, it.stamped_by) .. (it.log or '')
-    lifetime = max(lifetime, (it.excess_until - now) * 1000, lift_matters_for)
-  end
-  store(key, value, lifetime)
-end
-
--- The last step, as a pair, and the time since. Without steps that is now.
-local function last_step(call)
-  local period, offset = call.period, call.parameter
-  if call.kind ~= STEPPED and call.kind ~= FIXED then
-    return now_seconds, now_nanos, 0
-  elseif fmod(period, SECOND) == 0 and fmod(offset, SECOND) == 0 then
-    local past = fmod(now_seconds + (period - offset) / SECOND, period / SECOND)
-    return now_seconds - past, 0, past * SECOND + now_nanos
-  end
-  -- Seconds times 10^9 are exact, as 2^9 goes into the exponent.
-  local phase = fmod(fmod(now_seconds * SECOND, period) + now_nanos + period - offset, period)
-  local seconds, nanos = add(now_seconds, now_nanos, -phase)
-  return seconds, nanos, phase
-end
-
--- Moves a bucket's debt to the caller's settings, as `algorithm/switch.rs` does, and returns it.
-local function switch(state, call, debt, refilled)
-  local used = max(0, (debt - state.skipped) / state.interval + state.capacity)
-  local kept = min(used, call.capacity + max(0, used - state.capacity))
-  local restored = max(0, min(state.excess, call.capacity - kept))
-  if used - kept > 1e-6 then
-    state.excess_interval = max(state.excess_interval, state.interval)
-  end
-  state.excess, state.skipped = state.excess - restored + used - kept, 0
-  local in_sight = call.kind == FIXED and 0 or (kept + restored) * min(state.excess_interval, call.interval)
-  state.excess_until = refilled + (state.excess * state.excess_interval + in_sight) / 1000
-  return (kept + restored - call.capacity) * call.interval
-end
-
--- Moves down the warm-up curve of `algorithm/warmup.rs`, and returns the surcharge.
-local function warm_up(state, call, cost)
-  local period, sloped = call.period, 2 / (1 + call.parameter)
-  local function unpaid()
-    local height = max(0, 1 - (1 - state.coolness) * (0.5 + sloped) / sloped)
-    return period * (1 - sloped) * height * height
-  end
-  local before = unpaid()
-  state.coolness = max(0, state.coolness - cost / (period * (0.5 + sloped)))
-  return before - unpaid()
-end
-
--- The verbs of a state that is a ticket. `debt` is how far that lies beyond the last step.
-local Ticket = {}
-
-function Ticket.move(state, span)
-  state.seconds, state.nanos = add(state.seconds, state.nanos, span)
-  state.debt = state.debt + span
-end
-
-function Ticket.place(state, debt)
-  state.seconds, state.nanos = add(state.step_seconds, state.step_nanos, debt)
-  state.debt = debt
-end
-
--- The least debt that a pause allows.
-local function held_by_pause(state, call, interval, window)
-  local pause = (state.pause_end - now) * 1000
-  if call.kind == STEPPED or call.kind == FIXED then
-    return floor((state.phase + pause) / call.period) * call.period - window
-  end
-  return call.kind == BUCKET and pause - interval or pause
-end
-
-function Ticket.catch_up(state, call)
-  state.step_seconds, state.step_nanos, state.phase = last_step(call)
-  state.debt = (state.seconds - state.step_seconds) * SECOND + (state.nanos - state.step_nanos)
-  state.slack = slack_of(call.interval, call.window)
-  if state.pause_end > 0 and state.pause_end <= now then
-    local held = held_by_pause(state, call, state.interval, state.capacity * state.interval)
-    Ticket.place(state, max(state.debt, held))
-    state.pause_end, state.skipped = 0, 0
-  end
-  local refilled = now - state.phase / 1000
-  if state.excess > 0 then
-    state.excess = min(state.excess, (state.excess_until - refilled) * 1000 / state.excess_interval)
-  end
-  state.excess = state.excess > 1e-6 and state.excess or 0
-  if call.kind >= BUCKET and state.capacity > 0
-    and (state.interval ~= call.interval or state.capacity ~= call.capacity) then
-    Ticket.place(state, switch(state, call, state.debt, refilled))
-    state.has_switched = true
-  end
-  state.interval, state.capacity = call.interval, call.capacity
-  if state.debt < -call.window and (call.kind ~= WARMING_UP or state.pause_end == 0) then
-    if call.kind == WARMING_UP then
-      state.coolness = call.period > 0 and min(1, state.coolness - state.debt / call.period) or 1
-    end
-    Ticket.place(state, -call.window)
-  end
-end
-
--- The debt from which `permits` would be booked.
-local function start_of(state, call, permits)
-  local start = state.debt
-  if state.pause_end >= now then
-    start = max(start, held_by_pause(state, call, call.interval, call.window))
-  end
-  if call.kind == FIXED and permits > 1 then
-    local next_window = ceil((start - state.slack) / call.period) * call.period
-    return start + permits * call.interval > next_window + state.slack and next_window or start
-  end
-  return start
-end
-
-function Ticket.balance(state, call, debt)
-  return floor((state.slack - (debt or state.debt)) / call.interval) + (call.kind < BUCKET and 1 or 0)
-end
-
-function Ticket.wait_for(state, call, permits)
-  local debt = start_of(state, call, permits) + (call.kind < BUCKET and 0 or permits * call.interval)
-  if debt <= state.slack then
-    return 0
-  elseif call.kind >= STEPPED then
-    return ceil((debt - state.slack) / call.period) * call.period - state.phase
-  end
-  return ceil(debt - state.slack)
-end
-
-function Ticket.take(state, call, permits)
-  local cost, skipped = min(permits * call.interval, FOREVER), start_of(state, call, permits) - state.debt
-  if state.pause_end > now then
-    state.skipped = state.skipped + skipped
-  end
-  if state.excess > 0 and call.kind ~= FIXED then
-    state.excess_until = state.excess_until + permits * min(state.excess_interval, call.interval) / 1000
-  end
-  if call.kind == WARMING_UP and call.period > 0 then
-    cost = cost + warm_up(state, call, cost)
-  end
-  Ticket.move(state, min(skipped + cost, FOREVER - state.debt))
-end
-
--- A window that is told when the permits were `due` takes back only those, while they count.
-function Ticket.refund(state, call, permits, due)
-  local least_debt = -call.window
-  if call.kind == FIXED and due then
-    local own_window = floor(((due - now) * 1000 + state.phase) / call.period)
-    if own_window < 0 or state.debt > own_window * call.period + state.slack then
-      return
-    elseif permits <= call.capacity then
-      least_debt = (own_window - 1) * call.period
-    end
-  end
-  Ticket.move(state, -max(0, min(permits * call.interval, state.debt - least_debt)))
-end
-
-function Ticket.cap(state, call, permits)
-  if Ticket.balance(state, call) > permits then
-    Ticket.place(state, ((call.kind < BUCKET and 1 or 0) - permits) * call.interval)
-  end
-end
-
--- What was booked for the end of the pause is owed from now.
-function Ticket.resume(state, call)
-  Ticket.move(state, -min(state.skipped, (state.pause_end - now) * 1000))
-  state.pause_end = now
-  Ticket.catch_up(state, call)
-end
-
-function Ticket.until_full(state, call)
-  if call.kind >= BUCKET then
-    return Ticket.wait_for(state, call, call.capacity)
-  end
-  return max(0, start_of(state, call, 1) + call.window - state.slack)
-end
-
--- The verbs of a sliding window: a log of when permits come back, as in `algorithm/sliding.rs`.
-local Log = {}
-
-function Log.catch_up(state)
-  state.entries, state.used = {}, 0
-  for at = 1, #(state.log or ''), 16 do
-    local returns_at, permits = unpack('<dd', state.log, at)
-    if returns_at > now then
-      state.entries[#state.entries + 1], state.used = { returns_at, permits }, state.used + permits
-    end
-  end
-  state.pause_end = state.pause_end > now and state.pause_end or 0
-end
-
-function Log.balance(state, call)
-  local booked = 0
-  for _, entry in ipairs(state.entries) do
-    booked = booked + (entry[1] > now + ceil(call.period / 1000) and entry[2] or 0)
-  end
-  return min(max(call.capacity - state.used, -booked), state.closed_until > now and 0 or FOREVER)
-end
-
-function Log.wait_for(state, call, permits)
-  local due, excess = max(now, state.closed_until), state.used + min(permits, call.capacity) - call.capacity
-  for _, entry in ipairs(state.entries) do
-    due, excess = excess > 0 and max(due, entry[1]) or due, excess - entry[2]
-  end
-  return (max(due, state.pause_end) - now) * 1000 + floor((permits - 1) / call.capacity) * call.period
-end
-
-function Log.take(state, call, permits, wait)
-  local due, cell, entries = now + ceil(wait / 1000), call.period / 64000, state.entries
-  if permits > call.capacity then
-    permits, state.closed_until = (permits - 1) % call.capacity + 1, due
-  end
-  local returns_at, at = due + ceil(call.period / 1000), #entries
-  while at > 0 and floor(entries[at][1] / cell) > floor(returns_at / cell) do
-    at = at - 1
-  end
-  -- A log that bookings have made long shares entries, which only makes some permits later.
-  if at > 0 and (floor(entries[at][1] / cell) == floor(returns_at / cell) or #entries >= 256) then
-    entries[at] = { max(entries[at][1], returns_at), entries[at][2] + permits }
-  else
-    table.insert(entries, at + 1, { returns_at, permits })
-  end
-  state.used = state.used + permits
-end
-
-function Log.refund(state, call, permits, due)
-  local entries, cell = state.entries, call.period / 64000
-  local own_cell = due and floor((due + ceil(call.period / 1000)) / cell)
-  for at = #entries, 1, -1 do
-    if not due or floor(entries[at][1] / cell) == own_cell then
-      local part = min(permits, entries[at][2])
-      entries[at][2], permits, state.used = entries[at][2] - part, permits - part, state.used - part
-      if entries[at][2] == 0 then
-        state.closed_until = at < #entries and state.closed_until or 0
-        table.remove(entries, at)
-      end
-    end
-  end
-end
-
-function Log.cap(state, call, permits)
-  if call.capacity - state.used > permits then
-    Log.take(state, call, call.capacity - state.used - permits, 0)
-  end
-end
-
-function Log.resume(state)
-  state.pause_end = 0
-end
-
-function Log.until_full(state, call)
-  return Log.wait_for(state, call, call.capacity)
-end
-
-local function available(verbs, state, call)
-  if state.pause_end <= now then
-    return verbs.balance(state, call)
-  end
-  return min(0, verbs.balance(state, call, verbs == Ticket and start_of(state, call, 1)))
-end
-
-local function wait_for(verbs, state, call, permits)
-  return min(FOREVER, max(verbs.wait_for(state, call, permits), (state.pause_end - now) * 1000))
-end
-
--- Whether a pause, a resume or a reset was made by `instant`. The replicas' clocks differ, so that
--- counts only if an outage has held it up, or if the stamps are its own replica's.
-local function is_outdated(state, call, instant)
-  return call.least <= instant and (call.most % 2 == 1 or floor(call.most / 2) == state.stamped_by)
-end
-
--- Notes when a pause, a resume or a reset was made. One that isn't late is the newest, by any clock.
-local function stamp(state, call, field)
-  if call.most % 2 == 0 and floor(call.most / 2) ~= state.stamped_by then
-    state.paused_at, state.lifted_at = min(state.paused_at, call.least - 1), min(state.lifted_at, call.least - 1)
-    state.reset_at, state.stamped_by = min(state.reset_at, call.least - 1), floor(call.most / 2)
-  end
-  state[field] = max(state[field], call.least)
-end
-
-local function reset(old, call)
-  if is_outdated(old, call, old.reset_at) then
-    return old
-  end
-  local state = idle(call)
-  state.paused_at, state.lifted_at, state.stamped_by = old.paused_at, old.lifted_at, old.stamped_by
-  if old.pause_end > now and is_outdated(old, call, old.paused_at) then
-    state.pause_end = old.pause_end
-  end
-  stamp(state, call, 'reset_at')
-  stamp(state, call, 'lifted_at')
-  return state
-end
-
--- Reads the key and works out what the call would take. False if it is refused.
-local function prepare(call)
-  local verbs, state = call.kind == SLIDING and Log or Ticket, read(call.key, call)
-  if not state then
-    return false
-  elseif call.verb == RESET then
-    state = reset(state, call)
-  end
-  verbs.catch_up(state, call)
-  if call.owed > 0 then
-    -- What a replica granted alone. As much as is there comes off the balance, and the rest is booked.
-    local at_hand = max(0, min(call.owed, verbs.balance(state, call)))
-    verbs.cap(state, call, verbs.balance(state, call) - at_hand)
-    if call.owed > at_hand then
-      verbs.take(state, call, call.owed - at_hand, verbs.wait_for(state, call, call.owed - at_hand))
-    end
-  end
-  call.verbs, call.state = verbs, state
-  if call.verb > LOOK then
-    return true
-  end
-  call.permits = call.most > call.least and max(call.least, min(call.most, available(verbs, state, call))) or call.least
-  call.wait = wait_for(verbs, state, call, call.permits)
-  return call.wait <= call.patience and (call.verb ~= TAKE_UNLESS_PAUSED or state.pause_end <= now)
-end
-
-local function finish(call, is_granted)
-  local verbs, state, verb, taken = call.verbs, call.state, call.verb, 0
-  if not state then
-    return pack('<dddddddd', -1, 0, 0, 0, 0, 0, 0, 0)
-  elseif verb < LOOK and is_granted then
-    taken = call.permits
-    verbs.take(state, call, taken, call.wait)
-  elseif verb == REFUND then
-    verbs.refund(state, call, call.least, call.most > 0 and call.most)
-  elseif verb == CAP then
-    verbs.cap(state, call, call.least)
-  elseif verb == PAUSE then
-    local pause_end = now + ceil(min(call.patience, FOREVER) / 1000)
-    if pause_end > state.pause_end and not is_outdated(state, call, state.lifted_at) then
-      state.pause_end = pause_end
-      stamp(state, call, 'paused_at')
-    end
-  elseif verb == RESUME then
-    if state.pause_end > now and not is_outdated(state, call, state.paused_at) then
-      verbs.resume(state, call)
-    end
-    stamp(state, call, 'lifted_at')
-  end
-  local until_full = min(FOREVER, max(verbs.until_full(state, call), (state.pause_end - now) * 1000))
-  if taken > 0 or verb > LOOK or call.owed > 0 or state.has_switched and verb ~= LOOK then
-    if state.entries then
-      local packed = {}
-      for index, entry in ipairs(state.entries) do
-        packed[index] = pack('<dd', entry[1], entry[2])
-      end
-      state.log = table.concat(packed)
-    end
-    write(call.key, state, until_full + (call.kind == WARMING_UP and call.period or 0))
-  end
-  return pack('<dddddddd', taken, call.wait or 0, available(verbs, state, call),
-    wait_for(verbs, state, call, 1), until_full, max(0, state.pause_end - now) * 1000,
-    now + ceil((call.wait or 0) / 1000), max(0, min(verbs.balance(state, call), call.kind >= STEPPED and FOREVER or 1)))
-end
-
--- The hot path: grants permits that a plain bucket has at hand. It builds no tables, which are most
--- of a call's time. Without a reply it has changed nothing.
-local function grant_at_once(key, interval, capacity, window, permits)
-  local stored, debt, seconds, nanos = redis.pcall('GET', key), -FOREVER, 0, 0
-  if stored then
-    if type(stored) ~= 'string' or #stored ~= 42 then
-      return nil
-    end
-    local version, old_interval, old_capacity
-    version, seconds, nanos, old_interval, old_capacity = unpack('<c2dddd', stored)
-    if version ~= '2 ' or old_interval ~= interval or old_capacity ~= capacity then
-      return nil
-    end
-    debt = (seconds - now_seconds) * SECOND + (nanos - now_nanos)
+-- The hot path: permits that a bucket or a fixed window has at hand, under unchanged settings. It
+-- comes first, as just defining the functions below takes longer than it does.
+if verb < CHARGE and kind >= BUCKET and kind <= FIXED and least == most and detail + owed == 0 and #KEYS == 1 then
+  local slack, mark, phase, step_seconds, step_nanos = derive(kind, interval, window, period, parameter)
+  local stored, debt, seconds, nanos = redis.pcall('GET', KEYS[1]), -FOREVER, 0, 0
+  if type(stored) == 'string' and #stored == 42 then
+    local version, old_interval, old_capacity, old_mark
+    version, seconds, nanos, old_interval, old_capacity, old_mark = unpack(HEAD, stored)
+    debt = (seconds - step_seconds) * SECOND + (nanos - step_nanos)
+    stored = version ~= '2 ' or old_interval ~= interval or old_capacity ~= capacity or old_mark ~= mark
   end
   if debt < -window then
-    debt, seconds, nanos = -window, add(now_seconds, now_nanos, -window)
+    debt, seconds, nanos = -window, add(step_seconds, step_nanos, -window)
   end
-  local slack = slack_of(interval, window)
-  debt, seconds, nanos = debt + permits * interval, add(seconds, nanos, permits * interval)
-  if debt > slack then
-    return nil
+  debt = debt + least * interval
+  if not stored and debt <= slack then
+    local next, full = max(0, ceil(debt + interval - slack)), ceil(debt + window - slack)
+    if kind ~= BUCKET then
+      next, full = next > 0 and period - phase or 0, ceil((debt + window - slack) / period) * period - phase
+    end
+    seconds, nanos = add(seconds, nanos, least * interval)
+    store(KEYS[1], pack(HEAD, '2 ', seconds, nanos, interval, capacity, mark), full)
+    local left = floor((slack - debt) / interval)
+    return pack(REPLY, least, 0, left, next, full, 0, left, now_micros, now_micros, debt + window)
   end
-  local until_full = max(0, ceil(debt + window - slack))
-  store(key, pack('<c2ddddd', '2 ', seconds, nanos, interval, capacity, 1), until_full)
-  return pack('<dddddddd', permits, 0, floor((slack - debt) / interval),
-    max(0, ceil(debt + interval - slack)), until_full, 0, now, 0)
 end
 
 -- Keeps the list of a limit's replicas, each with the share that it may use while it is cut off.
 --
 -- A share is raised only out of what the others have given up, so they never add up to more than 1.
-local function attend(call)
+if verb == REPORT then
   local LASTS, SETTLES, MOST = 5e6, 3e6, 1024
-  local id, held, since, others, claimed = call.least, call.most, now, {}, 0
-  local stored = redis.pcall('GET', call.key)
+  local id, held, since, others, claimed = least, most, now_micros, {}, 0
+  local stored, last_seen, lowest_id = redis.pcall('GET', KEYS[1]), now_micros + detail / 1000, id
+  local own_seen = last_seen
   for at = 1, type(stored) == 'string' and #stored % 32 == 0 and #stored or 0, 32 do
     local other, share, other_since, seen = unpack('<dddd', stored, at)
-    if other == id and seen + LASTS > now then
+    if math.abs(other) == math.abs(id) and seen + LASTS > now_micros then
       since = other_since
-    elseif seen + LASTS > now and #others < MOST then
+    elseif seen + LASTS > now_micros and #others < MOST then
       others[#others + 1], claimed = string.sub(stored, at, at + 31), claimed + share
+      last_seen, lowest_id = max(last_seen, seen), min(lowest_id, other)
     end
   end
   local share = min(1 / (#others + 1), max(held, 1 - claimed))
   -- After an outage the list may be short of replicas that have yet to come back.
-  if call.owed > 0 and now - since < SETTLES then
+  if owed > 0 and now_micros - since < SETTLES then
     share = min(share, held)
   end
   -- It goes on using a higher share until this reply has reached it.
-  local own = pack('<dddd', id, max(share, held), since, now)
-  redis.call('SET', call.key, table.concat(others) .. own, 'PX', LASTS / 1000)
-  return pack('<dddddddd', 0, 0, #others + 1, share * 1e9, 0, 0, 0, 0)
+  local own = pack('<dddd', id, max(share, held), since, own_seen)
+  store(KEYS[1], table.concat(others) .. own, (last_seen + LASTS - now_micros) * 1000)
+  return pack(REPLY, 0, 0, #others + 1, share * 1e9, 0, 0, lowest_id, 0, 0, 0)
 end
 
--- Calls that are linked to the next are granted all or none.
-local replies, linked, is_granted, at = {}, {}, true, 1
-for index, key in ipairs(KEYS) do
-  local verb, kind, is_linked, interval, capacity, window, period, parameter, least, most, patience, owed
-  verb, kind, is_linked, interval, capacity, window, period, parameter, least, most, patience, owed, at =
-    unpack('<BBBddddddddd', ARGV[1], at)
-  if kind == BUCKET and verb < LOOK and least == most and owed == 0 and is_linked == 0 and #linked == 0 then
-    replies[index] = grant_at_once(key, interval, capacity, window, least)
-  end
-  local call = not replies[index] and {
-    key = key, verb = verb, kind = kind, interval = interval, capacity = capacity, window = window,
-    period = period, parameter = parameter, least = least, most = most, patience = patience, owed = owed,
+-- Below, `c` is a policy, `s` a key's state, and `t` a ticket: a `warmth`, and how far `at`
+-- lies beyond the last step. `last_step`, `next_step` and `fullest` count from there too.
+
+local function instant(micros) return (micros - now_micros) * 1000 end
+local function micros(at) return now_micros + ceil(min(at, FOREVER) / 1000) end
+
+local function policy(kind, interval, capacity, window, period, parameter)
+  local slack, mark, phase, step_seconds, step_nanos = derive(kind, interval, window, period, parameter)
+  return {
+    kind = kind, interval = interval, capacity = capacity, window = window, period = period,
+    parameter = parameter, phase = phase, slack = slack, mark = mark, has_steps = kind == STEPPED or kind == FIXED,
+    seconds = step_seconds, nanos = step_nanos,
   }
-  if verb == ATTEND then
-    replies[index] = attend(call)
-  elseif call then
-    linked[#linked + 1], is_granted = call, prepare(call) and is_granted
-    if is_linked == 0 then
-      for place = 1, #linked do
-        replies[index - #linked + place] = finish(linked[place], is_granted)
-      end
-      linked, is_granted = {}, true
+end
+
+-- How many steps come after now, up to the instant `at`. A stored instant is within a microsecond.
+local function window_of(c, at) return floor((c.phase + at + (at == 0 and 0 or 500)) / c.period) end
+
+local function last_step(c, at) return c.has_steps and window_of(c, at) * c.period or at end
+
+local function next_step(c, ticket) return c.has_steps and ceil((ticket - c.slack) / c.period) * c.period or ticket end
+
+local function fullest(c, at) return last_step(c, at) - c.window end
+
+-- The warm-up of `flavors/warm.rs`: the warmth at an instant, and what is left of the surcharge there.
+
+local function cooling(c) return 0.5 + 2 / (1 + c.parameter) end
+
+local function cooled(c, t, at)
+  return at > t.at and max(0, min(t.warmth, c.period * cooling(c)) - (at - t.at) * cooling(c)) or t.warmth
+end
+
+local function unpaid(c, warmth)
+  local slope = c.period * (cooling(c) - 0.5)
+  return warmth < slope and (c.period - slope) * (1 - warmth / slope) ^ 2 or 0
+end
+
+-- Tickets, as in `flavors/flavor.rs`.
+
+local function balance(c, t, at)
+  local saved = last_step(c, at) - max(t.at, fullest(c, at))
+  return floor((saved + c.slack) / c.interval) + (c.kind < BUCKET and 1 or 0)
+end
+
+-- The ticket after `permits` are booked as of `at`, when they are due, and where they begin.
+local function book(c, t, at, permits, may_split)
+  local start, cost, warmth = max(t.at, fullest(c, at)), min(permits * c.interval, FOREVER), 0
+  if c.kind == FIXED and not may_split and start + cost > next_step(c, start) + c.slack then
+    start = next_step(c, start)
+  elseif c.kind == WARMING_UP then
+    local before = cooled(c, t, at)
+    warmth = before + cost
+    cost = cost + unpaid(c, before) - unpaid(c, warmth)
+  end
+  local added = start == t.at and start + cost < FOREVER and t.added and t.added + cost
+  local due = c.kind < BUCKET and start or next_step(c, start + cost) - c.phase
+  return { at = min(start + cost, FOREVER), warmth = warmth, added = added },
+    due <= at + c.slack and at or ceil(due - c.slack), start
+end
+
+local function change_both(s, change)
+  s.ticket, s.unpaused = change(s.ticket), s.unpaused and change(s.unpaused)
+end
+
+local function drop_pause(s) s.ticket, s.unpaused = s.unpaused or s.ticket, nil end
+
+-- When callers restart at the rate after a back-off, or now.
+local function restart(s, c) return c.kind <= BUCKET and s.back_off < FOREVER and s.back_off or 0 end
+
+local function backed_off(c, t, at)
+  local warmth = c.kind == WARMING_UP and cooled(c, t, min(at, 0)) or 0
+  return { at = max(t.at, c.kind == BUCKET and at - c.interval or at), warmth = warmth }
+end
+
+local function back_off(s, c)
+  if restart(s, c) > 0 then change_both(s, function(t) return backed_off(c, t, s.back_off) end) end
+end
+
+-- Counts down the excess of `flavors/excess.rs`, for the time `passed` and for the time spent full.
+local function earn_excess(s, c, passed)
+  if s.excess > 0 then
+    local t, slower = s.unpaused or s.ticket, max(s.excess_interval, c.interval)
+    s.excess = s.excess - passed * (1 / s.excess_interval - 1 / slower) - max(0, fullest(c, 0) - t.at) / slower
+    s.excess = s.excess > 1e-6 and s.excess or 0
+    if t.at < fullest(c, 0) then t.at, t.added = fullest(c, 0), nil end
+  end
+end
+
+local function undo(s, c, worth)
+  change_both(s, function(t)
+    local warmth = max(0, t.warmth - worth)
+    return { at = t.at - worth - (t.warmth > 0 and unpaid(c, warmth) - unpaid(c, t.warmth) or 0), warmth = warmth }
+  end)
+  back_off(s, c)
+  earn_excess(s, c, 0)
+end
+
+-- Fixed windows, as in `flavors/fixed.rs`. A run has the windows up to a number from the current one,
+-- and the permits in each. The state's entries are the runs that its ticket has passed and reads as full.
+
+local function push(runs, to, count)
+  local last = runs[#runs]
+  if to > (last and last[1] or 0) then
+    runs[last and last[2] == count and #runs or #runs + 1] = { to, count }
+  end
+end
+
+local function runs_of(s, c)
+  local runs, beyond = {}, s.ticket.at - fullest(c, 0)
+  for _, entry in ipairs(s.entries) do
+    push(runs, window_of(c, entry[1] + c.period / 2), entry[2])
+  end
+  local whole = floor((beyond + c.slack) / c.period)
+  push(runs, whole, c.capacity)
+  push(runs, whole + 1, max(0, ceil((beyond - whole * c.period - c.slack) / c.interval)))
+  return runs
+end
+
+local function set_runs(s, c, runs)
+  if #runs > 0 and runs[#runs][2] == 0 then runs[#runs] = nil end
+  local last = table.remove(runs) or { 1, 0 }
+  s.ticket = { at = fullest(c, 0) + (last[1] - 1) * c.period + min(last[2], c.capacity) * c.interval, warmth = 0 }
+  push(runs, last[2] > c.capacity and last[1] or last[1] - 1, last[2])
+  s.entries = {}
+  for at = 1, min(64, #runs > 0 and runs[#runs][2] == c.capacity and #runs - 1 or #runs) do
+    s.entries[at] = { runs[at][1] * c.period - c.phase, runs[at][2] }
+  end
+end
+
+-- Takes `permits` off the window with this `number`, or without one off the last windows.
+local function refund_fixed(s, c, permits, number)
+  local runs, kept = runs_of(s, c), {}
+  while not number and #runs > 0 do
+    local run = table.remove(runs)
+    local all = (run[1] - (#runs > 0 and runs[#runs][1] or 0)) * run[2]
+    if permits < all then
+      number, permits = run[1] - floor(permits / run[2]) - 1, permits % run[2]
+      push(runs, number + 1, run[2])
+    else
+      permits = permits - all
     end
   end
+  for _, run in ipairs(runs) do
+    push(kept, min(run[1], number), run[2])
+    push(kept, min(run[1], number + 1), max(0, run[2] - permits))
+    push(kept, run[1], run[2])
+  end
+  set_runs(s, c, kept)
+end
+
+-- A sliding window, as in `flavors/sliding/view.rs`. An entry has when permits come back, and how many.
+
+local function count_after(s, at)
+  local count = 0
+  for _, entry in ipairs(s.entries) do count = count + (entry[1] > at and entry[2] or 0) end
+  return count
+end
+
+local function log_due(s, c, at, permits)
+  local excess = count_after(s, 0) + min(permits, c.capacity) - c.capacity
+  for _, entry in ipairs(s.entries) do
+    at, excess = excess > 0 and max(at, entry[1]) or at, excess - entry[2]
+  end
+  return max(at, s.closed_until) + floor((permits - 1) / c.capacity) * c.period
+end
+
+local function log(s, c, due, permits)
+  local entries, returns_at = s.entries, due + c.period
+  local at, cell = #entries, c.capacity > 64 and c.period / 64000 or 1
+  local function cell_of(it) return ceil(micros(it) / cell) end
+  while at > 0 and cell_of(entries[at][1]) > cell_of(returns_at) do at = at - 1 end
+  -- A log that bookings have made long shares entries, which only makes some permits later.
+  if at > 0 and (cell_of(entries[at][1]) == cell_of(returns_at) or #entries >= 256) then
+    entries[at] = { max(entries[at][1], returns_at), entries[at][2] + permits }
+  else
+    table.insert(entries, at + 1, { returns_at, permits })
+  end
+end
+
+-- Takes `permits` off the entry that has those which were `due` then, or without that off the last.
+local function refund_log(s, c, permits, due)
+  local entries, at = s.entries, #s.entries
+  while due and at > 1 and entries[at - 1][1] > due + c.period - 1000 do at = at - 1 end
+  while at > 0 and permits > 0 and (not due or due + c.period > 0 and entries[at][1] > due + c.period - 1000) do
+    local entry = entries[at]
+    local part = min(permits, entry[2])
+    entry[2], permits = entry[2] - part, permits - part
+    if entry[2] == 0 and math.abs(entry[1] - c.period - s.closed_until) < 1000 and s.closed_until > 0 then
+      -- It is the last window of a request above the limit, and the one before takes its place.
+      entry[1], entry[2], s.closed_until = s.closed_until, c.capacity, s.closed_until - c.period
+      local skipped = floor(min(permits / c.capacity, max(0, s.closed_until - (at > 1 and entries[at - 1][1] or 0)) / c.period))
+      entry[1], s.closed_until = entry[1] - skipped * c.period, s.closed_until - skipped * c.period
+      permits, due = permits - skipped * c.capacity, due and s.closed_until
+      if at > 1 and s.closed_until < entries[at - 1][1] + 1000 or s.closed_until <= 0 then s.closed_until = 0 end
+    else
+      if entry[2] == 0 then table.remove(entries, at) end
+      at = due and 0 or at - 1
+    end
+  end
+end
+
+-- The verbs, for every policy.
+
+local function available(s, c, at)
+  if c.kind ~= SLIDING then return balance(c, s.ticket, at) end
+  local left = max(c.capacity - count_after(s, at), -count_after(s, at + c.period + 1000))
+  return s.closed_until > at and min(left, 0) or left
+end
+
+-- When `permits` are due as of `at`, with so many more left after them.
+local function due_of(s, c, at, permits, leaving)
+  if c.kind == SLIDING then return log_due(s, c, at, permits + (leaving or 0)) end
+  local t, due = book(c, s.ticket, at, permits)
+  if (leaving or 0) > 0 then
+    t, due = book(c, leaving > 1 and book(c, t, at, leaving - 1, true) or t, at, 1)
+  end
+  return due
+end
+
+local function full_at(s, c, at)
+  if c.kind == SLIDING then return log_due(s, c, at, c.capacity) end
+  return max(at, ceil(next_step(c, max(s.ticket.at, fullest(c, at)) + c.window) - c.phase - c.slack))
+end
+
+-- Books `permits` as of `at`, and returns when they are due.
+local function take(s, c, at, permits)
+  if c.kind == SLIDING then
+    local due = log_due(s, c, at, permits)
+    s.closed_until = permits > c.capacity and due or s.closed_until
+    log(s, c, due, (permits - 1) % c.capacity + 1)
+    return due
+  end
+  local t, due, start = book(c, s.ticket, at, permits)
+  if c.kind == FIXED and start > max(s.ticket.at, fullest(c, 0)) then
+    local runs = runs_of(s, c)
+    push(runs, window_of(c, start - c.phase) + 1, 0)
+    push(runs, window_of(c, start - c.phase) + 2, c.capacity)
+    set_runs(s, c, runs)
+  elseif c.kind ~= FIXED and (s.unpaused or at > restart(s, c)) then
+    s.booked = (s.unpaused and s.booked or 0) + permits
+    s.unpaused = book(c, s.unpaused or s.ticket, restart(s, c), permits)
+  end
+  s.ticket = t
+  return due
+end
+
+-- Charges `permits` that were used already, or those that fit in one window. Returns how many, and when.
+local function charge(s, c, permits)
+  if c.kind >= FIXED then
+    local room = available(s, c, 0)
+    room = c.kind == FIXED and room % c.capacity or room
+    permits = room > 0 and min(permits, room) or permits > 8 * c.capacity and permits or min(permits, c.capacity)
+    return permits, take(s, c, 0, permits)
+  end
+  change_both(s, function(t) return (book(c, t, 0, permits)) end)
+  return permits, 0
+end
+
+local function cap(s, c, permits)
+  if c.kind == SLIDING and s.closed_until < c.period and c.capacity - count_after(s, 0) > permits then
+    log(s, c, 0, c.capacity - count_after(s, 0) - permits)
+  elseif c.kind ~= SLIDING then
+    change_both(s, function(t)
+      local at = last_step(c, 0) - (permits - (c.kind < BUCKET and 1 or 0)) * c.interval
+      return balance(c, t, 0) > permits and { at = at, warmth = t.warmth > 0 and cooled(c, t, 0) or 0 } or t
+    end)
+  end
+end
+
+-- Moving to another policy, as in `flavors/bucket.rs` and `flavors/uses.rs`.
+
+local function convert_bucket(s, old, c, t, at, is_at_restart)
+  local visible, added = max(0, t.at - fullest(old, at)) / old.interval, max(0, c.capacity - old.capacity)
+  local shown = min(visible + min(s.excess, added), c.capacity + max(0, visible - old.capacity))
+  shown = is_at_restart and max(0, c.capacity + visible - old.capacity) or shown
+  local interval = max(s.excess > added and s.excess_interval or 0, visible > shown and old.interval or 0)
+  return { at = min(fullest(c, at) + shown * c.interval, FOREVER), warmth = 0 },
+    interval > 0 and visible + s.excess - shown or 0, interval
+end
+
+-- Each has its permits, when they were due, when they are all back, and the time between returns.
+local function uses_of(s, c)
+  local uses = { s.uncounted }
+  if c.kind == SLIDING then
+    for _, it in ipairs(s.entries) do uses[#uses + 1] = { it[2], it[1] - c.period, it[1], 0 } end
+    local unlogged = ceil(s.closed_until / c.period) * c.capacity - count_after(s, 0) + count_after(s, s.closed_until)
+    uses[#uses + 1] = { max(0, unlogged), s.closed_until - c.period, s.closed_until, 0 }
+  elseif c.kind == FIXED then
+    local from = 0
+    for _, run in ipairs(runs_of(s, c)) do
+      local ends = run[1] * c.period - c.phase
+      uses[#uses + 1], from = { (run[1] - from) * run[2], max(0, ends - c.period), ends, 0 }, run[1]
+    end
+  else
+    drop_pause(s)
+    local t, at, between = s.ticket, restart(s, c), c.has_steps and 0 or c.interval
+    local function since(it) return max(0, ceil((min(t.at - it, t.warmth > 0 and t.warmth or FOREVER) - c.slack) / c.interval)) end
+    local all, owing, due = since(fullest(c, at)), since(last_step(c, at)), max(0, next_step(c, t.at) - c.phase)
+    uses[#uses + 1] = { all - owing, 0, full_at(s, c, 0), between }
+    uses[#uses + 1] = { owing, due, full_at(s, c, 0), between }
+    uses[#uses + 1] = { ceil(s.excess - 1e-6), 0, s.excess * s.excess_interval, s.excess_interval }
+  end
+  return uses
+end
+
+local function left_of(it, permits)
+  permits = it[3] <= 0 and 0 or it[4] > 0 and min(permits, ceil(it[3] / it[4] - 1e-6)) or permits
+  return permits > 0 and { permits, it[2], it[3], it[4] } or nil
+end
+
+local function convert_uses(s, old, c)
+  local uses, room = uses_of(s, old), c.capacity > 0 and c.capacity or floor((c.window + c.slack) / c.interval) + 1
+  table.sort(uses, function(one, other) return one[2] > other[2] or one[2] == other[2] and one[3] > other[3] end)
+  s.ticket, s.entries, s.closed_until, s.excess, s.uncounted = { at = -FOREVER, warmth = 0 }, {}, 0, 0, nil
+  local counted, sum, runs = {}, 0, {}
+  for _, it in ipairs(uses) do
+    local counts = c.kind < FIXED or c.kind == FIXED and it[2] >= -c.phase or c.kind == SLIDING and it[2] > -c.period
+    local permits = not counts and 0 or it[2] > 0 and it[1] or min(it[1], room)
+    local more, rest = left_of(it, it[1] - permits), s.uncounted
+    room, sum = room - (it[2] > 0 and 0 or permits), sum + permits
+    if permits > 0 then table.insert(counted, 1, { it[2], permits }) end
+    s.uncounted = more and rest and { more[1] + rest[1], max(more[2], rest[2]), max(more[3], rest[3]), more[4] * rest[4] / max(1e-300, more[4] + rest[4]) }
+      or more or rest
+  end
+  local in_window = 0
+  for at, it in ipairs(counted) do
+    if c.kind == SLIDING then
+      log(s, c, it[1], it[2])
+    elseif c.kind == FIXED then
+      local number = window_of(c, max(0, it[1]))
+      in_window = in_window + it[2]
+      if not counted[at + 1] or window_of(c, max(0, counted[at + 1][1])) > number then
+        push(runs, number, 0)
+        push(runs, number + 1, in_window)
+        in_window = 0
+      end
+    end
+  end
+  if c.kind == FIXED then
+    set_runs(s, c, runs)
+  elseif c.kind < FIXED and sum > 0 then
+    s.ticket.at = min(fullest(c, 0) + sum * c.interval, FOREVER)
+  end
+end
+
+local function convert(s, c)
+  local old = s.policy
+  if old.kind == c.kind and old.interval == c.interval and old.capacity == c.capacity and old.mark == c.mark then
+    s.policy = c
+    return
+  elseif s.uncounted or old.kind ~= c.kind
+    or c.kind >= STEPPED and (math.abs(old.period - c.period) > c.period * 1e-14 or old.mark ~= c.mark) then
+    convert_uses(s, old, c)
+  elseif c.kind == FIXED then
+    set_runs(s, c, runs_of(s, old))
+  elseif c.kind == BUCKET or c.kind == STEPPED then
+    local paused, at = s.unpaused and convert_bucket(s, old, c, s.ticket, s.gate), restart(s, old)
+    s.ticket, s.excess, s.excess_interval = convert_bucket(s, old, c, s.unpaused or s.ticket, at, at > 0)
+    s.ticket, s.unpaused = paused or s.ticket, paused and s.ticket
+  end
+  s.policy, s.has_moved = c, true
+  back_off(s, c)
+end
+
+-- The stored state. `docs/redis.md` describes it.
+
+-- An idle ticket's seconds. The epoch won't do, as a step of many years can begin there.
+local LONG_AGO = -2 ^ 34
+local BACK_OFF_END, BOOKED, UNPAUSED_WARMTH, EXCESS_SINCE, WARMTH, WARM_UP, COLD_FACTOR, UNCOUNTED = 1, 2, 3, 4, 5, 6, 7, 8
+
+local function idle(c)
+  return {
+    policy = c, ticket = { at = -FOREVER, warmth = 0 }, entries = {}, closed_until = 0,
+    gate = 0, back_off = 0, excess = 0, excess_interval = 0,
+  }
+end
+
+-- The policy that a state was written under. Where that doesn't say, it is like the caller's.
+local function stored_policy(s, c, interval, capacity, mark, notes)
+  local window, is_unmarked = interval * capacity, mark >= 0 and mark <= 1
+  if mark < 0 or capacity > 0 and is_unmarked and #s.entries == 0 and c.kind == FIXED then
+    local period = math.abs(window - c.period) <= c.period * 1e-14 and c.period or floor(window + 0.5)
+    return policy(FIXED, interval, capacity, period, period, mark < 0 and -1 - mark or c.parameter % period)
+  elseif #s.entries > 0 or s.closed_until > 0 or mark == 3 and s.seconds == LONG_AGO then
+    return policy(SLIDING, interval, capacity, window, max(1, floor(window + 0.5)), 0)
+  elseif capacity > 0 and (mark > 3 or is_unmarked and c.kind == STEPPED) then
+    return policy(STEPPED, interval, capacity, window, (is_unmarked or mark == c.mark and c.kind == STEPPED) and c.period or mark - 8, 0)
+  elseif capacity > 0 then
+    return policy(BUCKET, interval, capacity, window, 0, 0)
+  elseif mark > 3 or not notes[WARMTH] and c.kind ~= WARMING_UP then
+    return policy(BURSTY, interval, 0, mark > 3 and mark - 8 or c.kind == BURSTY and c.window or 0, 0, 0)
+  end
+  local it = policy(WARMING_UP, interval, 0, 0, notes[WARM_UP] or c.period, notes[COLD_FACTOR] or c.parameter)
+  s.ticket.warmth = notes[WARMTH] or (1 - mark) * it.period * cooling(it)
+  return it
+end
+
+-- The stored state, or an idle one, or nothing if the key holds something else.
+local function read(key, c)
+  local stored, s, notes = redis.pcall('GET', key), idle(c), {}
+  local _, interval, capacity, mark
+  if type(stored) ~= 'string' then
+    return not stored and s or nil
+  elseif string.sub(stored, 1, 2) == '2 ' and (#stored == 42 or #stored >= 122 and #stored % 16 == 10) then
+    _, s.seconds, s.nanos, interval, capacity, mark = unpack(HEAD, stored)
+    if s.seconds == LONG_AGO and #stored == 42 then return s end
+  else
+    local seconds, nanos, coolness = string.match(stored, '^1 (%-?%d+) (%d+%.%d+) (%d%.%d+)$')
+    if not seconds then return nil, string.match(stored, '^[12] ') end
+    s.seconds, s.nanos, interval, capacity, mark, stored = tonumber(seconds), tonumber(nanos), c.interval, c.capacity, tonumber(coolness), ''
+  end
+  local pause_end, skipped, excess_until, closed_until, paused_at = 0, 0, 0, 0, 0
+  if #stored > 42 then
+    pause_end, skipped, s.excess, excess_until, s.excess_interval, closed_until, paused_at = unpack('<ddddddd', stored, 43)
+  end
+  for at = 123, #stored, 16 do
+    local first, second = unpack('<dd', stored, at)
+    if first < 0 then
+      notes[-first] = second
+    elseif first > now_micros then
+      s.entries[#s.entries + 1] = { instant(first), second }
+    end
+  end
+  local function future(it) return it and it > now_micros and (instant(it) > FOREVER / 2 and FOREVER or instant(it)) or 0 end
+  s.back_off, s.closed_until, s.is_stored = future(notes[BACK_OFF_END]), future(closed_until), true
+  s.gate = max(future(pause_end), s.back_off)
+  local is_changed = interval ~= c.interval
+  c = stored_policy(s, c, interval, capacity, mark, notes)
+  s.policy, s.ticket.added = c, 0
+  s.ticket.at = max(-FOREVER, (s.seconds - c.seconds) * SECOND + (s.nanos - c.nanos))
+  -- If unmarked steps were shorter than the caller's, a ticket in the past is still no debt.
+  if c.kind == STEPPED and mark <= 1 and is_changed and s.ticket.at <= c.phase then
+    s.ticket = { at = min(s.ticket.at, 0), warmth = 0 }
+  end
+  if s.gate > 0 and c.kind < FIXED and (skipped ~= 0 or notes[BOOKED] or paused_at > 0) then
+    s.unpaused = { at = s.ticket.at - skipped, warmth = notes[UNPAUSED_WARMTH] or s.ticket.warmth }
+    s.booked = notes[BOOKED] or FOREVER
+  end
+  -- Release 0.2.0 stamps its pauses, and means them to leave one permit at their end.
+  if paused_at > 0 and pause_end > 0 and c.kind <= BUCKET and s.gate < FOREVER then
+    s.ticket = backed_off(c, s.ticket, instant(pause_end))
+  end
+  if s.excess > 0 and not notes[EXCESS_SINCE] then
+    s.excess = max(0, min(s.excess, (instant(excess_until) + c.phase) / s.excess_interval))
+  end
+  if s.excess > 0 and c.kind == FIXED then
+    s.entries, s.excess = { { c.period - c.phase, max(0, c.capacity - balance(c, s.ticket, 0)) + ceil(s.excess - 1e-6) } }, 0
+  end
+  earn_excess(s, c, notes[EXCESS_SINCE] and max(0, -c.phase - instant(notes[EXCESS_SINCE])) or 0)
+  local it = notes[UNCOUNTED] and { notes[UNCOUNTED], instant(notes[UNCOUNTED + 1]), instant(notes[UNCOUNTED + 2]), notes[UNCOUNTED + 3] }
+  s.uncounted = it and left_of(it, it[1])
+  return s
+end
+
+local function write(key, s)
+  local c, t, it, pairs = s.policy, s.ticket, s.uncounted, {}
+  local seconds, nanos, mark, lifetime = LONG_AGO, 0, c.mark, max(s.gate, full_at(s, c, 0))
+  if t.at > -FOREVER then
+    seconds, nanos = add(t.added and s.seconds or c.seconds, t.added and s.nanos or c.nanos, t.added or t.at)
+  end
+  local function note(number, value) pairs[#pairs + 1] = value and pack('<dd', -number, value) or nil end
+  local excess_until = lifetime + s.excess * max(s.excess_interval, c.interval) + (c.has_steps and s.excess > 0 and c.period or 0)
+  if c.kind == WARMING_UP then
+    mark, lifetime = c.period > 0 and max(0, 1 - t.warmth / c.period / cooling(c)) or 1, lifetime + c.period
+    note(WARMTH, t.warmth)
+    note(WARM_UP, c.period)
+    note(COLD_FACTOR, c.parameter)
+    note(UNPAUSED_WARMTH, s.unpaused and s.unpaused.warmth)
+  end
+  note(BACK_OFF_END, s.back_off > 0 and micros(s.back_off))
+  note(BOOKED, s.unpaused and s.booked)
+  note(EXCESS_SINCE, s.excess > 0 and micros(-c.phase))
+  for at, value in ipairs(it and { it[1], micros(it[2]), micros(it[3]), it[4] } or {}) do note(UNCOUNTED + at - 1, value) end
+  for _, entry in ipairs(s.entries) do pairs[#pairs + 1] = pack('<dd', micros(entry[1]), entry[2]) end
+  local value = pack(HEAD, '2 ', seconds, nanos, c.interval, c.capacity, mark)
+  if #pairs > 0 or s.gate > 0 or s.closed_until > 0 then
+    value = value .. pack(REPLY, s.gate > 0 and micros(s.gate) or 0, s.unpaused and t.at - s.unpaused.at or 0, s.excess,
+      s.excess > 0 and micros(excess_until) or 0, s.excess_interval, s.closed_until > 0 and micros(s.closed_until) or 0, 0, 0, 0, 0)
+      .. table.concat(pairs)
+  end
+  store(key, value, max(lifetime, excess_until, it and it[3] or 0))
+end
+
+-- The calls that act on a key under whichever policy it has.
+local function obey(s, call)
+  local c, verb, span = s.policy, call.verb, call.span > FOREVER / 2 and FOREVER or call.span
+  local due = verb == GIVE_BACK and instant(call.most)
+  if verb <= GIVE_BACK and c.kind == SLIDING then
+    refund_log(s, c, call.least, due)
+  elseif verb <= GIVE_BACK and c.kind == FIXED then
+    -- A request above the limit has several windows, which come back only if they are the last.
+    local number = due and window_of(c, due)
+    local is_last = due and call.least > c.capacity and number >= 0 and s.ticket.at <= last_step(c, due) + c.slack
+    if not due or number >= 0 then refund_fixed(s, c, call.least, not is_last and number) end
+  elseif verb == GIVE_BACK then
+    -- Only as far as they have yet to be earned back. Any more would be another caller's.
+    local booked_at = last_step(c, min(0, instant(call.detail)))
+    local is_last = c.interval == call.old_interval and (s.unpaused or s.ticket).at <= booked_at - c.window + call.span + 1000
+    local earned = is_last and -FOREVER or last_step(c, 0) - booked_at
+    local repriced = c.kind < BUCKET and 1 or c.interval / call.old_interval
+    undo(s, c, max(0, min(call.least * c.interval, call.span * repriced - earned * max(1, repriced))))
+  elseif verb == REFUND then
+    undo(s, c, min(call.least * c.interval, FOREVER))
+    s.booked = s.unpaused and s.booked - call.least
+    if s.unpaused and s.booked <= 0 then drop_pause(s) end
+  else
+    local gate = s.gate
+    s.back_off = verb == BACK_OFF and max(s.back_off, span) or s.back_off
+    s.gate = verb == RESUME and s.back_off or max(gate, span)
+    if s.gate < gate or s.gate == FOREVER then drop_pause(s) end
+    if verb == BACK_OFF and span == 0 and c.kind <= BUCKET then s.ticket = backed_off(c, s.ticket, 0) end
+    back_off(s, c)
+  end
+end
+
+-- Reads the key and works out what the call would take. False if it is refused.
+local function prepare(call)
+  local c = call.policy
+  local s, is_damaged = read(call.key, c)
+  if call.verb == RESET and (s or is_damaged) then
+    if is_damaged or s.is_stored then store(call.key, pack(HEAD, '2 ', LONG_AGO, 0, c.interval, c.capacity, 1), 0) end
+    s = idle(c)
+  elseif not s then
+    return false
+  elseif call.verb > LOOK and (s.is_stored or call.verb == PAUSE or call.verb == BACK_OFF) then
+    obey(s, call)
+    write(call.key, s)
+  end
+  call.state = s
+  convert(s, c)
+  local owed = call.owed
+  while owed > 0 do
+    owed = owed - charge(s, c, owed)
+  end
+  local at_hand = s.gate == 0 and available(s, c, 0) - call.detail or 0
+  call.permits = call.most > call.least and max(call.least, min(call.most, at_hand)) or call.least
+  if call.verb >= CHARGE and call.verb ~= LOOK or call.permits == 0 then
+    return true
+  end
+  call.wait = s.gate == FOREVER and FOREVER or due_of(s, c, s.gate, call.permits, call.detail)
+  return s.gate < FOREVER and call.wait <= call.span and (call.verb ~= TAKE_UNLESS_PAUSED or s.gate == 0)
+end
+
+local function finish(call, is_granted)
+  local s, c, taken, due = call.state, call.policy, 0, 0
+  if not s then
+    return pack(REPLY, -1, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+  elseif call.verb < CHARGE and is_granted and call.permits > 0 then
+    taken, due = call.permits, take(s, c, s.gate, call.permits)
+  elseif call.verb == CHARGE then
+    taken, due = charge(s, c, call.least)
+  elseif call.verb == CAP then
+    cap(s, c, call.least)
+  end
+  if taken + call.owed > 0 or call.verb == CAP or s.has_moved and s.is_stored and call.verb < LOOK then
+    write(call.key, s)
+  end
+  local open = s.gate < FOREVER and s.gate or 0
+  local used = c.kind == SLIDING and due + c.period or s.ticket.at - fullest(c, 0)
+  return pack(REPLY, taken, min(call.wait or 0, FOREVER), min(available(s, c, open), s.gate > 0 and 0 or FOREVER),
+    min(max(s.gate, due_of(s, c, open, 1)), FOREVER), min(max(s.gate, full_at(s, c, open)), FOREVER), s.gate,
+    s.unpaused and balance(c, s.unpaused, restart(s, c)) or available(s, c, restart(s, c)),
+    now_micros, micros(due), used)
+end
+
+local calls, replies, is_granted = {}, {}, true
+for index, key in ipairs(KEYS) do
+  local verb, kind, interval, capacity, window, period, parameter, least, most, span, detail, owed, old_interval =
+    unpack(CALL, ARGV[index])
+  calls[index] = {
+    key = key, verb = verb, policy = policy(kind, interval, capacity, window, period, parameter),
+    least = least, most = most, span = span, detail = detail, owed = owed, old_interval = old_interval,
+  }
+  is_granted = prepare(calls[index]) and is_granted
+end
+for index, call in ipairs(calls) do
+  replies[index] = finish(call, is_granted)
 end
 return table.concat(replies)

@@ -1,270 +1,249 @@
-//! Opening a connection, and telling a mistake in the settings from an outage.
+//! Finding a server on which decisions work, and telling a mistake in the settings from an outage.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use ::redis::aio::MultiplexedConnection;
-use ::redis::io::tcp::TcpSettings;
-use ::redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo,
-    RedisError, Value, cmd,
-};
+use ::redis::{Value, cmd, from_redis_value, from_redis_value_ref};
 use tokio::time::timeout;
 
-use super::wire::{PROBE, SCRIPT};
-use crate::error::ConfigError;
+use super::endpoint::{Address, Connection, Endpoint, Transport};
+use super::failure::Failure;
+use super::script::{self, Request};
 
 /// For connecting and the first calls, however short the deadline of a decision is.
 pub(super) const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 /// So that a silent Sentinel leaves time for the next.
-const SENTINEL_WITHIN: Duration = Duration::from_millis(400);
-
-/// Why there is no answer. It has none of the server's own words, which can quote a password.
-#[derive(Clone, Debug)]
-pub(super) enum Failure {
-    /// Waiting won't mend it.
-    Mistake(ConfigError),
-    Outage(String),
-}
-
-impl Failure {
-    pub(super) fn silence() -> Self {
-        Self::Outage("no answer came before the deadline".into())
-    }
-
-    fn mistake(setting: &'static str, allowed: &str) -> Self {
-        Self::Mistake(ConfigError::new(setting, "(not shown)", allowed))
-    }
-
-    pub(super) fn describe(&self) -> String {
-        match self {
-            Self::Mistake(error) => error.to_string(),
-            Self::Outage(cause) => cause.clone(),
-        }
-    }
-}
-
-impl From<RedisError> for Failure {
-    fn from(error: RedisError) -> Self {
-        let words = error.to_string().to_lowercase();
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
-        match (error.kind(), error.code()) {
-            (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
-                Self::mistake("Redis credentials", "ones that the server accepts")
-            }
-            _ if says(&["switch database", "db index", "select is not allowed"]) => {
-                Self::mistake("Redis database", "one that the server has, and the user may SELECT")
-            }
-            (_, code)
-                if code == Some("NOPERM")
-                    || says(&["can't run", "no permissions", "acl failure"]) =>
-            {
-                let allowed = "enough to run PING, EVAL, EVALSHA, TIME, GET and SET, and CLUSTER SLOTS in a cluster";
-                Self::mistake("Redis permissions", allowed)
-            }
-            (_, None) if says(&["certificate", "fatal alert", "corrupt message"]) => {
-                let cause =
-                    if says(&["invalid peer certificate"]) { "that of the server" } else { "ours" };
-                Self::mistake("TLS certificates", &format!("trusted, and {cause} is not"))
-            }
-            (_, Some(code)) => Self::Outage(format!("the server answered {code}")),
-            _ if error.is_connection_refusal() => Self::Outage("the connection was refused".into()),
-            _ => Self::Outage(format!("the connection failed: {}", error.category())),
-        }
-    }
-}
+const SENTINEL_WITHIN: Duration = Duration::from_millis(700);
 
 /// What the URLs stand for.
 #[derive(Clone)]
 pub(super) enum Topology {
     Server,
     Cluster,
-    /// With the name of the master, and a URL that has its credentials.
-    Sentinel(String, Option<String>),
+    /// With the name of the master.
+    Sentinel(String),
 }
 
-/// A CA's certificate, and a client's certificate and key, in PEM.
-#[derive(Clone, Default)]
-#[cfg_attr(not(feature = "redis-tls"), allow(dead_code))]
-pub(super) struct Certificates {
-    pub(super) authority: Option<Vec<u8>>,
-    pub(super) client: Option<(Vec<u8>, Vec<u8>)>,
+/// What a server says that it is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    Standalone,
+    Cluster,
+    Sentinel,
+    /// It doesn't say. Each key may be on a server of its own.
+    Proxy,
 }
-
-/// A host and a port, which a Sentinel or a cluster has named.
-pub(super) type Address = (String, u16);
 
 pub(super) struct Dialer {
     pub(super) topology: Topology,
-    pub(super) seeds: Vec<ConnectionInfo>,
+    pub(super) seeds: Vec<Endpoint>,
     /// What the servers that the seeds name have in common.
-    template: ConnectionInfo,
+    pub(super) template: Endpoint,
+    pub(super) transport: Transport,
     pub(super) prefix: String,
 }
 
-impl Dialer {
-    /// Errors don't repeat a URL, which may hold a password.
-    pub(super) fn new(
-        topology: Topology,
-        urls: &[String],
-        certificates: &Certificates,
-        prefix: String,
-    ) -> Result<Self, ConfigError> {
-        let seeds =
-            urls.iter().map(|url| parse(url, certificates)).collect::<Result<Vec<_>, _>>()?;
-        let first =
-            seeds.first().ok_or_else(|| ConfigError::new("Redis URL", "(none)", "given"))?;
-        let template = match &topology {
-            Topology::Sentinel(_, Some(url)) => parse(url, certificates)?,
-            _ => first.clone(),
-        };
-        Ok(Self { topology, seeds, template, prefix })
-    }
+/// A connection on which decisions work.
+pub(super) struct Dialed {
+    pub(super) connection: Connection,
+    pub(super) endpoint: Endpoint,
+    pub(super) mode: Mode,
+}
 
+pub(super) async fn in_time<T>(
+    span: Duration,
+    attempt: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    timeout(span, attempt).await.unwrap_or_else(|_| Err(Failure::silence()))
+}
+
+pub(super) fn wrong_connector(mode: Mode) -> Failure {
+    Failure::mistake(
+        "Redis URL",
+        match mode {
+            Mode::Cluster => "given to `Connector::cluster`, as it is a cluster's node",
+            Mode::Sentinel => "given to `Connector::sentinel`, as it is a Sentinel",
+            _ => "given to `Connector::server`, as it is a single server",
+        },
+    )
+}
+
+impl Dialer {
     pub(super) fn is_cluster(&self) -> bool {
         matches!(self.topology, Topology::Cluster)
     }
 
-    pub(super) fn at(&self, (host, port): Address) -> ConnectionInfo {
-        let address = match self.template.addr().clone() {
-            ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
-                ConnectionAddr::TcpTls { host, port, insecure, tls_params }
+    /// To a cluster's node at `address`, or to the one master.
+    pub(super) async fn dial(&self, address: Option<Address>) -> Result<Dialed, Failure> {
+        match (&self.topology, address) {
+            (Topology::Sentinel(_), _) => {
+                self.other_master(None).await?.ok_or_else(Failure::silence)
             }
-            _ => ConnectionAddr::Tcp(host, port),
-        };
-        self.template.clone().set_addr(address)
-    }
-
-    /// A connection on which decisions work: to a cluster's node at `address`, or to the one master.
-    /// It comes with the address that Sentinels named, if they were asked.
-    pub(super) async fn connect(
-        &self,
-        address: Option<Address>,
-    ) -> Result<(MultiplexedConnection, Option<Address>), Failure> {
-        let attempt = async {
-            let named = match &self.topology {
-                Topology::Sentinel(name, _) => Some(self.ask_sentinels(name).await?),
-                _ => None,
-            };
-            let info =
-                address.or(named.clone()).map_or_else(|| self.template.clone(), |it| self.at(it));
-            let mut connection =
-                self.open(info, if self.is_cluster() { "cluster" } else { "standalone" }).await?;
-            let probe =
-                cmd("EVAL").arg(PROBE).arg(0).arg(&self.prefix).exec_async(&mut connection).await;
-            probe.map_err(|error| match (&self.topology, error.code()) {
-                // Under Sentinel or in a cluster, it is a failover that will pass.
-                (Topology::Server, Some("READONLY")) => Failure::mistake(
-                    "Redis URL",
-                    "that of a master, and not of a read-only replica",
-                ),
-                _ => error.into(),
-            })?;
-            // With no keys it only gets loaded, so that the first decisions need one trip too.
-            cmd("EVAL").arg(SCRIPT).arg(0).exec_async(&mut connection).await?;
-            match cmd("EVALSHA").arg("0".repeat(40)).arg(0).exec_async(&mut connection).await {
-                Err(error) if error.code() != Some("NOSCRIPT") => Err(error.into()),
-                _ => Ok((connection, named)),
+            (_, address) => {
+                self.check(address.map_or_else(|| self.template.clone(), |it| self.template.at(it)))
+                    .await
             }
-        };
-        timeout(CONNECT_WITHIN, attempt).await.unwrap_or_else(|_| Err(Failure::silence()))
-    }
-
-    /// A connection to a server that is in the `mode` that the settings say.
-    pub(super) async fn open(
-        &self,
-        info: ConnectionInfo,
-        mode: &str,
-    ) -> Result<MultiplexedConnection, Failure> {
-        let config =
-            AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
-        let mut connection =
-            Client::open(info)?.get_multiplexed_async_connection_with_config(&config).await?;
-        cmd("PING").exec_async(&mut connection).await?;
-        // Proxies may not know the command.
-        let hello: HashMap<String, Value> =
-            cmd("HELLO").query_async(&mut connection).await.unwrap_or_default();
-        let actual =
-            hello.get("mode").and_then(|it| ::redis::from_redis_value_ref::<String>(it).ok());
-        match actual.as_deref().filter(|&actual| actual != mode) {
-            None => Ok(connection),
-            Some("cluster") => Err(Failure::mistake(
-                "Redis URL",
-                "given to `Connector::cluster`, as it is a cluster's node",
-            )),
-            Some("sentinel") => Err(Failure::mistake(
-                "Redis URL",
-                "given to `Connector::sentinel`, as it is a Sentinel",
-            )),
-            Some(_) => Err(Failure::mistake(
-                "Redis URL",
-                "given to `Connector::server`, as it is a single server",
-            )),
         }
     }
 
-    /// Whether the Sentinels now name another master. The old one can take writes for seconds yet.
-    pub(super) async fn has_replaced(&self, master: &Address) -> bool {
-        let Topology::Sentinel(name, _) = &self.topology else { return false };
-        self.ask_sentinels(name).await.is_ok_and(|named| named != *master)
-    }
-
-    async fn ask_sentinels(&self, name: &str) -> Result<Address, Failure> {
-        let mut failure = Failure::silence();
+    /// The first master that a Sentinel names and that confirms its role. `None` if that is the
+    /// `current` one, or there are no Sentinels.
+    pub(super) async fn other_master(
+        &self,
+        current: Option<&Endpoint>,
+    ) -> Result<Option<Dialed>, Failure> {
+        let Topology::Sentinel(name) = &self.topology else { return Ok(None) };
+        let (mut failure, mut tried) = (Failure::silence(), Vec::new());
         for sentinel in &self.seeds {
-            let ask = async {
-                let mut connection = self.open(sentinel.clone(), "sentinel").await?;
-                let mut query = cmd("SENTINEL");
-                let master: Option<Address> = query
-                    .arg("get-master-addr-by-name")
-                    .arg(name)
-                    .query_async(&mut connection)
-                    .await?;
-                master
-                    .ok_or_else(|| Failure::mistake("master name", "one that the Sentinels watch"))
+            let attempt = match in_time(SENTINEL_WITHIN, self.ask_sentinel(sentinel, name)).await {
+                Ok(master) if current.is_some_and(|it| it.address == master.address) => {
+                    return Ok(None);
+                }
+                Ok(master) if tried.contains(&master.address) => continue,
+                Ok(master) => {
+                    tried.push(master.address.clone());
+                    self.check(master).await
+                }
+                Err(this) => Err(this),
             };
-            match timeout(SENTINEL_WITHIN, ask).await {
-                Ok(Ok(master)) => return Ok(master),
-                Ok(Err(this)) if matches!(failure, Failure::Outage(_)) => failure = this,
-                _ => {}
+            match attempt {
+                Ok(dialed) => return Ok(Some(dialed)),
+                Err(this) => failure = failure.or_worse(this),
             }
         }
         Err(failure)
     }
-}
 
-fn parse(url: &str, certificates: &Certificates) -> Result<ConnectionInfo, ConfigError> {
-    let allowed = "like redis://[[user]:password@]host[:port][/database]; rediss:// needs the feature `redis-tls`";
-    let info = url
-        .trim()
-        .into_connection_info()
-        .map_err(|_| ConfigError::new("Redis URL", "(not shown)", allowed))?;
-    with_tls(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)), certificates)
-}
-
-#[cfg(not(feature = "redis-tls"))]
-fn with_tls(info: ConnectionInfo, _: &Certificates) -> Result<ConnectionInfo, ConfigError> {
-    Ok(info)
-}
-
-#[cfg(feature = "redis-tls")]
-fn with_tls(
-    info: ConnectionInfo,
-    certificates: &Certificates,
-) -> Result<ConnectionInfo, ConfigError> {
-    let Certificates { authority: root_cert, client } = certificates.clone();
-    if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-        // It fails if the program has chosen a provider of its own, which then stands.
-        #[allow(deprecated, reason = "the other provider needs a far larger C build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+    async fn ask_sentinel(&self, sentinel: &Endpoint, name: &str) -> Result<Endpoint, Failure> {
+        let mut connection = self.transport.open(sentinel, true).await?;
+        let mut query = cmd("SENTINEL");
+        match query
+            .arg("get-master-addr-by-name")
+            .arg(name)
+            .query_async(&mut connection.commands)
+            .await
+        {
+            Ok(Some(master)) => Ok(self.template.at(master)),
+            Ok(None) => Err(Failure::mistake("master name", "one that the Sentinels watch")),
+            Err(error) if error.code() == Some("ERR") => {
+                Err(wrong_connector(hello(&mut connection).await.0))
+            }
+            Err(error) => Err(error.into()),
+        }
     }
-    if root_cert.is_none() && client.is_none() {
-        return Ok(info);
+
+    /// The first slot of each range of a cluster, and its master.
+    pub(super) async fn slots(
+        &self,
+        endpoint: &Endpoint,
+    ) -> Result<Vec<(usize, Address)>, Failure> {
+        let mut connection = self.transport.open(endpoint, false).await?;
+        let ranges: Vec<Vec<Value>> =
+            match cmd("CLUSTER").arg("SLOTS").query_async(&mut connection.commands).await {
+                Err(error) if error.code() == Some("ERR") => {
+                    return Err(wrong_connector(hello(&mut connection).await.0));
+                }
+                ranges => ranges?,
+            };
+        let parse = |range: Vec<Value>| {
+            let master: Vec<Value> = from_redis_value(range.get(2)?.clone()).ok()?;
+            // A node that doesn't know its own name leaves it out.
+            let host =
+                from_redis_value_ref(master.first()?).ok().filter(|it: &String| !it.is_empty());
+            let address = (
+                host.unwrap_or(endpoint.host().into()),
+                from_redis_value_ref(master.get(1)?).ok()?,
+            );
+            Some((from_redis_value_ref(&range[0]).ok()?, address))
+        };
+        Ok(ranges.into_iter().filter_map(parse).collect())
     }
-    let client_tls = client
-        .map(|(client_cert, client_key)| ::redis::ClientTlsConfig { client_cert, client_key });
-    let client = Client::build_with_tls(info, ::redis::TlsCertificates { client_tls, root_cert });
-    let error =
-        |_| ConfigError::new("TLS certificates", "(not shown)", "in PEM, and for a rediss:// URL");
-    Ok(client.map_err(error)?.get_connection_info().clone())
+
+    async fn check(&self, endpoint: Endpoint) -> Result<Dialed, Failure> {
+        // On a connection of its own, as a proxy may close one on a command that it doesn't know.
+        let greet = async { Ok(hello(&mut self.transport.open(&endpoint, false).await?).await) };
+        let (mode, is_replica) = in_time(CONNECT_WITHIN, greet).await?;
+        let attempt = async {
+            match (&self.topology, mode) {
+                (Topology::Server, _) if is_replica => return Err(read_only()),
+                // Under Sentinel or in a cluster, it is a failover that will pass.
+                _ if is_replica => {
+                    return Err(Failure::Outage("the server is not a master".into()));
+                }
+                (_, Mode::Sentinel) => return Err(wrong_connector(mode)),
+                (Topology::Server, Mode::Cluster) => {
+                    // One endpoint that has all slots needs no routing.
+                    let ranges = self.slots(&endpoint).await;
+                    if ranges.as_ref().is_ok_and(Vec::is_empty) {
+                        return Err(wrong_connector(mode));
+                    }
+                    let ranges = ranges.unwrap_or_default();
+                    if ranges.iter().any(|it| it.1 != ranges[0].1) {
+                        return Err(wrong_connector(mode));
+                    }
+                }
+                _ => {}
+            }
+            let mut connection = self.transport.open(&endpoint, false).await?;
+            self.probe(&mut connection).await.map(|()| connection)
+        };
+        Ok(Dialed { connection: in_time(CONNECT_WITHIN, attempt).await?, endpoint, mode })
+    }
+
+    /// Runs the script's commands on the key of no limit, which also loads it.
+    async fn probe(&self, connection: &mut Connection) -> Result<(), Failure> {
+        let mut keys = vec![format!("{}:probe", self.prefix)];
+        let mut is_loaded = false;
+        loop {
+            let command =
+                script::command(&keys, &[Request::Probe.pack(&Default::default(), 0)], is_loaded);
+            let Err(error) = command.exec_async(&mut connection.commands).await else {
+                if std::mem::replace(&mut is_loaded, true) {
+                    return Ok(());
+                }
+                continue;
+            };
+            match (error.code(), &self.topology) {
+                // The user may have only its limits' keys, and in a cluster this one may be elsewhere.
+                // The script's own refusals have the name of a command.
+                (Some("NOPERM"), _) if matches!(error.detail(), Some("TIME" | "GET" | "SET")) => {
+                    return Err(error.into());
+                }
+                (Some("NOPERM"), _) | (Some("MOVED" | "ASK"), Topology::Cluster)
+                    if keys.pop().is_some() => {}
+                (Some("MOVED"), _) => return Err(wrong_connector(Mode::Cluster)),
+                (Some("READONLY"), Topology::Server) => return Err(read_only()),
+                (Some("ERR"), _) if self.answers_get(connection, &keys).await => {
+                    return Err(Failure::mistake(
+                        "Redis server",
+                        "one that runs scripts, with EVAL and EVALSHA",
+                    ));
+                }
+                _ => return Err(error.into()),
+            }
+        }
+    }
+
+    /// A proxy answers `ERR` to everything while the server behind it is down.
+    async fn answers_get(&self, connection: &mut Connection, keys: &[String]) -> bool {
+        cmd("GET").arg(keys).exec_async(&mut connection.commands).await.is_ok()
+    }
+}
+
+fn read_only() -> Failure {
+    Failure::mistake("Redis URL", "that of a master, and not of a read-only replica")
+}
+
+/// Its mode, and whether it is a replica.
+async fn hello(connection: &mut Connection) -> (Mode, bool) {
+    let fields: HashMap<String, Value> =
+        cmd("HELLO").query_async(&mut connection.commands).await.unwrap_or_default();
+    let field = |name| fields.get(name).and_then(|it| from_redis_value_ref::<String>(it).ok());
+    let mode = match field("mode").as_deref() {
+        Some("standalone") => Mode::Standalone,
+        Some("cluster") => Mode::Cluster,
+        Some("sentinel") => Mode::Sentinel,
+        _ => Mode::Proxy,
+    };
+    (mode, field("role").is_some_and(|role| role != "master" && role != "primary"))
 }

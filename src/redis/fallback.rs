@@ -1,24 +1,19 @@
 //! What a replica does without the server.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::time::Duration;
 
-use super::job::Job;
-use super::lease::Knowledge;
-use super::limit::{RemoteKey, RemoteLimit};
-use super::wire::{Reply, Request, Terms};
+use super::lease::Lease;
+use super::script::{Receipt, Reply, Request, Take, Terms};
+use crate::account::Command;
 use crate::digest::Digest;
 use crate::error::ConfigError;
-use crate::keyed::Key;
-use crate::policy::{Algorithm, Bucket, Policy, Rate};
-use crate::sync::lock;
+use crate::keyed::{Key, Keyed};
+use crate::policy::{Bucket, Policy, Rate};
+use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed, lock};
 
 /// The wait that a replica names when it can't grant a request at all by itself.
 pub(super) const TRY_AGAIN: Duration = Duration::from_secs(1);
-/// Beyond this, what more keys grant alone is never charged to the server.
-const MOST_OWING_KEYS: usize = 100_000;
-/// So that callers aren't stuck behind all of them when the server is back.
-const PAID_AT_ONCE: usize = 10_000;
 /// One a year, so that even a tiny share is a valid rate.
 const SLOWEST_PER_SECOND: f64 = 3.2e-8;
 
@@ -30,9 +25,13 @@ const SLOWEST_PER_SECOND: f64 = 3.2e-8;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Fallback {
-    /// Limits by itself, at the share that the server gave it as one of the limit's replicas.
-    /// Together they keep the limit. This is the default.
+    /// The default. A key of a table may use its whole limit, as most users stay on one replica. Once
+    /// it is refused, it is held to the [`Share`](Self::Share) until it has refilled. A single limit
+    /// always is.
     #[default]
+    ShareOnceRefused,
+    /// Limits by itself, at the share that the server gave it as one of the limit's replicas.
+    /// Together they keep the limit.
     Share,
     /// Limits by itself, at this share of the rate and the burst: above 0, and at most 1.
     Local(f64),
@@ -64,6 +63,8 @@ struct Part {
 }
 
 impl Part {
+    const WHOLE: Self = Self { share: 1.0, rounds_up: false };
+
     fn of(self, permits: u64) -> u64 {
         let exact = permits as f64 * self.share;
         // The share itself was rounded down to nine digits.
@@ -87,200 +88,232 @@ impl Part {
     }
 }
 
-/// Answers as the script would. Takes are granted all or none.
-pub(super) fn answer(calls: &[(&RemoteKey, Request)]) -> Vec<Reply> {
-    let mut replies = Vec::from_iter(calls.iter().map(|&(key, request)| key.answer_alone(request)));
-    if replies.iter().any(|reply| reply.taken == 0) {
-        for (&(key, _), reply) in
-            calls.iter().zip(&mut replies).filter(|(_, reply)| reply.taken > 0)
-        {
-            *reply = key.answer_alone(Request::Refund(reply.taken, Duration::ZERO));
-        }
-    } else {
-        calls.iter().zip(&replies).for_each(|((key, _), it)| key.lower_unconfirmed_cap(it.taken));
-    }
-    replies
+/// One limit's local stand-in.
+pub(super) struct StandIn {
+    fallback: Fallback,
+    keys: Keyed<Option<Digest>>,
+    /// Held throughout a call, as that takes several steps on `keys`.
+    alone: Mutex<HashMap<Option<Digest>, Alone>>,
+    /// The length of `alone`. Relaxed: what a call misses goes with a later one.
+    alone_count: AtomicU64,
+    max_keys: usize,
 }
 
-impl RemoteKey {
-    /// The local stand-in, and this replica's part. `None` unless it has one to limit alone by.
-    fn local(&self) -> Option<(Key<'_, Option<Digest>>, Part)> {
-        let part = match self.limit.store.fallback {
-            Fallback::Share => Part { share: self.limit.replicas.share()?, rounds_up: false },
-            Fallback::Local(share) => Part { share, rounds_up: true },
-            Fallback::Refuse | Fallback::Allow => return None,
-        };
-        Some((
-            self.limit.fallback.key(&self.key).with_policy(part.policy(self.policy())).ok()?,
-            part,
-        ))
+/// A key that the server has yet to hear of.
+#[derive(Clone, Copy)]
+struct Alone {
+    /// What was granted, and under which policy.
+    owed: u64,
+    policy: Policy,
+    /// When it has refilled after a refusal.
+    refused_until: Duration,
+}
+
+/// One call on one key.
+#[derive(Clone, Copy)]
+pub(super) struct LocalCall<'a> {
+    pub(super) key: Option<Digest>,
+    pub(super) lease: &'a Lease,
+    pub(super) policy: Policy,
+    /// This replica's, if it has one yet.
+    pub(super) share: Option<f64>,
+    pub(super) now: Duration,
+}
+
+impl StandIn {
+    pub(super) fn new(
+        fallback: Fallback,
+        policy: Policy,
+        max_keys: usize,
+    ) -> Result<Self, ConfigError> {
+        let keys = Keyed::new(policy)?.with_steps_on_wall().max_keys(max_keys);
+        Ok(Self {
+            fallback,
+            keys,
+            alone: Mutex::default(),
+            alone_count: AtomicU64::new(0),
+            max_keys,
+        })
     }
 
-    pub(super) fn answer_alone(&self, request: Request) -> Reply {
-        let Some((local, part)) =
-            self.local().filter(|_| !matches!(request, Request::Attend { .. }))
-        else {
-            return match self.limit.store.fallback {
-                Fallback::Allow => Reply::unlimited(request),
-                _ => Reply {
-                    wait: TRY_AGAIN,
-                    next: TRY_AGAIN,
-                    until_full: TRY_AGAIN,
-                    ..Reply::default()
-                },
-            };
+    /// Answers as the script would.
+    pub(super) fn answer(&self, call: LocalCall<'_>, request: Request) -> Reply {
+        let LocalCall { key, lease, policy, now, .. } = call;
+        let mut all = lock(&self.alone);
+        // A key whose debt can't be noted has no claim to more than the share.
+        let has_room = all.len() < self.max_keys || all.contains_key(&key);
+        let mut alone = all.get(&key).copied().unwrap_or(Alone {
+            owed: 0,
+            policy,
+            refused_until: Duration::ZERO,
+        });
+        let is_held = now < alone.refused_until.max(lease.knowledge().refused_until);
+        let part = match self.fallback {
+            Fallback::Allow => return Reply::unlimited(request),
+            Fallback::ShareOnceRefused if key.is_some() && has_room && !is_held => {
+                Some(Part::WHOLE)
+            }
+            Fallback::ShareOnceRefused | Fallback::Share => {
+                call.share.map(|share| Part { share, rounds_up: false })
+            }
+            Fallback::Local(share) => Some(Part { share, rounds_up: true }),
+            Fallback::Refuse => None,
         };
-        self.start_from_last_reply(local, part);
-        // What is too large for the share alone goes once that is full, and leaves a debt.
-        let (whole, share) = (self.terms().capacity, local.status().capacity());
-        let needed = |permits: u64| if permits > whole { permits } else { permits.min(share) };
-        let (mut taken, mut wait) = (0, Duration::ZERO);
-        match request {
-            Request::Take { least, most, .. } if most > least => {
-                taken = local.try_acquire_up_to(most)
+        let local = part.and_then(|part| self.keys.key(&key).with_policy(part.policy(policy)).ok());
+        let (Some(part), Some(local)) = (part, local) else { return Reply::refusal(TRY_AGAIN) };
+        start_from_last_reply(local, part, call);
+        let reply = apply(local, part, Terms::new(policy).capacity, request);
+        alone.owed = match request {
+            Request::Command(Command::Reset) => 0,
+            Request::Refund(permits) | Request::GiveBack(Receipt { permits, .. }) => {
+                alone.owed.saturating_sub(permits)
             }
-            Request::Take { least, patience, .. } => {
-                match local.reserve_within(needed(least), patience) {
-                    Ok(booked) => {
-                        (taken, wait, _) = (least, booked, local.reserve(least - needed(least)))
-                    }
-                    Err(_) => wait = local.wait_time(needed(least)),
-                }
-            }
-            Request::Look(permits) => wait = local.wait_time(needed(permits)),
-            Request::Refund(permits, _) => {
-                local.refund(permits);
-                let mut known = self.lease.knowledge();
-                known.owed = known.owed.saturating_sub(permits);
-            }
-            Request::Cap(permits) => local.cap_available(part.of(permits)),
-            Request::Pause(duration, _) => {
-                self.pause_alone(local, &mut self.lease.knowledge(), duration)
-            }
-            Request::Resume(_) => self.resume_alone(local, part, &self.lease.knowledge()),
-            Request::Reset(_) | Request::Attend { .. } => local.reset(),
+            _ => alone.owed.saturating_add(reply.taken.permits),
+        };
+        if request == Request::Command(Command::Reset) {
+            (alone.refused_until, lease.knowledge().refused_until) =
+                (Duration::ZERO, Duration::ZERO);
+        } else if is_held || matches!(request, Request::Take(_)) && reply.taken.permits == 0 {
+            alone.refused_until = now.saturating_add(reply.until_full);
         }
-        self.owe(taken);
-        let (status, next) = (local.status(), local.wait_time(1));
-        let reply = Reply {
-            taken,
-            wait,
-            available: status.available(),
-            next,
-            until_full: status.full_in(),
-            pause_left: status.paused_for().unwrap_or_default(),
-            ..Reply::default()
-        };
-        self.lease.knowledge().shown = Some((self.now(), reply));
+        if has_room {
+            all.insert(key, Alone { policy, ..alone });
+            self.alone_count.store(all.len() as u64, Relaxed);
+        }
+        lease.knowledge().shown = Some((now, reply));
         reply
     }
 
-    /// Lowers the local balance to this replica's part of what the server last said, plus what has
-    /// been earned since. It never raises it, so an outage that comes and goes earns nothing.
-    fn start_from_last_reply(&self, local: Key<'_, Option<Digest>>, part: Part) {
-        // Held throughout, so that no other call gets at the local balance first.
-        let mut known = self.lease.knowledge();
-        let Some((at, reply)) = known.last.filter(|_| std::mem::take(&mut known.is_news)) else {
-            return;
-        };
-        let since = self.now().saturating_sub(at);
-        self.resume_alone(local, part, &known);
-        if since < reply.until_full {
-            let available = match reply.pause_left.is_zero() {
-                true => reply.available,
-                // A pause shows as a debt, which `resume` would not end.
-                false => reply.kept_through_pause,
-            };
-            let balance = available.saturating_add_unsigned(self.terms().surely_earned_in(since));
-            local.cap_available(part.of(balance.max(0).unsigned_abs()));
-            let owed_already = local.available().min(0).unsigned_abs();
-            let _debt =
-                local.reserve(part.of(balance.min(0).unsigned_abs()).saturating_sub(owed_already));
-        }
-        if since < reply.pause_left {
-            self.pause_alone(local, &mut known, reply.pause_left - since);
-        }
+    /// Has `key` start over, after the server has done so.
+    pub(super) fn reset(&self, key: Option<Digest>) {
+        self.keys.key(&key).reset();
     }
 
-    /// Whether the script leaves at most one permit at the end of a pause, as a local back-off does.
-    fn restarts_after_pause(&self) -> bool {
-        let algorithm = self.policy().algorithm();
-        matches!(algorithm, Algorithm::Bursty | Algorithm::WarmingUp | Algorithm::Bucket)
-    }
-
-    fn pause_alone(&self, local: Key<'_, Option<Digest>>, known: &mut Knowledge, span: Duration) {
-        if !self.restarts_after_pause() {
-            return local.pause_for(span);
-        }
-        if local.status().paused_for().is_none() {
-            known.due_without_pause = self.now().saturating_add(local.wait_time(1));
-        }
-        local.back_off(span);
-    }
-
-    /// Only a reset ends a back-off, so what was owed is charged again, rounded up to a permit.
-    fn resume_alone(&self, local: Key<'_, Option<Digest>>, part: Part, known: &Knowledge) {
-        let Some(left) = local.status().paused_for().filter(|_| self.restarts_after_pause()) else {
-            return local.resume();
-        };
-        let earlier = known.due_without_pause.saturating_sub(self.now());
-        let booked_in_pause = local.wait_time(1).saturating_sub(left.max(earlier));
-        let debt = earlier.saturating_add(booked_in_pause);
-        local.reset();
-        local.cap_available(1);
-        if !debt.is_zero() {
-            let whole_permits = Terms::new(part.policy(self.policy())).earned_in(debt);
-            let _debt = local.reserve(whole_permits.saturating_add(1));
-        }
-    }
-
-    /// Notes `permits` that the server has yet to be charged for.
-    pub(super) fn owe(&self, permits: u64) {
-        if permits > 0 {
-            let mut known = self.lease.knowledge();
-            known.owed = known.owed.saturating_add(permits);
-            drop(known);
-            let mut owing = lock(&self.limit.owing);
-            if owing.len() < MOST_OWING_KEYS {
-                owing.insert(self.key, (Arc::clone(&self.lease), self.own));
-            }
-        }
+    pub(super) fn is_owing(&self) -> bool {
+        self.alone_count.load(Relaxed) > 0
     }
 
     /// What to charge the server: that part of what was granted alone which isn't earned back yet.
-    pub(super) fn collect_owed(&self) -> u64 {
-        let owed = std::mem::take(&mut self.lease.knowledge().owed);
-        let status = (owed > 0).then(|| self.local()).flatten().map(|(local, _)| local.status());
-        status.map_or(0, |it| {
-            owed.min(it.capacity().saturating_add_signed(it.available().saturating_neg()))
+    pub(super) fn collect_owed(&self, key: Option<Digest>, lease: &Lease) -> u64 {
+        let mut all = self.is_owing().then(|| lock(&self.alone));
+        let Some((alone, all)) = all.as_mut().and_then(|all| Some((all.remove(&key)?, all))) else {
+            return 0;
+        };
+        self.alone_count.store(all.len() as u64, Relaxed);
+        let room = 4 * all.len();
+        all.shrink_to(room);
+        let mut known = lease.knowledge();
+        known.refused_until = known.refused_until.max(alone.refused_until);
+        let local = self.keys.key(&key);
+        let on_credit = Terms::new(alone.policy).on_credit();
+        // A pause hides the balance, so then it is all charged.
+        let status = local
+            .with_policy(alone.policy)
+            .map(Key::status)
+            .ok()
+            .filter(|it| it.paused_for().is_none());
+        status.map_or(alone.owed, |it| {
+            alone.owed.min(
+                it.capacity()
+                    .saturating_add(on_credit)
+                    .saturating_add_signed(it.available().saturating_neg()),
+            )
         })
+    }
+
+    /// Takes back what a call has collected and couldn't pay.
+    pub(super) fn owe(&self, key: Option<Digest>, policy: Policy, permits: u64) {
+        let mut all = lock(&self.alone);
+        let alone =
+            all.entry(key).or_insert(Alone { owed: 0, policy, refused_until: Duration::ZERO });
+        alone.owed = alone.owed.saturating_add(permits);
+        self.alone_count.store(all.len() as u64, Relaxed);
+    }
+
+    /// Up to `most` of the keys that the server has yet to hear of and that `can_pay`, with their policies.
+    pub(super) fn owing(
+        &self,
+        most: usize,
+        can_pay: impl Fn(Option<Digest>) -> bool,
+    ) -> Vec<(Option<Digest>, Policy)> {
+        let keys = Vec::from_iter(
+            lock(&self.alone).iter().take(10 * most).map(|(&key, it)| (key, it.policy)),
+        );
+        keys.into_iter().filter(|it| can_pay(it.0)).take(most).collect()
     }
 }
 
-impl RemoteLimit {
-    /// Brings the server up to date with the keys whose node is back.
-    pub(super) fn pay_what_is_owed(self: &Arc<Self>) {
-        let router = &self.store.router;
-        if router.all_nodes().iter().all(|node| node.failure().is_some()) {
-            return;
+/// `whole` is the capacity of the limit that `local` has `part` of.
+fn apply(local: Key<'_, Option<Digest>>, part: Part, whole: u64, request: Request) -> Reply {
+    // What is too large for the share alone goes once that is full, and leaves a debt.
+    let needed = |permits: u64| {
+        if permits > whole { permits } else { permits.min(local.status().capacity()) }
+    };
+    let (mut taken, mut wait) = (0, Duration::ZERO);
+    match request {
+        Request::Take(Take { least, most, .. }) if most > least => {
+            taken = local.try_acquire_up_to(most)
         }
-        self.resend_controls(PAID_AT_ONCE);
-        let mut payable = Vec::new();
-        lock(&self.owing).retain(|&key, (lease, own)| {
-            let key = (payable.len() < PAID_AT_ONCE)
-                .then(|| RemoteKey {
-                    limit: Arc::clone(self),
-                    key,
-                    lease: Arc::clone(lease),
-                    own: *own,
-                })
-                .filter(|it| !it.is_degraded());
-            key.map(|key| payable.push(key)).is_none()
+        Request::Take(Take { least, patience, books_in_pause, leaving, .. }) => {
+            wait = local.wait_time(needed(least.saturating_add(part.of(leaving))));
+            if wait <= patience && (books_in_pause || local.status().paused_for().is_none()) {
+                // A window refuses what is above its limit, unless the caller can't be refused.
+                let booked = if patience == Duration::MAX {
+                    Ok(local.reserve(needed(least)))
+                } else {
+                    local.reserve_within(needed(least), patience)
+                };
+                if let Some(booked) = booked.ok().filter(|&it| it < Duration::MAX) {
+                    (taken, wait, _) = (least, booked, local.reserve(least - needed(least)));
+                }
+            }
+        }
+        Request::Charge(permits) => (taken, _) = (permits, local.reserve(permits)),
+        Request::Look(permits) => wait = local.wait_time(needed(permits)),
+        Request::Refund(permits) | Request::GiveBack(Receipt { permits, .. }) => {
+            local.refund(permits)
+        }
+        Request::Cap(permits) => local.cap_available(part.of(permits)),
+        Request::Command(Command::Pause(duration)) => local.pause_for(duration),
+        Request::Command(Command::BackOff(duration)) => local.back_off(duration),
+        Request::Command(Command::Resume) => local.resume(),
+        Request::Command(Command::Reset) => local.reset(),
+        Request::Report { .. } | Request::Probe => {}
+    }
+    let status = local.status();
+    Reply {
+        taken: Receipt::alone(taken),
+        wait,
+        available: status.available(),
+        next: local.wait_time(1),
+        until_full: status.full_in(),
+        pause_left: status.paused_for().unwrap_or_default(),
+        balance: status.available(),
+    }
+}
+
+/// Lowers the local balance to this replica's part of what the server last said, plus what has been
+/// earned since. It never raises it, so an outage that comes and goes earns nothing.
+fn start_from_last_reply(local: Key<'_, Option<Digest>>, part: Part, call: LocalCall<'_>) {
+    let mut known = call.lease.knowledge();
+    let Some((at, reply)) = known.last.filter(|_| std::mem::take(&mut known.is_news)) else {
+        return;
+    };
+    let since = call.now.saturating_sub(at);
+    local.resume();
+    if since < reply.until_full {
+        let balance =
+            reply.balance.saturating_add_unsigned(Terms::new(call.policy).surely_earned_in(since));
+        local.cap_available(part.of(balance.max(0).unsigned_abs()));
+        let owed_already = local.available().min(0).unsigned_abs();
+        let _debt =
+            local.reserve(part.of(balance.min(0).unsigned_abs()).saturating_sub(owed_already));
+    }
+    if since < reply.pause_left {
+        local.pause_for(if reply.pause_left == Duration::MAX {
+            Duration::MAX
+        } else {
+            reply.pause_left - since
         });
-        for key in
-            payable.into_iter().filter(|key| key.lease.knowledge().owed > 0 && !key.is_unlimited())
-        {
-            drop(Job::submit([(key, Request::Look(1))]));
-        }
     }
 }

@@ -1,17 +1,19 @@
 //! The verbs of a shared limit.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
-use super::Member;
-use super::acquire::acquire;
-use super::control::Control;
+use super::failure::Unconfirmed;
 use super::fallback::TRY_AGAIN;
-use super::limit::{RemoteKey, refusal};
-use super::wire::Request;
-use crate::account::Status;
+use super::limit::RemoteKey;
+use super::request::{Grant, Request};
+use super::script::{self, Receipt, Reply, Take};
+use crate::account::{Command, Status};
+use crate::digest::{digest, named_client};
 use crate::error::{ConfigError, Denied};
-use crate::policy::{Policy, check_change};
+use crate::keyed::own_policy;
+use crate::policy::Policy;
 
 /// One state that replicas share, with the verbs of a local [`Limiter`](crate::Limiter).
 ///
@@ -19,25 +21,25 @@ use crate::policy::{Policy, check_change};
 ///
 /// That is one key of a [`Keyed`](super::Keyed) table, or all of a [`Limiter`](super::Limiter).
 ///
-/// A call makes at most one round trip. If it is dropped midway, what it took is given back.
+/// A decision is at most one round trip. If it is dropped midway, what it took is given back.
 /// Clones share one lease.
 #[derive(Clone)]
-pub struct Key(pub(super) RemoteKey);
+pub struct Key {
+    pub(super) remote: RemoteKey,
+    /// It was given as plain bytes, before the table was known to count a layer's clients.
+    pub(super) is_plain: bool,
+}
 
 impl Key {
     /// Has calls on the result use `policy`, as a local [`Key::with_policy`](crate::Key::with_policy) does.
     ///
     /// # Errors
-    /// If a setting is out of range, or is one that the limit couldn't be changed to.
+    /// If a setting is out of range.
     pub fn with_policy(&self, policy: impl Into<Policy>) -> Result<Self, ConfigError> {
-        let (policy, limit) = (policy.into(), &self.0.limit);
-        check_change(limit.policy(), policy)?;
-        Ok(Self(RemoteKey { own: Some((policy, limit.tag_of(policy))), ..self.0.clone() }))
-    }
-
-    /// This limit as a member of an [`All`](super::All) that is charged `cost` for each permit.
-    pub fn times(&self, cost: u64) -> Member {
-        Member(self.clone(), cost)
+        Ok(Self {
+            remote: self.remote.clone().with_policy(Some(own_policy(policy.into())?)),
+            ..*self
+        })
     }
 
     /// Takes `permits` if that needs no wait.
@@ -45,7 +47,7 @@ impl Key {
     /// # Errors
     /// [`Denied`], which says when to try again.
     pub async fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        self.take(permits, permits, Duration::ZERO).await.map(drop)
+        self.take(Take::now(permits)).await.map(drop)
     }
 
     /// Takes up to `permits` of those at hand, and returns how many that is.
@@ -53,18 +55,22 @@ impl Key {
     /// While this replica holds leased permits, it takes only from those.
     #[must_use = "it may have taken fewer permits than asked for"]
     pub async fn try_acquire_up_to(&self, permits: u64) -> u64 {
-        self.take(permits.min(1), permits, Duration::ZERO).await.map_or(0, |(taken, _)| taken)
+        self.take(Take { least: permits.min(1), ..Take::now(permits) })
+            .await
+            .map_or(0, |it| it.0.permits)
     }
 
-    /// Books `permits`, and returns how long to wait before using them.
+    /// Books `permits`, and returns how long to wait before using them. During a stop it books
+    /// nothing, and returns `Duration::MAX`.
     ///
     /// Under [`Fallback::Refuse`](super::Fallback::Refuse), it waits for an outage to end.
     #[must_use = "the permits are only yours after this wait"]
     pub async fn reserve(&self, permits: u64) -> Duration {
         loop {
-            match self.take(permits, permits, Duration::MAX).await {
+            match self.take(Take { patience: Duration::MAX, ..Take::now(permits) }).await {
                 Ok((_, wait)) => return wait,
-                Err(_) => self.0.limit.store.router.stopwatch.clock.timer(TRY_AGAIN).await,
+                Err(denied) if denied.is_paused() => return Duration::MAX,
+                Err(_) => self.remote.limit.router.stopwatch.clock.timer(TRY_AGAIN).await,
             }
         }
     }
@@ -78,17 +84,16 @@ impl Key {
         permits: u64,
         max_wait: Duration,
     ) -> Result<Duration, Denied> {
-        self.take(permits, permits, refusable(max_wait)).await.map(|(_, wait)| wait)
+        // A window spreads a request above its limit only for a caller that can't be refused.
+        let patience = max_wait.min(Duration::MAX - Duration::from_nanos(1));
+        self.take(Take { patience, ..Take::now(permits) }).await.map(|(_, wait)| wait)
     }
 
     /// Waits for `permits`, and returns how long that took. Dropping it leaves no debt behind.
     ///
     /// A replica's callers for one key are served in order.
     pub async fn acquire(&self, permits: u64) -> Duration {
-        if self.0.spend(permits, permits).is_some() {
-            return Duration::ZERO;
-        }
-        acquire(self.0.clone(), permits, None).await.unwrap_or(Duration::MAX)
+        self.request(permits).wait().await.map_or(Duration::MAX, |(_, waited)| waited)
     }
 
     /// Like [`acquire`](Self::acquire), if the wait is at most `max_wait`.
@@ -100,18 +105,33 @@ impl Key {
         permits: u64,
         max_wait: Duration,
     ) -> Result<Duration, Denied> {
-        match self.take_locally(permits, permits, refusable(max_wait)) {
-            Some(taken) => taken.map(|_| Duration::ZERO),
-            None => acquire(self.0.clone(), permits, Some(refusable(max_wait))).await,
-        }
+        self.request(permits).within(max_wait).wait().await.map(|(_, waited)| waited)
     }
 
-    /// The capacity, what is available and the time until it is full, from one reading.
+    /// Starts a [`Request`] for `permits`, whose [`Grant`] can be settled.
+    ///
+    /// ```no_run
+    /// # async fn example(tokens: nextfree::redis::Limiter) -> Result<(), nextfree::Denied> {
+    /// let grant = tokens.request(2_000).await?;
+    /// grant.settle(&tokens, 1_340).await;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn request(&self, permits: u64) -> Request {
+        Request::new(self.remote.clone(), permits)
+    }
+
+    /// How many of this replica's callers are waiting for their turn to book.
+    pub fn waiting(&self) -> usize {
+        self.remote.lease.line.len()
+    }
+
+    /// The capacity, what is available, the time until it is full, and any pause.
     ///
     /// What is available is on the server and in this replica's lease.
     pub async fn status(&self) -> Status {
-        let reply = self.0.send(Request::Look(1)).await;
-        self.status_of(reply.available, reply.until_full).with_pause(reply.pause_left)
+        let key = self.resolved().await;
+        status_of(&key, key.send(script::Request::Look(1)).await.0, Duration::ZERO)
     }
 
     /// How many single permits are on the server and in this replica's lease. Zero or less in debt.
@@ -121,122 +141,161 @@ impl Key {
 
     /// What [`reserve`](Self::reserve) would return now. Books nothing.
     pub async fn wait_time(&self, permits: u64) -> Duration {
-        if permits <= self.0.leased() {
-            return Duration::ZERO;
+        match self.resolved().await {
+            key if permits <= key.leased() => Duration::ZERO,
+            key => key.send(script::Request::Look(permits)).await.0.wait,
         }
-        self.0.send(Request::Look(permits)).await.wait
     }
 
-    /// Gives back `permits` that were taken and not used, never beyond full.
+    /// Gives back the newest `permits`, as if they hadn't been taken, but never beyond full.
     pub async fn refund(&self, permits: u64) {
         if permits > 0 {
-            self.0.send(Request::Refund(permits, Duration::ZERO)).await;
+            self.resolved().await.send(script::Request::Refund(permits)).await;
         }
     }
 
     /// Lowers what is available on the server to at most `permits`. Never raises it.
-    pub async fn cap_available(&self, permits: u64) {
-        self.0.control(Control::Cap { at: self.0.now(), permits }).await;
+    ///
+    /// # Errors
+    /// During an outage, when it acts on this replica alone. So do the other controls.
+    pub async fn cap_available(&self, permits: u64) -> Result<(), Unconfirmed> {
+        self.control(script::Request::Cap(permits)).await
     }
 
-    /// Holds up all replicas for `duration`, much as [`Limiter::back_off`](crate::Limiter::back_off) does.
-    pub async fn pause_for(&self, duration: Duration) {
-        self.0.control(Control::Pause { end: self.0.now().saturating_add(duration) }).await;
+    /// Holds up all replicas for `duration`, and changes no balance: see [`Limit::pause_for`](crate::Limit::pause_for).
+    ///
+    /// # Errors
+    /// During an outage.
+    pub async fn pause_for(&self, duration: Duration) -> Result<(), Unconfirmed> {
+        self.control(script::Request::Command(Command::Pause(duration))).await
     }
 
-    /// Ends a pause now. No debt is forgiven.
-    pub async fn resume(&self) {
-        self.0.control(Control::Resume).await;
+    /// Pauses for an upstream's `Retry-After`: see [`Limit::back_off`](crate::Limit::back_off).
+    ///
+    /// # Errors
+    /// During an outage.
+    pub async fn back_off(&self, duration: Duration) -> Result<(), Unconfirmed> {
+        self.control(script::Request::Command(Command::BackOff(duration))).await
     }
 
-    /// Makes it full again, or cold, and ends a pause.
-    pub async fn reset(&self) {
-        self.0.control(Control::Reset).await;
+    /// Ends a pause now. No debt is forgiven, and a back-off goes on.
+    ///
+    /// # Errors
+    /// During an outage.
+    pub async fn resume(&self) -> Result<(), Unconfirmed> {
+        self.control(script::Request::Command(Command::Resume)).await
     }
 
-    /// Whether its calls go to the fallback: its server can't be reached, or its Redis key was just
-    /// found to hold something else or to be forbidden.
+    /// Makes it full again, or cold, and ends a pause or a back-off.
+    ///
+    /// # Errors
+    /// During an outage.
+    pub async fn reset(&self) -> Result<(), Unconfirmed> {
+        self.control(script::Request::Command(Command::Reset)).await
+    }
+
+    /// Whether its calls go to the fallback, or have just done so: its server can't be reached or is
+    /// too slow, or its Redis key holds something else or is forbidden.
     pub fn is_degraded(&self) -> bool {
-        self.0.is_degraded()
+        let node = self.remote.limit.router.node_of(&self.remote.redis_key());
+        self.remote.is_foreign() || node.ok().is_none_or(|it| it.is_slow())
     }
 
-    /// Takes `least` permits if they are due within `patience`, or up to `most` if they are at hand.
-    async fn take(
-        &self,
-        least: u64,
-        most: u64,
-        patience: Duration,
-    ) -> Result<(u64, Duration), Denied> {
-        if let Some(taken) = self.take_locally(least, most, patience) {
-            return taken.map(|taken| (taken, Duration::ZERO));
+    async fn control(&self, request: script::Request) -> Result<(), Unconfirmed> {
+        self.resolved().await.send(request).await.1.map_or(Ok(()), |it| Err(Unconfirmed(it)))
+    }
+
+    /// The key that an admin means: a layer's client of that name, if any replica has a layer on it.
+    async fn resolved(&self) -> Cow<'_, RemoteKey> {
+        let (remote, replicas) = (&self.remote, &self.remote.limit.replicas);
+        if self.is_plain && remote.limit.router.node_of(&remote.redis_key()).is_ok() {
+            replicas.has_reported.wait().await;
         }
-        match self.0.send(Request::Take { least, most, patience, during_pause: true }).await {
-            reply if reply.taken == 0 => Err(refusal(&reply, patience)),
+        match remote.key.filter(|_| self.is_plain && replicas.counts_clients()) {
+            Some(name) => Cow::Owned(
+                remote
+                    .limit
+                    .key(Some(digest(&named_client(name))))
+                    .with_policy(remote.own_policy()),
+            ),
+            None => Cow::Borrowed(remote),
+        }
+    }
+
+    /// What it took, and the wait for that.
+    async fn take(&self, take: Take) -> Result<(Receipt, Duration), Denied> {
+        if let Some(receipt) = self.remote.spend(take.least, take.most) {
+            return Ok((receipt, Duration::ZERO));
+        } else if let Some(denied) = self.remote.known_refusal(take.least, take.patience) {
+            return Err(denied);
+        }
+        match self.remote.send(script::Request::Take(take)).await.0 {
+            reply if reply.taken.permits == 0 => Err(reply.denied(take.patience)),
             reply => Ok((reply.taken, reply.wait)),
         }
     }
 
-    /// The answer, if it needs no trip.
-    #[inline]
-    fn take_locally(
-        &self,
-        least: u64,
-        most: u64,
-        patience: Duration,
-    ) -> Option<Result<u64, Denied>> {
-        self.0.spend(least, most).map(Ok).or_else(|| self.0.known_refusal(least, patience).map(Err))
+    pub(super) fn is_same(&self, other: &RemoteKey) -> bool {
+        std::sync::Arc::ptr_eq(&self.remote.limit, &other.limit) && self.remote.key == other.key
     }
+}
 
-    fn status_of(&self, on_server: i64, full_in: Duration) -> Status {
-        let available = match self.0.leased() {
-            0 => on_server,
-            leased => on_server.max(0).saturating_add_unsigned(leased),
-        };
-        Status::new(self.burst(), available, full_in)
-    }
+/// From a `reply` that came so long `ago`.
+fn status_of(key: &RemoteKey, reply: Reply, ago: Duration) -> Status {
+    let available = match key.leased() {
+        0 => reply.available,
+        leased => reply.available.max(0).saturating_add_unsigned(leased),
+    };
+    let left = |span: Duration| if span == Duration::MAX { span } else { span.saturating_sub(ago) };
+    Status::new(key.burst(), available, left(reply.until_full)).with_pause(left(reply.pause_left))
+}
 
-    pub(crate) fn burst(&self) -> u64 {
-        if self.0.is_unlimited() { u64::MAX } else { self.0.terms().burst() }
+impl Grant {
+    /// Leaves just `used` permits charged to `limit`, as [`crate::Grant::settle`] does.
+    ///
+    /// Returns false if it wasn't charged to `limit`, or the rest can't be charged.
+    pub async fn settle(&self, limit: &Key, used: u64) -> bool {
+        limit.is_same(&self.key) && self.settle_at(used).await
     }
 }
 
 /// For the middleware, none of which makes a trip.
 #[cfg(feature = "tower")]
 impl Key {
-    pub(crate) fn known_refusal(&self, permits: u64) -> Option<Denied> {
-        (permits > self.0.leased()).then(|| self.0.known_refusal(permits, Duration::ZERO)).flatten()
+    pub(crate) fn burst(&self) -> u64 {
+        self.remote.burst()
     }
 
-    pub(crate) fn give_back(&self, permits: u64, due: Duration) {
-        if let Some((_, shown)) = &mut self.0.lease.knowledge().shown {
+    pub(crate) fn known_refusal(&self, permits: u64) -> Option<Denied> {
+        (permits > self.remote.leased())
+            .then(|| self.remote.known_refusal(permits, Duration::ZERO))
+            .flatten()
+    }
+
+    pub(crate) fn give_back(&self, receipt: Receipt) {
+        if let Some((_, shown)) = &mut self.remote.lease.knowledge().shown {
             // The response's headers are written before the server has answered.
             let burst = self.burst().try_into().unwrap_or(i64::MAX);
-            shown.available = shown.available.saturating_add_unsigned(permits).min(burst);
+            shown.available = shown.available.saturating_add_unsigned(receipt.permits).min(burst);
             if shown.available == burst {
                 shown.until_full = Duration::ZERO;
             }
         }
-        self.0.give_back(permits, due);
+        self.remote.give_back(receipt);
     }
 
     /// The status as of the server's last reply, if there was one.
     pub(crate) fn known_status(&self) -> Option<Status> {
-        let (at, reply) = self.0.lease.knowledge().shown?;
-        let left = |span| at.saturating_add(span).saturating_sub(self.0.now());
-        Some(
-            self.status_of(reply.available, left(reply.until_full))
-                .with_pause(left(reply.pause_left)),
-        )
+        let (at, reply) = self.remote.lease.knowledge().shown?;
+        Some(status_of(&self.remote, reply, self.remote.now().saturating_sub(at)))
     }
-}
-
-/// A window spreads a request above its limit only for a caller that can't be refused.
-fn refusable(max_wait: Duration) -> Duration {
-    max_wait.min(Duration::MAX - Duration::from_nanos(1))
 }
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.limit.describe("Key", f)
+        f.debug_struct("Key")
+            .field("name", &self.remote.limit.redis_key)
+            .field("policy", &self.remote.policy())
+            .finish_non_exhaustive()
     }
 }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::job::Sent;
-use super::wire::{Reply, Terms};
+use tokio::sync::Notify;
+
+use super::line::Line;
+use super::script::{Reply, Terms};
 use crate::sync::{AtomicU64, AtomicU128, Mutex, MutexGuard, Ordering::Relaxed, lock};
-use crate::time::saturate;
+use crate::time::nanos;
 
 /// A lease is at most what the rate earns in this time. So nothing is leased under 200/s.
 const LEASE_TIME: Duration = Duration::from_millis(10);
@@ -33,8 +35,21 @@ pub(super) struct Lease {
     paused_until: AtomicU64,
     foreign_until: AtomicU64,
     knowledge: Mutex<Knowledge>,
-    /// Callers of `acquire` book one after another.
-    pub(super) turn_to_book: tokio::sync::Mutex<()>,
+    /// The call that was awaited has ended.
+    pub(super) has_answer: Notify,
+    pub(super) line: Line,
+}
+
+/// How a call was made.
+pub(super) struct Sent {
+    pub(super) terms: Terms,
+    pub(super) tag: u16,
+    pub(super) at: Duration,
+    /// The size of the batch that it draws, and how many of those are for the lease.
+    pub(super) batch: u64,
+    pub(super) extra: u64,
+    /// What the replica had granted alone.
+    pub(super) owed: u64,
 }
 
 /// What isn't needed by a call that stays local.
@@ -46,10 +61,8 @@ pub(super) struct Knowledge {
     pub(super) shown: Option<(Duration, Reply)>,
     /// The fallback has yet to start from `last`.
     pub(super) is_news: bool,
-    /// What was granted alone, and isn't charged to the server yet.
-    pub(super) owed: u64,
-    /// When the fallback's next permit was due, as its last pause began.
-    pub(super) due_without_pause: Duration,
+    /// When it has refilled after the server's last refusal.
+    pub(super) refused_until: Duration,
     batch: u64,
     drawn_at: Duration,
     drained_at: Option<Duration>,
@@ -73,10 +86,6 @@ impl Permits {
     fn under(self, tag: u16) -> Option<u64> {
         (self.0 as u16 == tag).then_some(self.0 >> 16)
     }
-}
-
-fn nanos(age: Duration) -> u64 {
-    saturate(age.as_nanos())
 }
 
 impl Lease {
@@ -128,7 +137,11 @@ impl Lease {
     #[inline]
     pub(super) fn pause_left(&self, now: impl FnOnce() -> u64) -> Duration {
         let until = self.paused_until.load(Relaxed);
-        Duration::from_nanos(if until == 0 { 0 } else { until.saturating_sub(now()) })
+        match until {
+            0 => Duration::ZERO,
+            u64::MAX => Duration::MAX,
+            _ => Duration::from_nanos(until.saturating_sub(now())),
+        }
     }
 
     /// The permits to draw now: twice the last batch if that was soon used up, and fewer the longer it took.
@@ -153,7 +166,7 @@ impl Lease {
             .min(terms.earned_in(LEASE_TIME))
             .max(1);
         let is_scarce =
-            known.last.is_some_and(|(_, reply)| reply.available <= 0 || reply.taken == 0);
+            known.last.is_some_and(|(_, reply)| reply.available <= 0 || reply.taken.permits == 0);
         (known.batch, known.drawn_at, known.is_awaited) = (batch, now, batch > 1 || is_scarce);
         batch
     }
@@ -163,14 +176,19 @@ impl Lease {
     }
 
     pub(super) fn stop_awaiting(&self) {
-        self.knowledge().is_awaited = false;
+        if std::mem::take(&mut self.knowledge().is_awaited) {
+            self.has_answer.notify_waiters();
+        }
     }
 
     /// Remembers what `reply` says of later requests. `asked` is what a take wanted at least.
     pub(super) fn learn(&self, sent: &Sent, asked: Option<u64>, reply: Reply) {
         let mut known = self.knowledge();
         let is_unchanged = known.last.is_some_and(|(_, last)| last.available == reply.available);
-        (known.last, known.is_news, known.is_awaited) = (Some((sent.at, reply)), true, false);
+        (known.last, known.is_news) = (Some((sent.at, reply)), true);
+        if asked.is_some() && reply.taken.permits == 0 {
+            known.refused_until = sent.at.saturating_add(reply.until_full);
+        }
         known.shown = known.last;
         let pause_end = nanos(sent.at.saturating_add(reply.pause_left));
         self.paused_until.store(if reply.pause_left.is_zero() { 0 } else { pause_end }, Relaxed);
@@ -188,7 +206,7 @@ impl Lease {
                 )
             }
             (Some(asked @ ..=Permits::MOST), available)
-                if reply.taken == 0 && !reply.wait.is_zero() =>
+                if reply.taken.permits == 0 && !reply.wait.is_zero() =>
             {
                 let smallest = asked.min(available.unsigned_abs() + 1);
                 match sent.terms.further_wait(asked - smallest) {
@@ -235,6 +253,7 @@ impl Lease {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::redis::script::Receipt;
     use crate::{Bucket, Rate};
 
     const MILLISECOND: Duration = Duration::from_millis(1);
@@ -250,7 +269,11 @@ mod tests {
         let (lease, mut now) = (Lease::default(), Duration::ZERO);
         let mut draw = |lasted: u32, available, replicas| {
             now += lasted * MILLISECOND;
-            lease.learn(&sent(now, 1), Some(1), Reply { taken: 1, available, ..Reply::default() });
+            lease.learn(
+                &sent(now, 1),
+                Some(1),
+                Reply { taken: Receipt::alone(1), available, ..Reply::default() },
+            );
             lease.next_batch(&sent(now, 1).terms, replicas, now)
         };
         let batches = [0, 0, 0, 0, 0, 0, 0, 0, 0, 40].map(|lasted| draw(lasted, 9_000, 1));
@@ -262,7 +285,7 @@ mod tests {
     fn a_refusal_lasts_until_a_batch_is_earned_and_is_believed_for_a_second() {
         let lease = Lease::default();
         let wait = |tag, now: Duration| lease.known_wait(tag, 1, || nanos(now), || unreachable!());
-        let drained = |next| Reply { taken: 1, next, ..Reply::default() };
+        let drained = |next| Reply { taken: Receipt::alone(1), next, ..Reply::default() };
         lease.learn(&sent(Duration::ZERO, 50), Some(1), drained(MILLISECOND / 50));
         assert_eq!([2, 5].map(|now| wait(1, now * MILLISECOND)), [Some(3 * MILLISECOND), None]);
         assert_eq!(wait(2, Duration::ZERO), None);

@@ -1,42 +1,36 @@
-//! One named limit as one replica sees it: from the lease, else the server, else the fallback.
+//! What a replica keeps of one shared limit, and what it can answer without a trip.
 
-use std::collections::HashMap;
-use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Store;
-use super::control::Unconfirmed;
-use super::fallback::TRY_AGAIN;
-use super::job::{Answer, Job, Sent};
+use super::bounded_map::BoundedMap;
+use super::fallback::{Fallback, LocalCall, StandIn};
 use super::lease::Lease;
 use super::replicas::Replicas;
-use super::wire::{Reply, Request, Terms, limit_key, user_key};
+use super::router::Router;
+use super::script::{Receipt, Reply, Request, Take, Terms, limit_key, user_key};
 use crate::digest::Digest;
 use crate::error::{ConfigError, Denied};
-use crate::keyed::Keyed;
 use crate::policy::{Policy, Rate, check_change};
 use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed, lock};
 
+/// The most keys of one table for which a replica keeps a lease. Others go to the server each time.
+const MOST_LEASES: usize = 100_000;
+
+/// The tags of the policies that need no server.
+const UNLIMITED: u16 = 0;
+const CLOSED: u16 = 1;
+
 pub(super) struct RemoteLimit {
-    pub(super) store: Store,
-    redis_key: String,
+    pub(super) router: Arc<Router>,
+    pub(super) redis_key: String,
     policy: Mutex<Policy>,
-    /// The policy's [`tag`](Self::tag_of), for calls that stay local.
+    /// The policy's [`tag_of`], for calls that stay local. Relaxed: it stands alone.
     tag: AtomicU64,
-    hasher: RandomState,
     pub(super) replicas: Replicas,
-    pub(super) fallback: Keyed<Option<Digest>>,
-    /// The keys that have granted permits alone, with the policy that they did it under.
-    pub(super) owing: Mutex<Owing>,
-    pub(super) unconfirmed: Unconfirmed,
+    pub(super) stand_in: StandIn,
+    leases: BoundedMap<Option<Digest>, Arc<Lease>>,
 }
-
-type Owing = HashMap<Option<Digest>, (Arc<Lease>, Option<OwnPolicy>)>;
-
-/// A call's own policy, and its tag.
-pub(super) type OwnPolicy = (Policy, u16);
 
 /// One state on the server: a whole limit's, or one key's.
 #[derive(Clone)]
@@ -44,36 +38,37 @@ pub(super) struct RemoteKey {
     pub(super) limit: Arc<RemoteLimit>,
     pub(super) key: Option<Digest>,
     pub(super) lease: Arc<Lease>,
-    pub(super) own: Option<OwnPolicy>,
+    /// A call's own policy, and its tag.
+    own: Option<(Policy, u16)>,
 }
 
-const UNLIMITED: u16 = 0;
+/// Leases and remembered refusals hold only under the settings whose tag they have.
+fn tag_of(policy: Policy) -> u16 {
+    let mix = |hash: u64, it: u64| (hash.rotate_left(29) ^ it).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    match policy {
+        Policy::Closed => CLOSED,
+        _ if policy.rate() == Rate::UNLIMITED => UNLIMITED,
+        _ => ((policy.numbers().into_iter().fold(0, mix) >> 48) as u16).max(CLOSED + 1),
+    }
+}
 
 impl RemoteLimit {
-    pub(super) fn new(store: &Store, name: &str, policy: Policy) -> Result<Arc<Self>, ConfigError> {
-        let hasher = RandomState::new();
-        let limit = Arc::new(Self {
-            store: store.clone(),
-            redis_key: limit_key(&store.router.dialer.prefix, name)?,
+    pub(super) fn new(
+        router: &Arc<Router>,
+        name: &str,
+        policy: Policy,
+        fallback: Fallback,
+        max_keys: usize,
+    ) -> Result<Self, ConfigError> {
+        Ok(Self {
+            router: Arc::clone(router),
+            redis_key: limit_key(&router.dialer.prefix, name)?,
             policy: Mutex::new(policy),
-            tag: AtomicU64::new(0),
-            replicas: Replicas::new(hasher.hash_one(())),
-            hasher,
-            fallback: Keyed::new(policy)?.with_steps_on_wall(),
-            owing: Mutex::default(),
-            unconfirmed: Unconfirmed::default(),
-        });
-        limit.tag.store(limit.tag_of(policy).into(), Relaxed);
-        limit.start_attending();
-        Ok(limit)
-    }
-
-    /// Leases and remembered refusals hold only under the settings whose tag they have.
-    pub(super) fn tag_of(&self, policy: Policy) -> u16 {
-        match policy.rate() == Rate::UNLIMITED {
-            true => UNLIMITED,
-            false => (self.hasher.hash_one(policy) as u16).max(1),
-        }
+            tag: AtomicU64::new(tag_of(policy).into()),
+            replicas: Replicas::new(router.id),
+            stand_in: StandIn::new(fallback, policy, max_keys)?,
+            leases: BoundedMap::new(max_keys.min(MOST_LEASES)),
+        })
     }
 
     pub(super) fn policy(&self) -> Policy {
@@ -85,66 +80,70 @@ impl RemoteLimit {
         let new = to(*policy);
         check_change(*policy, new)?;
         *policy = new;
-        self.tag.store(self.tag_of(new).into(), Relaxed);
+        self.tag.store(tag_of(new).into(), Relaxed);
         Ok(())
     }
 
-    pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct(name)
-            .field("name", &self.redis_key)
-            .field("policy", &self.policy())
-            .field("store", &self.store)
-            .finish()
+    /// One of its keys, or for `None` the whole of it.
+    pub(super) fn key(self: &Arc<Self>, key: Option<Digest>) -> RemoteKey {
+        let is_stale = |lease: &Arc<Lease>, is_room_short| {
+            Arc::strong_count(lease) == 1
+                && lease.is_stale(self.router.stopwatch.age(), is_room_short)
+        };
+        RemoteKey {
+            limit: Arc::clone(self),
+            key,
+            lease: self.leases.get_or_add(key, is_stale),
+            own: None,
+        }
+    }
+
+    pub(super) fn redis_key(&self, key: Option<Digest>) -> String {
+        key.map_or_else(|| self.redis_key.clone(), |key| user_key(&self.redis_key, key))
     }
 }
 
 impl RemoteKey {
-    pub(super) fn policy(&self) -> Policy {
-        self.own.map_or_else(|| self.limit.policy(), |(policy, _)| policy)
+    pub(super) fn with_policy(self, policy: Option<Policy>) -> Self {
+        Self { own: policy.map(|it| (it, tag_of(it))), ..self }
     }
 
+    pub(super) fn own_policy(&self) -> Option<Policy> {
+        self.own.map(|it| it.0)
+    }
+
+    pub(super) fn policy(&self) -> Policy {
+        self.own_policy().unwrap_or_else(|| self.limit.policy())
+    }
+
+    /// Those of a policy that needs no server do for its controls, which act under the key's own.
     pub(super) fn terms(&self) -> Terms {
-        Terms::new(self.policy())
+        Some(self.policy())
+            .filter(|it| it.rate() != Rate::UNLIMITED)
+            .map(Terms::new)
+            .unwrap_or_default()
     }
 
     #[inline]
-    fn tag(&self) -> u16 {
+    pub(super) fn tag(&self) -> u16 {
         self.own.map_or_else(|| self.limit.tag.load(Relaxed) as u16, |(_, tag)| tag)
     }
 
-    pub(super) fn is_unlimited(&self) -> bool {
-        self.tag() == UNLIMITED
+    pub(super) fn burst(&self) -> u64 {
+        if self.tag() == UNLIMITED { u64::MAX } else { self.terms().burst() }
     }
 
     pub(super) fn now(&self) -> Duration {
-        self.limit.store.router.stopwatch.age()
+        self.limit.router.stopwatch.age()
     }
 
     #[inline]
     fn now_in_nanos(&self) -> u64 {
-        self.limit.store.router.stopwatch.age().as_nanos() as u64
+        self.now().as_nanos() as u64
     }
 
-    pub(super) fn redis_key(&self, request: Request) -> String {
-        match (request, self.key) {
-            (Request::Attend { .. }, _) => format!("{}:replicas", self.limit.redis_key),
-            (_, Some(key)) => user_key(&self.limit.redis_key, key),
-            (_, None) => self.limit.redis_key.clone(),
-        }
-    }
-
-    pub(super) fn is_same(&self, other: &Self) -> bool {
-        let same_store = Arc::ptr_eq(&self.limit.store.router, &other.limit.store.router);
-        same_store && (&self.limit.redis_key, self.key) == (&other.limit.redis_key, other.key)
-    }
-
-    pub(super) fn slot(&self) -> usize {
-        let router = &self.limit.store.router;
-        if router.dialer.is_cluster() {
-            router.slot_of(&self.redis_key(Request::Look(1)))
-        } else {
-            0
-        }
+    pub(super) fn redis_key(&self) -> String {
+        self.limit.redis_key(self.key)
     }
 
     pub(super) fn leased(&self) -> u64 {
@@ -155,156 +154,66 @@ impl RemoteKey {
         self.lease.is_foreign(|| self.now_in_nanos())
     }
 
-    pub(super) fn is_degraded(&self) -> bool {
-        self.is_foreign()
-            || self.limit.store.router.node_of(self.slot()).is_none_or(|it| it.failure().is_some())
-    }
-
     /// Takes from `least` to `most` permits without a trip, if there is no limit or they are leased.
     #[inline]
-    pub(super) fn spend(&self, least: u64, most: u64) -> Option<u64> {
+    pub(super) fn spend(&self, least: u64, most: u64) -> Option<Receipt> {
         match self.tag() {
-            tag if tag == UNLIMITED || least == 0 => Some(most),
-            tag => self.lease.spend(tag, least, most),
+            tag if tag == UNLIMITED || least == 0 => Some(Receipt::alone(most)),
+            tag => self.lease.spend(tag, least, most).map(Receipt::leased),
         }
     }
 
-    /// Undoes a [`spend`](Self::spend).
-    pub(super) fn unspend(&self, permits: u64) {
-        self.lease.add(self.tag(), permits);
+    /// Puts permits back in the lease if they came from there, and says if they did.
+    pub(super) fn unspend(&self, receipt: Receipt) -> bool {
+        let is_leased = receipt == Receipt::leased(receipt.permits);
+        is_leased.then(|| self.lease.add(self.tag(), receipt.permits)).is_some()
     }
 
     /// The refusal of `permits` that aren't leased, if that is known without a trip.
     #[inline]
     pub(super) fn known_refusal(&self, permits: u64, patience: Duration) -> Option<Denied> {
-        if permits > 1 && !self.is_unlimited() && !self.terms().could_grant(permits, patience) {
-            return Some(Denied::NEVER);
+        match self.tag() {
+            UNLIMITED => None,
+            CLOSED => Some(Denied::paused(Duration::MAX)),
+            _ if permits > 1 && !self.terms().could_grant(permits, patience) => Some(Denied::NEVER),
+            _ => self.remembered(permits, patience).map(|reply| reply.denied(patience)),
         }
-        let wait =
-            self.lease.known_wait(self.tag(), permits, || self.now_in_nanos(), || self.terms())?;
-        (wait > patience)
-            .then(|| Denied::after(wait - patience).during_pause(!self.pause_left().is_zero()))
     }
 
     #[inline]
-    fn pause_left(&self) -> Duration {
-        self.lease.pause_left(|| self.now_in_nanos())
+    fn remembered(&self, permits: u64, patience: Duration) -> Option<Reply> {
+        let wait =
+            self.lease.known_wait(self.tag(), permits, || self.now_in_nanos(), || self.terms())?;
+        (wait > patience).then(|| Reply {
+            pause_left: self.lease.pause_left(|| self.now_in_nanos()),
+            ..Reply::refusal(wait)
+        })
     }
 
-    /// The replies to takes that are all leased, or of which one is known to be refused.
-    pub(super) fn take_locally<'a>(
-        calls: impl Iterator<Item = (&'a Self, Request)> + Clone,
-    ) -> Option<Vec<Reply>> {
-        let takes = calls.filter_map(|(key, request)| match request {
-            Request::Take { least, most, patience, .. } => Some((key, least, most, patience)),
+    /// The reply to a call that this policy leaves the server out of.
+    pub(super) fn reply_without_server(&self, request: Request) -> Option<Reply> {
+        match (self.tag(), request) {
+            (_, Request::Command(_)) => None,
+            (UNLIMITED, _) => Some(Reply::unlimited(request)),
+            (CLOSED, Request::Refund(_) | Request::GiveBack(_)) => None,
+            (CLOSED, _) => {
+                Some(Reply { pause_left: Duration::MAX, ..Reply::refusal(Duration::MAX) })
+            }
             _ => None,
-        });
+        }
+    }
+
+    /// The reply to a `take` that is leased, or known to be refused.
+    pub(super) fn take_locally(&self, take: Take) -> Option<Reply> {
         let spent =
-            Vec::from_iter(takes.clone().map(|(key, least, most, _)| key.spend(least, most)));
-        if spent.iter().all(Option::is_some) {
-            return Some(
-                spent
-                    .into_iter()
-                    .flatten()
-                    .map(|taken| Reply { taken, ..Reply::default() })
-                    .collect(),
-            );
-        }
-        let refusal =
-            |((key, least, _, patience), spent): ((&Self, _, _, Duration), Option<u64>)| {
-                let known = spent
-                    .inspect(|&permits| key.unspend(permits))
-                    .is_none()
-                    .then(|| key.known_refusal(least, patience));
-                let wait =
-                    known.flatten().and_then(|denied| denied.retry_after()).map(|it| it + patience);
-                Reply {
-                    wait: wait.unwrap_or_default(),
-                    pause_left: key.pause_left(),
-                    ..Reply::default()
-                }
-            };
-        Some(Vec::from_iter(takes.zip(spent).map(refusal)))
-            .filter(|it| it.iter().any(|it| !it.wait.is_zero()))
+            self.spend(take.least, take.most).map(|taken| Reply { taken, ..Reply::default() });
+        spent.or_else(|| self.remembered(take.least, take.patience))
     }
 
-    /// Sends `request` to the server, or to the fallback during an outage.
-    pub(super) async fn send(&self, request: Request) -> Reply {
-        if self.is_unlimited() {
-            return Reply::unlimited(request);
-        }
-        let answer = Job::submit([(self.clone(), request)]).await;
-        answer.map(Answer::read).ok().and_then(|mut replies| replies.pop()).unwrap_or_default()
+    pub(super) fn answer_alone(&self, request: Request) -> Reply {
+        let (policy, share) = (self.policy(), self.limit.replicas.share());
+        let policy = if self.tag() <= CLOSED { self.limit.policy() } else { policy };
+        let call = LocalCall { key: self.key, lease: &self.lease, policy, share, now: self.now() };
+        self.limit.stand_in.answer(call, request)
     }
-
-    /// Refunds `permits` in the background. `due` is from the reply that granted them.
-    pub(super) fn give_back(&self, permits: u64, due: Duration) {
-        if permits > 0 && !self.is_unlimited() {
-            drop(Job::submit([(self.clone(), Request::Refund(permits, due))]));
-            // The next take is queued behind it, and mustn't be refused for want of these.
-            self.lease.forget_refusal();
-        }
-    }
-
-    /// Notes that `request` is going out, and adds a batch and what is owed.
-    pub(super) fn begin(&self, request: Request, at: Duration) -> Sent {
-        let (terms, tag) = (self.terms(), self.tag());
-        let (batch, extra) = match request {
-            // If another call is on its way, that one draws the batch.
-            Request::Take { most, .. } if !self.lease.is_worth_awaiting() => {
-                let batch = self.lease.next_batch(&terms, self.limit.replicas.count(), at);
-                (batch, batch.saturating_sub(most.saturating_add(self.leased())))
-            }
-            _ => (1, 0),
-        };
-        // What is owed by now was granted after the reset was called, so it must outlast that.
-        let owed = if matches!(request, Request::Reset(_)) { 0 } else { self.collect_owed() };
-        Sent { terms, tag, at, batch, extra, owed }
-    }
-
-    /// Learns from the server's `reply`, and returns the caller's part of it.
-    pub(super) fn finish(
-        &self,
-        request: Request,
-        sent: &Sent,
-        reply: Option<Reply>,
-    ) -> Option<Reply> {
-        let Some(reply) = reply else {
-            self.abandon(sent);
-            self.lease.note_foreign(self.now());
-            return None;
-        };
-        let mut asked = None;
-        match request {
-            Request::Attend { .. } => {
-                self.limit.replicas.note(reply);
-                return Some(reply);
-            }
-            Request::Take { least, most, .. } => {
-                asked = Some((least, most));
-                self.lease.add(sent.tag, reply.taken.saturating_sub(most).min(sent.extra));
-            }
-            Request::Cap(_) | Request::Pause(..) | Request::Reset(_) => {
-                self.lease.forget_permits_and_refusal()
-            }
-            Request::Look(_) | Request::Refund(..) | Request::Resume(_) => {}
-        }
-        self.lease.learn(sent, asked.map(|(least, _)| least), reply);
-        let taken = asked
-            .filter(|_| reply.taken > 0)
-            .map_or(0, |(least, most)| reply.taken.clamp(least, most));
-        Some(Reply { taken, ..reply })
-    }
-
-    /// A call that went out has no answer. What it owed may have been charged, but may not.
-    pub(super) fn abandon(&self, sent: &Sent) {
-        self.lease.stop_awaiting();
-        self.owe(sent.owed);
-    }
-}
-
-/// The refusal in `reply`, for a caller that would have waited for `patience`.
-pub(super) fn refusal(reply: &Reply, patience: Duration) -> Denied {
-    Denied::after(reply.wait.checked_sub(patience).filter(|it| !it.is_zero()).unwrap_or(TRY_AGAIN))
-        .during_pause(!reply.pause_left.is_zero())
 }

@@ -1,28 +1,29 @@
 //! How many replicas share a limit, and this one's share of it while it is cut off.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::time::sleep;
+use tokio::sync::{Notify, SetOnce};
 
-use super::job::Job;
-use super::limit::{RemoteKey, RemoteLimit};
-use super::wire::{Reply, Request};
-use crate::sync::{Mutex, lock};
+use super::script::{Reply, Request};
+use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed, lock};
 
-/// The server forgets a replica after 5 s.
-const ATTEND_EVERY: Duration = Duration::from_millis(500);
-/// While shares are being handed over, and during an outage.
-const SOON: Duration = Duration::from_millis(100);
 /// For a replica that has no share yet, divided by the number of replicas if it knows that.
 const UNKNOWN_SHARE: f64 = 0.5;
 /// After this an outage has cut the handover short, and waiting on would lock its users out.
 const HANDED_OVER_WITHIN: Duration = Duration::from_secs(5);
 
+/// Relaxed throughout: each word stands alone.
 pub(super) struct Replicas {
-    pub(super) id: u64,
+    id: i64,
     joined: Instant,
     known: Mutex<Known>,
+    /// Not zero if it has been used since the last report.
+    is_in_use: AtomicU64,
+    pub(super) has_come_into_use: Arc<Notify>,
+    /// Not zero if its keys are a layer's clients, here or on another replica.
+    counts_clients: AtomicU64,
+    pub(super) has_reported: SetOnce<()>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -35,9 +36,42 @@ struct Known {
 }
 
 impl Replicas {
-    pub(super) fn new(random: u64) -> Self {
-        // The script's numbers have 53 bits, and a stamp packs one more with it.
-        Self { id: random >> 12, joined: Instant::now(), known: Mutex::default() }
+    pub(super) fn new(id: i64) -> Self {
+        Self {
+            id,
+            joined: Instant::now(),
+            known: Mutex::default(),
+            is_in_use: AtomicU64::new(0),
+            has_come_into_use: Arc::default(),
+            counts_clients: AtomicU64::new(0),
+            has_reported: SetOnce::new(),
+        }
+    }
+
+    pub(super) fn note_use(&self) {
+        if self.is_in_use.load(Relaxed) == 0 {
+            self.is_in_use.store(1, Relaxed);
+            self.has_come_into_use.notify_waiters();
+        }
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
+        self.is_in_use.load(Relaxed) != 0
+    }
+
+    /// Whether it has been used since this was last asked.
+    pub(super) fn take_use(&self) -> bool {
+        self.is_in_use.swap(0, Relaxed) != 0
+    }
+
+    pub(super) fn counts_clients(&self) -> bool {
+        self.counts_clients.load(Relaxed) != 0
+    }
+
+    #[cfg(feature = "tower")]
+    pub(super) fn note_clients(&self) {
+        self.counts_clients.store(1, Relaxed);
+        self.note_use();
     }
 
     pub(super) fn count(&self) -> u64 {
@@ -55,48 +89,20 @@ impl Replicas {
         }
     }
 
-    pub(super) fn note(&self, reply: Reply) {
-        let ((count, share), mut known) = (reply.attendance(), lock(&self.known));
-        *known = Known {
-            count,
-            share,
-            is_established: known.is_established || share * count as f64 > 0.99,
-        };
-    }
-}
-
-impl RemoteLimit {
-    /// The first call is queued at once, so that it is answered before the first decision is.
-    pub(super) fn start_attending(self: &Arc<Self>) {
-        drop(self.attend());
-        self.store.router.runtime.spawn(Self::keep_attending(Arc::downgrade(self)));
+    pub(super) fn report(&self, away_for: Duration) -> Request {
+        let Known { share, is_established, .. } = *lock(&self.known);
+        let id = if self.counts_clients() { -self.id } else { self.id };
+        Request::Report { id, share, is_established, away_for }
     }
 
-    fn attend(self: &Arc<Self>) -> impl Future + use<> {
-        let (Known { share, is_established, .. }, id) =
-            (*lock(&self.replicas.known), self.replicas.id);
-        let key =
-            RemoteKey { limit: Arc::clone(self), key: None, lease: Arc::default(), own: None };
-        Job::submit([(key, Request::Attend { id, share, is_established })])
-    }
-
-    async fn keep_attending(limit: Weak<Self>) {
-        let mut pause = SOON;
-        loop {
-            sleep(pause).await;
-            let Some(limit) = limit.upgrade() else { return };
-            limit.pay_what_is_owed();
-            let before = *lock(&limit.replicas.known);
-            limit.attend().await;
-            let after = *lock(&limit.replicas.known);
-            pause = match after {
-                // What it has given up is free for others once the server has heard that.
-                _ if after.share < before.share => Duration::ZERO,
-                _ if after != before || !after.is_established || !lock(&limit.owing).is_empty() => {
-                    SOON
-                }
-                _ => (2 * pause).clamp(SOON, ATTEND_EVERY),
-            };
-        }
+    /// Takes the reply to a report, and says whether shares are being handed over.
+    pub(super) fn learn(&self, reply: Reply) -> bool {
+        let ((count, share, counts_clients), mut known) = (reply.census(), lock(&self.known));
+        self.counts_clients.fetch_or(counts_clients.into(), Relaxed);
+        let is_whole = share * count as f64 > 0.99;
+        let before =
+            std::mem::replace(&mut *known, Known { count, share, is_established: is_whole });
+        known.is_established |= before.is_established;
+        !is_whole || before.count > 0 && before != *known
     }
 }

@@ -7,8 +7,8 @@ use nextfree_support::server::Server;
 use nextfree_support::trace::{self, Answer, Call};
 use nextfree_support::{Random, YEAR, library, millis, nanos, secs};
 
-use super::wire::{Reply, Request, SCRIPT, Stamp, Terms};
-use crate::policy::Algorithm;
+use super::script::{Receipt, Reply, Request, SCRIPT, Take, Terms};
+use crate::account::Command;
 use crate::{Bucket, Bursty, Policy, Rate, WarmingUp, Window};
 
 /// The script behind a stand-in for `redis`, which reads `TIME` from two more arguments and keeps
@@ -25,13 +25,6 @@ static INJECTED: LazyLock<String> = LazyLock::new(|| {
 
 /// Some time in 2027.
 const EPOCH: Duration = secs(1_800_000_000);
-
-/// Of a call that is on time, and later than the last.
-fn stamp() -> Stamp {
-    static MICROS: crate::sync::StaticU64 = crate::sync::StaticU64::new(0);
-    let since = Duration::from_micros(MICROS.fetch_add(1, crate::sync::Ordering::Relaxed));
-    Stamp { made_at: EPOCH + since, by: 7, is_late: false }
-}
 
 /// The support crate links another build of this one, so its types have to be converted.
 fn own_rate(rate: library::Rate) -> Rate {
@@ -75,10 +68,10 @@ impl Script {
     }
 
     fn run(&mut self, policy: Policy, now: Duration, request: Request) -> Reply {
-        let (mut call, mut packed) = (self.script.key("state"), Vec::new());
-        request.pack(&Terms::new(policy), 0, false, &mut packed);
-        call.arg(packed).arg(now.as_secs()).arg(now.subsec_nanos());
-        Reply::unpack(&call.invoke::<Vec<u8>>(&mut self.connection).unwrap()).unwrap()
+        let (mut call, packed) = (self.script.key("state"), request.pack(&Terms::new(policy), 0));
+        call.arg(&packed[..]).arg(now.as_secs()).arg(now.subsec_nanos());
+        Reply::unpack(&call.invoke::<Vec<u8>>(&mut self.connection).unwrap(), &Terms::new(policy))
+            .unwrap()
     }
 
     fn book(
@@ -88,12 +81,8 @@ impl Script {
         permits: u64,
         patience: Duration,
     ) -> Option<Duration> {
-        let reply = self.run(
-            policy,
-            now,
-            Request::Take { least: permits, most: permits, patience, during_pause: true },
-        );
-        (reply.taken > 0).then_some(reply.wait)
+        let reply = self.run(policy, now, Request::Take(Take { patience, ..Take::now(permits) }));
+        (reply.taken.permits > 0).then_some(reply.wait)
     }
 
     fn set_state(&self, state: Option<&str>) {
@@ -116,12 +105,7 @@ fn the_reference_traces_replay_within_a_microsecond() {
         script.set_state(matches!(policy, Policy::Bursty(_)).then_some(&empty));
         for line in &case.lines {
             let (now, count) = (birth + line.time, |count: u64| Answer::Count(count as i64));
-            let up_to = |most| Request::Take {
-                least: 1,
-                most,
-                patience: Duration::ZERO,
-                during_pause: true,
-            };
+            let up_to = |most| Request::Take(Take { least: 1, ..Take::now(most) });
             let answer = match line.call {
                 // The client answers these by itself.
                 Call::Reserve(0) | Call::Within(0, _) | Call::UpTo(0) => continue,
@@ -131,7 +115,7 @@ fn the_reference_traces_replay_within_a_microsecond() {
                 Call::Within(n, max_wait) => {
                     script.book(policy, now, n, max_wait).map_or(Answer::Denied, Answer::Wait)
                 }
-                Call::UpTo(n) => count(script.run(policy, now, up_to(n)).taken),
+                Call::UpTo(n) => count(script.run(policy, now, up_to(n)).taken.permits),
                 Call::Available => {
                     Answer::Count(script.run(policy, now, Request::Look(1)).available)
                 }
@@ -207,10 +191,8 @@ fn it_agrees_with_a_local_limiter_on_refunds_extremes_and_a_clock_that_steps_bac
                 theirs.abs_diff(ours) <= nanos(1) || theirs.min(ours) > 30 * YEAR,
                 "{policy:?} at {time}"
             );
-            // The script's refund leaves a warm-up's surcharge.
-            let refunded = if policy.algorithm() == Algorithm::WarmingUp { 0 } else { refunded };
             limiter.refund(refunded);
-            let reply = script.run(policy, now, Request::Refund(refunded, Duration::ZERO));
+            let reply = script.run(policy, now, Request::Refund(refunded));
             assert!(
                 reply.available == limiter.available() || reply.next > 30 * YEAR,
                 "{policy:?} at {time}"
@@ -238,19 +220,13 @@ fn version_2_of_the_state_reads_and_writes_as_documented() {
     let state = |numbers: &[f64]| {
         Vec::from_iter(b"2 ".iter().copied().chain(numbers.iter().flat_map(|it| it.to_le_bytes())))
     };
-    let plain = [1_799_999_996.0, 5e8, 5e8, 10.0, 1.0];
-    let paused =
-        [&plain[..], &[1_800_000_002e6, 0.0, 0.0, 0.0, 0.0, 0.0, 1_800_000_000e6, 0.0, 0.0, 7.0]]
-            .concat();
+    let plain = [1_799_999_996.0, 5e8, 5e8, 10.0, 2.0];
+    let paused = [&plain[..], &[1_800_000_002e6], &[0.0; 9]].concat();
     script.book(policy, EPOCH, 3, secs(0)).unwrap();
     assert_eq!(script.server.run::<Vec<u8>>("GET state"), state(&plain));
-    script.run(
-        policy,
-        EPOCH,
-        Request::Pause(secs(2), Stamp { made_at: EPOCH, by: 7, is_late: false }),
-    );
+    script.run(policy, EPOCH, Request::Command(Command::Pause(secs(2))));
     assert_eq!(script.server.run::<Vec<u8>>("GET state"), state(&paused));
-    for (numbers, expected) in [(&plain[..], (7, secs(0))), (&paused, (-3, secs(2)))] {
+    for (numbers, expected) in [(&plain[..], (7, secs(0))), (&paused, (0, secs(2)))] {
         ::redis::cmd("SET").arg("state").arg(state(numbers)).exec(&mut script.connection).unwrap();
         let reply = script.run(policy, EPOCH, Request::Look(1));
         assert_eq!((reply.available, reply.wait), expected);
@@ -272,141 +248,118 @@ fn a_warm_up_goes_on_from_version_1_of_the_state() {
 /// Random calls of every verb, under two policies in turn, on the script and on a local key.
 #[test]
 #[ignore = "starts a redis-server"]
-fn it_agrees_with_a_local_key_on_every_verb() {
+fn it_agrees_with_a_local_key_on_every_verb_and_every_move() {
     let (mut script, mut differences) = (Script::start(), Vec::new());
-    let (ten, four) = (Rate::per_second(10), Rate::per_second(4));
-    let pairs: [[Policy; 2]; 6] = [
-        [Bursty::new(ten).into(); 2],
-        [WarmingUp::new(ten, secs(1)).into(); 2],
-        [bucket(10, 10).into(), bucket(4, 4).into()],
-        [bucket(10, 20).stepped().into(), bucket(4, 4).stepped().into()],
-        [Window::fixed(ten).into(), Window::fixed(four).into()],
-        [Window::sliding(ten).into(), Window::sliding(four).into()],
+    let (ten, four, slow) = (Rate::per_second(10), Rate::per_second(4), Rate::new(20, secs(4)));
+    let policies: [Policy; 14] = [
+        Bursty::new(ten).into(),
+        Bursty::new(four).into(),
+        WarmingUp::new(ten, secs(1)).into(),
+        bucket(10, 10).into(),
+        bucket(4, 4).into(),
+        bucket(10, 20).stepped().into(),
+        bucket(4, 4).stepped().into(),
+        Bucket::new(slow, 30).stepped().into(),
+        Window::fixed(ten).into(),
+        Window::fixed(four).into(),
+        Window::fixed(slow).offset(secs(1)).into(),
+        Window::sliding(ten).into(),
+        Window::sliding(four).into(),
+        Window::sliding(slow).into(),
     ];
-    for (policies, seed) in pairs.into_iter().flat_map(|it| (0..40).map(move |seed| (it, seed))) {
-        let (clock, mut random, mut history) =
-            (crate::ManualClock::new(), Random(seed), Vec::new());
-        let table = crate::Keyed::<u8>::with_clock(policies[0], &clock).unwrap();
+    let seeds = std::env::var("SCRIPTS").map_or(600, |it| it.parse().unwrap());
+    for seed in 0..seeds {
+        let (mut random, first) = (Random(seed), seed as usize / 2 % policies.len());
+        let pair =
+            [policies[first], if seed % 2 == 0 { policies[first] } else { random.pick(&policies) }];
         script.set_state(None);
-        for _ in 0..40 {
-            clock.advance(millis(random.pick(&[0, 0, 125, 250, 1_125])));
-            let (which, permits) = (random.below(1 + seed % 2) as usize, 1 + random.below(4));
-            // The two earn back differently what a smaller continuous bucket can't hold.
-            let has_excess =
-                policies[0].algorithm() == Algorithm::Bucket && table.key(&0).available() < 6;
-            let which = if has_excess { 0 } else { which };
-            let (policy, now) = (policies[which], EPOCH + clock.now());
-            let key = table.key(&0).with_policy(policy).unwrap();
-            // Here the script's pause is a local back-off, which a local `resume` doesn't end.
-            let backs_off =
-                !policy.algorithm().is_window() && policy.algorithm() != Algorithm::SteppedBucket;
-            let is_paused = || key.status().paused_for().is_some();
-            let request = match random.below(16) {
-                // Across a switch, the two place a refund and a pause's end differently.
-                0 | 2 | 3 if seed % 2 == 1 => Request::try_for(permits),
-                3 if backs_off && is_paused() => Request::try_for(permits),
-                // The script's refund leaves a warm-up's surcharge.
-                0 if policy.algorithm() == Algorithm::WarmingUp => Request::try_for(permits),
-                0 => (key.refund(permits), Request::Refund(permits, Duration::ZERO)).1,
-                1 => (key.cap_available(permits), Request::Cap(permits)).1,
-                2 if backs_off => {
-                    (key.back_off(millis(625)), Request::Pause(millis(625), stamp())).1
+        differences.extend(play(&mut script, pair, &mut random).err());
+    }
+    differences.sort_by_key(String::len);
+    let shortest = differences[..differences.len().min(8)].join("\n");
+    assert!(differences.is_empty(), "{} differ:\n{shortest}", differences.len());
+}
+
+/// The error has the calls up to the first difference.
+fn play(script: &mut Script, policies: [Policy; 2], random: &mut Random) -> Result<(), String> {
+    let clock = crate::ManualClock::new();
+    let table = crate::Keyed::<u8>::with_clock(Rate::per_second(1), &clock).unwrap();
+    let (mut history, mut grants) =
+        (format!("{policies:?}"), Vec::<(crate::Grant, Receipt)>::new());
+    let (mut name, mut last, mut is_spread) = (0, 0, false);
+    for _ in 0..40 {
+        clock.advance(millis(random.pick(&[0, 0, 125, 250, 1_125])));
+        let (which, most) = (random.below(2) as usize, random.pick(&[4, 4, 4, 25]));
+        let (policy, now, permits) = (policies[which], EPOCH + clock.now(), 1 + random.below(most));
+        let key = table.key(&name).with_policy(policy).unwrap();
+        let (span, command) = (millis(random.pick(&[630, 2_380])), Request::Command);
+        let (mut granted, mut grant) = (None, None);
+        // Across a move, and for a request above a sliding window's limit, both only estimate what
+        // there is to give back.
+        if policies[std::mem::replace(&mut last, which)] != policy {
+            grants.clear();
+        }
+        let request = match random.below(20) {
+            0 | 1 if !is_spread => (key.refund(permits), Request::Refund(permits)).1,
+            2 => (key.cap_available(permits), Request::Cap(permits)).1,
+            3 => (key.back_off(span), command(Command::BackOff(span))).1,
+            4 | 5 => (key.pause_for(span), command(Command::Pause(span))).1,
+            6 => (key.resume(), command(Command::Resume)).1,
+            // A local key that is reset is known, and on its table's policy.
+            7 => (name += 1, grants.clear(), command(Command::Reset)).2,
+            8 | 9 if !grants.is_empty() && !is_spread => {
+                let (grant, mut receipt) =
+                    grants.remove(random.below(grants.len() as u64) as usize);
+                assert!(grant.settle(key, permits));
+                match receipt.permits.checked_sub(permits) {
+                    Some(unused) => Request::GiveBack(receipt.split(unused)),
+                    None => Request::Charge(permits - receipt.permits),
                 }
-                2 => (key.pause_for(millis(625)), Request::Pause(millis(625), stamp())).1,
-                3 => (key.resume(), Request::Resume(stamp())).1,
-                4 => (key.reset(), Request::Reset(stamp())).1,
-                _ => Request::try_for(permits),
-            };
-            let is_granted =
-                request == Request::try_for(permits) && key.try_acquire(permits).is_ok();
-            let reply = script.run(policy, now, request);
-            history.push((clock.now(), which, request));
-            // The script shows a pause as a debt.
-            let shown = |available: i64| if is_paused() { available.max(0) } else { available };
-            let (ours, theirs) =
-                ((is_granted, shown(key.available())), (reply.taken > 0, shown(reply.available)));
-            if ours != theirs || key.wait_time(1).abs_diff(reply.next) > nanos(1_000) {
-                differences.push((
-                    history.len(),
-                    format!("{policy:?} {history:?}: {ours:?} {:?} {reply:?}", key.wait_time(1)),
-                ));
-                break;
             }
+            10..=12 => {
+                granted = Some(key.reserve(permits));
+                is_spread |= policy.algorithm() == crate::policy::Algorithm::SlidingWindow
+                    && permits > key.status().capacity();
+                Request::Take(Take { patience: Duration::MAX, ..Take::now(permits) })
+            }
+            _ => {
+                // One that is too large is refused without a look at the key, as the client does.
+                if !Terms::new(policy).could_grant(permits, Duration::ZERO) {
+                    continue;
+                }
+                grant = key.request(permits).within(Duration::ZERO).wait().ok();
+                granted = grant.as_ref().map(|_| Duration::ZERO);
+                Request::Take(Take::now(permits))
+            }
+        };
+        history += &format!(" {:?}/{which}:{request:?}", clock.now());
+        let (mut reply, mut rest) = (script.run(policy, now, request), request);
+        while let Request::Charge(left) = rest
+            && left > reply.taken.permits
+        {
+            rest = Request::Charge(left - reply.taken.permits);
+            reply = script.run(policy, now, rest);
+        }
+        grants.extend(grant.map(|it| (it, reply.taken)));
+        let key = table.key(&name).with_policy(policy).unwrap();
+        let (status, is_take) = (key.status(), matches!(request, Request::Take(_)));
+        let ours = [
+            granted.unwrap_or(YEAR),
+            key.wait_time(1),
+            status.full_in(),
+            status.paused_for().unwrap_or_default(),
+        ];
+        let wait = if is_take && reply.taken.permits > 0 { reply.wait } else { YEAR };
+        let theirs = [wait, reply.next, reply.until_full, reply.pause_left];
+        if status.available() != reply.available
+            || (0..4).any(|it| ours[it].abs_diff(theirs[it]) > nanos(2_000))
+        {
+            return Err(format!(
+                "{history}\n  local {} {ours:?}, script {} {theirs:?}",
+                status.available(),
+                reply.available
+            ));
         }
     }
-    differences.sort();
-    let shortest = Vec::from_iter(differences.iter().take(12).map(|it| &*it.1));
-    assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), shortest.join("\n"));
-}
-
-#[test]
-#[ignore = "starts a redis-server"]
-fn a_window_takes_back_only_the_permits_that_a_refund_names() {
-    let (mut script, rate) = (Script::start(), Rate::new(5, secs(10)));
-    for window in [crate::policy::Window::fixed(rate), crate::policy::Window::sliding(rate)] {
-        let policy = Policy::from(window);
-        script.set_state(None);
-        let old = script.run(policy, EPOCH, Request::try_for(5)).due;
-        let new = script.run(policy, EPOCH + secs(11), Request::try_for(5)).due;
-        let mut refund =
-            |due| script.run(policy, EPOCH + secs(12), Request::Refund(3, due)).available;
-        assert_eq!([refund(old), refund(new)], [0, 3], "{policy:?}");
-    }
-}
-
-#[test]
-#[ignore = "starts a redis-server"]
-fn a_late_pause_resume_or_reset_yields_to_a_newer_one() {
-    let (mut script, policy) = (Script::start(), Bucket::new(Rate::per_day(5), 5).stepped().into());
-    let stamp = |made: u64, by, is_late| Stamp { made_at: EPOCH + secs(made), by, is_late };
-    let pause = |stamp| Request::Pause(Duration::MAX, stamp);
-    let lifts: [fn(Stamp) -> Request; 2] = [Request::Resume, Request::Reset];
-    for (lift, is_reset) in lifts.into_iter().zip([false, true]) {
-        // When the second was made, and by whom, if replica 1 made the first at 10 s.
-        let cases =
-            [(5, 2, true, false), (15, 2, true, true), (5, 2, false, true), (5, 1, false, false)];
-        for (made, by, is_late, wins) in cases {
-            let mut play = |first, second| {
-                script.set_state(None);
-                script.run(policy, EPOCH, Request::try_for(2));
-                script.run(policy, EPOCH + secs(10), first);
-                script.run(policy, EPOCH + secs(20), second)
-            };
-            let lifted = play(pause(stamp(10, 1, false)), lift(stamp(made, by, is_late)));
-            assert_eq!(lifted.pause_left.is_zero(), wins);
-            assert_eq!(
-                lifted.available.max(lifted.kept_through_pause),
-                if is_reset { 5 } else { 3 }
-            );
-            let paused = play(lift(stamp(10, 1, false)), pause(stamp(made, by, is_late)));
-            assert_eq!(!paused.pause_left.is_zero(), wins);
-        }
-    }
-}
-
-#[test]
-#[ignore = "starts a redis-server"]
-fn a_reset_that_is_sent_again_runs_once() {
-    let (mut script, policy, first) = (Script::start(), bucket(1, 5).into(), stamp());
-    script.run(policy, EPOCH, Request::Reset(first));
-    script.run(policy, EPOCH, Request::try_for(5));
-    let again = Request::Reset(Stamp { is_late: true, ..first });
-    assert_eq!(script.run(policy, EPOCH, again).available, 0);
-    assert_eq!(script.run(policy, EPOCH, Request::Reset(stamp())).available, 5);
-}
-
-#[test]
-#[ignore = "starts a redis-server"]
-fn a_replica_whose_clock_is_ahead_does_not_block_the_others() {
-    let (mut script, policy) = (Script::start(), bucket(1, 5).into());
-    script.run(
-        policy,
-        EPOCH,
-        Request::Reset(Stamp { made_at: EPOCH + YEAR, by: 1, is_late: false }),
-    );
-    for seconds in [1, 2] {
-        let reply = script.run(policy, EPOCH, Request::Pause(secs(seconds), stamp()));
-        assert_eq!(reply.pause_left, secs(seconds));
-    }
-    assert_eq!(script.run(policy, EPOCH, Request::Reset(stamp())).available, 5);
+    Ok(())
 }

@@ -120,7 +120,7 @@ async fn a_lease_ends_with_the_settings_that_it_was_drawn_under() {
     assert!(leased().await > 0);
     [&leasing, &other].iter().for_each(|it| it.reconfigure(one_big_step(10)).unwrap());
     assert_eq!(granted(&leasing, 2_000).await, 0);
-    other.reset().await;
+    other.reset().await.unwrap();
     leasing.available().await;
     assert_eq!(granted(&leasing, 2_000).await, 10);
 }

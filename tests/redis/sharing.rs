@@ -163,7 +163,7 @@ async fn settings_are_read_back_changed_and_shown() {
     assert_eq!((one.reconfigure(daily(3)), many.reconfigure(daily(3))), (Ok(()), Ok(())));
     assert_eq!([one.policy(), many.policy()], [daily(3).into(); 2]);
 
-    let shown = format!("{connector:?} {one:?} {many:?} {:?}", many.key("secret"));
+    let shown = format!("{connector:?} {store:?} {one:?} {many:?} {:?}", many.key("secret"));
     let parts = ["Connector {", "Limiter {", "Keyed {", "Key {", "Store {", "nextfree:many"];
     assert!(parts.iter().all(|it| shown.contains(it)) && !shown.contains("secret"), "{shown}");
 }
@@ -189,11 +189,11 @@ async fn a_pause_holds_every_replica_until_it_is_resumed() {
     let server = Server::start();
     let [a, b] = [connect(&server).await, connect(&server).await]
         .map(|it| it.limiter("api", daily(5).stepped()).unwrap());
-    a.pause_for(Duration::MAX).await;
+    a.pause_for(Duration::MAX).await.unwrap();
     assert_eq!(granted(&b, 9).await, 0);
     let mut waiter = tokio::spawn(async move { b.acquire(2).await });
     tokio::time::timeout(millis(200), &mut waiter).await.unwrap_err();
-    a.resume().await;
+    a.resume().await.unwrap();
     tokio::time::timeout(secs(9), waiter).await.unwrap().unwrap();
     assert_eq!(a.available().await, 3);
 }

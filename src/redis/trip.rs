@@ -1,0 +1,278 @@
+//! One caller's request on its way to the server: for one key, or for several, all or none.
+//!
+//! It runs on the store's thread, and is answered within the deadline. A take that may have run is
+//! not sent again.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::failure::Failure;
+use super::fallback::TRY_AGAIN;
+use super::lease::Sent;
+use super::limit::RemoteKey;
+use super::node::Node;
+use super::router::Unanswered;
+use super::script::{Receipt, Reply, Request, Take};
+use crate::account::Command;
+use crate::sync::Ordering::Relaxed;
+
+type Few<T> = SmallVec<[T; 1]>;
+
+/// Calls on keys that one script can have.
+pub(super) type Calls = Few<(RemoteKey, Request)>;
+
+/// What the calls took is given back if this is dropped before it is read.
+pub(super) struct Answer {
+    /// One for each call, or none if they have to be made apart.
+    replies: Few<(RemoteKey, Reply)>,
+    /// Why the fallback gave them, if it did.
+    failure: Option<Failure>,
+}
+
+impl Answer {
+    fn new(calls: &Calls, replies: Few<Reply>, failure: Option<Failure>) -> Self {
+        Self { replies: calls.iter().map(|it| it.0.clone()).zip(replies).collect(), failure }
+    }
+
+    pub(super) fn read(mut self) -> (Few<Reply>, Option<Failure>) {
+        (self.replies.drain(..).map(|(_, reply)| reply).collect(), self.failure.take())
+    }
+
+    /// The fallback's. Takes are granted all or none.
+    fn alone(calls: &Calls, failure: Failure) -> Self {
+        let answer = |(key, request): &(RemoteKey, Request)| {
+            forget_what_is_outdated(key, *request);
+            let leased =
+                if let Request::Take(it) = request { key.spend(it.least, it.most) } else { None };
+            leased.map_or_else(
+                || key.answer_alone(*request),
+                |taken| Reply { taken, ..Reply::default() },
+            )
+        };
+        let mut replies = Few::from_iter(calls.iter().map(answer));
+        if replies.iter().any(|reply| reply.taken.permits == 0) {
+            for ((key, _), reply) in
+                calls.iter().zip(&mut replies).filter(|it| it.1.taken.permits > 0)
+            {
+                *reply = key.answer_alone(Request::GiveBack(reply.taken));
+            }
+        }
+        Self::new(calls, replies, Some(failure))
+    }
+}
+
+impl Drop for Answer {
+    fn drop(&mut self) {
+        self.replies.iter().for_each(|(key, reply)| key.give_back(reply.taken));
+    }
+}
+
+/// Starts `calls` at once, in the order of this function's calls.
+pub(super) fn start(calls: Calls) -> impl Future<Output = Answer> + use<> {
+    let (sender, receiver) = oneshot::channel();
+    let (router, keys) =
+        (&calls[0].0.limit.router, Few::from_iter(calls.iter().map(|it| it.0.redis_key())));
+    let foreign = || Failure::Outage("its key holds something else, or may not be used".into());
+    calls.iter().for_each(|it| it.0.limit.replicas.note_use());
+    match router.node_of(&keys[0]) {
+        Ok(_) if calls.iter().any(|it| it.0.is_foreign()) => {
+            _ = sender.send(Answer::alone(&calls, foreign()))
+        }
+        Ok(node) => {
+            let trip = Trip { asked_at: Instant::now(), node, keys, calls };
+            trip.calls[0].0.limit.router.runtime.clone().spawn(trip.run(sender));
+        }
+        Err(failure) => _ = sender.send(Answer::alone(&calls, failure)),
+    }
+    async { receiver.await.expect("the store's thread runs while a key is there") }
+}
+
+struct Trip {
+    calls: Calls,
+    keys: Few<String>,
+    node: Arc<Node>,
+    asked_at: Instant,
+}
+
+impl Trip {
+    async fn run(self, caller: oneshot::Sender<Answer>) {
+        let Self { calls, keys, node, asked_at } = &self;
+        let (router, deadline) = (&calls[0].0.limit.router, calls[0].0.limit.router.deadline);
+        if let [(key, Request::Take(take))] = &calls[..]
+            && take.leaving == 0
+        {
+            // Another call's answer will probably serve this one too. A booking needs the server anyway.
+            if take.patience.is_zero() && key.lease.is_worth_awaiting() {
+                let _ = timeout_at(*asked_at + deadline / 4, key.lease.has_answer.notified()).await;
+            }
+            if let Some(reply) =
+                key.take_locally(*take).filter(|it| take.books_in_pause || it.taken.permits > 0)
+            {
+                return drop(caller.send(Answer::new(calls, [reply].into(), None)));
+            }
+        }
+        if caller.is_closed() && matches!(calls[0].1, Request::Take(Take { least: 1.., .. })) {
+            return;
+        }
+        let sent = Few::from_iter(calls.iter().map(|(key, request)| begin(key, *request)));
+        let packed = Few::from_iter(calls.iter().zip(&sent).map(|((_, request), sent)| {
+            match *request {
+                Request::Take(take) => Request::Take(Take { most: take.most + sent.extra, ..take }),
+                other => other,
+            }
+            .pack(&sent.terms, sent.owed)
+        }));
+        router.round_trips.fetch_add(1, Relaxed);
+
+        let by = *asked_at + deadline - deadline / 16;
+        let mut outcome = pin!(router.run(Arc::clone(node), keys, &packed, by));
+        let in_time = match timeout_at(by, &mut outcome).await {
+            // If it is this process that stood still, the answer is in the socket.
+            Err(_) => timeout(deadline / 64, &mut outcome).await,
+            in_time => in_time,
+        };
+        if let Ok(outcome) = in_time {
+            return drop(
+                caller.send(
+                    self.finish(&sent, outcome).unwrap_or_else(|it| Answer::alone(calls, it)),
+                ),
+            );
+        }
+        node.note_late(deadline);
+        calls.iter().for_each(|it| it.0.lease.stop_awaiting());
+        let _ = caller.send(Answer::alone(calls, Failure::silence()));
+        // The fallback's grant is charged later, so what a late answer has taken goes back.
+        drop(self.finish(&sent, outcome.await));
+    }
+
+    /// Learns from the outcome, and returns the caller's part of it.
+    fn finish(
+        &self,
+        sent: &[Sent],
+        outcome: Result<Vec<u8>, Unanswered>,
+    ) -> Result<Answer, Failure> {
+        let mut bytes = outcome.as_deref().unwrap_or_default().chunks(Reply::BYTES);
+        let is_refused_key = matches!(outcome, Ok(_) | Err(Unanswered::Forbidden));
+        let learn = |((key, request), sent): (&(RemoteKey, Request), &Sent)| {
+            let reply = bytes
+                .next()
+                .and_then(|it| Reply::unpack(it, &sent.terms))
+                .map(|it| learn(key, *request, sent, it));
+            if reply.is_none() {
+                // What it owed may have been charged, but may not.
+                (sent.owed > 0).then(|| key.limit.stand_in.owe(key.key, key.policy(), sent.owed));
+                is_refused_key.then(|| key.lease.note_foreign(key.now()));
+            }
+            key.lease.stop_awaiting();
+            reply
+        };
+        let replies = Few::from_iter(self.calls.iter().zip(sent).map(learn));
+        match (replies.into_iter().collect(), outcome) {
+            (Some(replies), _) => Ok(Answer::new(&self.calls, replies, None)),
+            (_, Err(Unanswered::Apart)) => Ok(Answer::new(&self.calls, Few::new(), None)),
+            (_, Err(Unanswered::Failed(failure))) => Err(failure),
+            _ => Err(Failure::Outage("its key holds something else, or may not be used".into())),
+        }
+    }
+}
+
+/// Notes that `request` is going out, and adds a batch and what is owed.
+fn begin(key: &RemoteKey, request: Request) -> Sent {
+    let (terms, at) = (key.terms(), key.now());
+    let (batch, extra) = match request {
+        // If another call is on its way, that one draws the batch.
+        Request::Take(Take { least: 1.., most, leaving: 0, .. })
+            if !key.lease.is_worth_awaiting() =>
+        {
+            let batch = key.lease.next_batch(&terms, key.limit.replicas.count(), at);
+            (batch, batch.saturating_sub(most.saturating_add(key.leased())))
+        }
+        _ => (1, 0),
+    };
+    let owed = match request {
+        // They act under the key's stored policy, which may not be the one that it is owed under.
+        Request::Command(Command::Pause(_) | Command::BackOff(_) | Command::Resume) => 0,
+
+        _ => key.limit.stand_in.collect_owed(key.key, &key.lease),
+    };
+    let owed = if request == Request::Command(Command::Reset) { 0 } else { owed };
+    Sent { terms, tag: key.tag(), at, batch, extra, owed }
+}
+
+fn forget_what_is_outdated(key: &RemoteKey, request: Request) {
+    match request {
+        Request::Take(_) | Request::Look(_) | Request::Charge(_) => return,
+        Request::Cap(_) | Request::Command(Command::Reset) => {
+            key.lease.forget_permits_and_refusal()
+        }
+        // A pause changes no balance, so the lease goes back.
+        Request::Command(Command::Pause(_) | Command::BackOff(_)) => {
+            key.spend(1, u64::MAX)
+                .filter(|it| it.permits < u64::MAX)
+                .into_iter()
+                .for_each(|it| key.give_back(it));
+        }
+        _ => {}
+    }
+    key.lease.forget_refusal();
+    key.lease.line.look_again();
+}
+
+/// Returns the caller's part of `reply`.
+fn learn(key: &RemoteKey, request: Request, sent: &Sent, mut reply: Reply) -> Reply {
+    forget_what_is_outdated(key, request);
+    if request == Request::Command(Command::Reset) {
+        key.limit.stand_in.reset(key.key);
+        key.lease.knowledge().refused_until = Duration::ZERO;
+    }
+    let Request::Take(take @ Take { least: 1.., leaving: 0, .. }) = request else {
+        key.lease.learn(sent, None, reply);
+        return reply;
+    };
+    key.lease.learn(sent, Some(take.least), reply);
+    // The script's numbers are rounded above 2^53.
+    let extra = reply.taken.split(reply.taken.permits.saturating_sub(take.most));
+    reply.taken.permits =
+        if reply.taken.permits > 0 { reply.taken.permits.max(take.least) } else { 0 };
+    key.lease.add(sent.tag, extra.permits.min(sent.extra));
+    reply
+}
+
+impl RemoteKey {
+    /// Sends `request` to the server, or to the fallback during an outage, and then says why.
+    pub(super) async fn send(&self, request: Request) -> (Reply, Option<Failure>) {
+        if let Some(reply) = self.reply_without_server(request) {
+            return (reply, None);
+        }
+        let (mut replies, failure) = start([(self.clone(), request)].into()).await.read();
+        (replies.pop().unwrap_or(Reply::refusal(TRY_AGAIN)), failure)
+    }
+
+    /// Starts `request`, and doesn't wait for its answer.
+    pub(super) fn post(&self, request: Request) {
+        if self.reply_without_server(request).is_none() {
+            drop(start([(self.clone(), request)].into()));
+        }
+    }
+
+    /// The request that takes back what `receipt` has charged, wherever that was.
+    pub(super) fn undoing(receipt: Receipt) -> Request {
+        match receipt.booked_at {
+            Duration::ZERO | Duration::MAX => Request::Refund(receipt.permits),
+            _ => Request::GiveBack(receipt),
+        }
+    }
+
+    /// Gives back in the background. The next take is behind it, so it isn't refused for want of these.
+    pub(super) fn give_back(&self, receipt: Receipt) {
+        if receipt.permits > 0 {
+            self.post(Self::undoing(receipt));
+            self.lease.forget_refusal();
+        }
+    }
+}
