@@ -3,6 +3,7 @@
 //! `cargo bench --bench service --features tower` rewrites the table in `docs/performance.md`.
 
 use std::convert::Infallible;
+use std::future::{Ready, ready};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
@@ -10,17 +11,18 @@ use std::task::{Context, Poll, Waker};
 use axum::body::Body;
 use axum::extract::ConnectInfo;
 use http::{HeaderName, HeaderValue, Request, Response};
-use nextfree::middleware::{ClientAddress, KeyBy, RateLimitLayer};
-use nextfree::{Bucket, Keyed, Rate};
+use nextfree::middleware::{ClientAddress, KeyBy, RateLimitLayer, Rule};
+use nextfree::{Bucket, Keyed, Limiter, Rate};
 use nextfree_support::bench::race::{median, round, scrambled, take_turns};
 use nextfree_support::bench::report::publish;
 use nextfree_support::bench::{self, PLENTY};
+use tower::util::ServiceFn;
 use tower::{Layer, Service};
 use tower_governor::governor::GovernorConfigBuilder;
-use tower_governor::key_extractor::{KeyExtractor, PeerIpKeyExtractor};
+use tower_governor::key_extractor::{GlobalKeyExtractor, KeyExtractor, PeerIpKeyExtractor};
 use tower_governor::{GovernorError, GovernorLayer};
 
-const GRANTING: Bucket = Bucket::new(Rate::per_second(PLENTY), PLENTY);
+type Bare = ServiceFn<fn(Request<Body>) -> Ready<Result<Response<Body>, Infallible>>>;
 
 /// A request from one of 10,000 clients, which has its API key if there are `keys`.
 fn call(
@@ -51,24 +53,28 @@ impl KeyExtractor for ByApiKey {
     }
 }
 
+trait Limited: Service<Request<Body>, Response = Response<Body>> + Clone + Sync {}
+impl<S: Service<Request<Body>, Response = Response<Body>> + Clone + Sync> Limited for S {}
+
+fn bare() -> Bare {
+    tower::service_fn(|_| ready(Ok(Response::new(Body::empty()))))
+}
+
 /// A service is cloned for each request, as axum does.
-fn layer_rows(
+fn rows(
     title: &str,
     keys: &[HeaderValue],
-    (our_key, their_key): (KeyBy, impl KeyExtractor<Key: Send + Sync> + Sync),
+    ours: RateLimitLayer,
+    theirs: impl Limited,
 ) -> [Vec<String>; 2] {
-    let bare = tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
-    let ours = RateLimitLayer::new(Keyed::new(GRANTING).unwrap(), our_key).layer(bare);
-    let mut config = GovernorConfigBuilder::default().key_extractor(their_key);
-    let config = config.per_nanosecond(1).burst_size(PLENTY as u32).finish();
-    let governor = GovernorLayer::<_, _, Body>::new(config.unwrap()).layer(bare);
+    let ours = ours.layer(bare());
     [1, 2].map(|threads| {
         let turns = take_turns(
             1.0,
             [
-                &|| round(threads, &bare, |it, number| call(*it, keys, number)),
+                &|| round(threads, &bare(), |it, number| call(*it, keys, number)),
                 &|| round(threads, &ours, |it, number| call(it.clone(), keys, number)),
-                &|| round(threads, &governor, |it, number| call(it.clone(), keys, number)),
+                &|| round(threads, &theirs, |it, number| call(it.clone(), keys, number)),
             ],
         );
         let nanos =
@@ -76,28 +82,80 @@ fn layer_rows(
         let added = |index: usize| median(nanos.iter().map(|turn| turn[index] - turn[0]));
         vec![
             format!("{title}, {threads} thread{}", if threads == 1 { "" } else { "s" }),
-            format!("{:.0}", median(nanos.iter().map(|turn| turn[0]))),
             format!("{:.0}", added(1)),
             format!("{:.0}", added(2)),
-            format!("{:.2}", median(nanos.iter().map(|it| (it[1] - it[0]) / (it[2] - it[0])))),
+            format!("{:.2}", median(nanos.iter().map(|it| (it[2] - it[0]) / (it[1] - it[0])))),
         ]
     })
 }
 
+/// One of tower_governor's layers, which grants everything unless further calls say otherwise.
+macro_rules! governor {
+    ($key:expr $(, $call:ident($($argument:expr)?))*) => {
+        GovernorLayer::<_, _, Body>::new(
+            GovernorConfigBuilder::default()
+                .key_extractor($key)
+                .per_nanosecond(1)
+                .burst_size(PLENTY as u32)
+                $(.$call($($argument)?))*
+                .finish()
+                .unwrap(),
+        )
+    };
+}
+
 fn middleware_rows() -> Vec<Vec<String>> {
-    let address = KeyBy::address(ClientAddress::from_extension::<ConnectInfo<SocketAddr>>());
+    let granting = Bucket::new(Rate::per_second(PLENTY), PLENTY);
+    let address = || KeyBy::address(ClientAddress::from_extension::<ConnectInfo<SocketAddr>>());
+    let rule = |name: &str, policy| Rule::new(name, Keyed::new(policy).unwrap(), address());
+    let (one, theirs) = (
+        || RateLimitLayer::with_rules([rule("client", granting)]),
+        || governor!(PeerIpKeyExtractor),
+    );
     // Static, so that making a request touches no shared count.
     let keys =
         Vec::from_iter((0..10_000).map(|it| HeaderValue::from_static(format!("{it:040}").leak())));
     let header = KeyBy::header(API_KEY.as_str()).unwrap();
-    let by_address = layer_rows("address", &[], (address, PeerIpKeyExtractor));
-    [by_address, layer_rows("40-byte header", &keys, (header, ByApiKey))].concat()
+    let five = (theirs(), theirs(), theirs(), theirs(), theirs());
+    [
+        rows("one rule", &[], one(), theirs().layer(bare())),
+        rows(
+            "with headers",
+            &[],
+            one().with_headers(),
+            governor!(PeerIpKeyExtractor, use_headers()).layer(bare()),
+        ),
+        rows(
+            "with a global cap",
+            &[],
+            one().global(Limiter::new(granting).unwrap()),
+            (theirs(), governor!(GlobalKeyExtractor)).layer(bare()),
+        ),
+        rows(
+            "by a 40-byte header",
+            &keys,
+            RateLimitLayer::new(Keyed::new(granting).unwrap(), header),
+            governor!(ByApiKey).layer(bare()),
+        ),
+        rows(
+            "refused",
+            &[],
+            RateLimitLayer::with_rules([rule("client", Bucket::new(Rate::per_hour(1), 1))]),
+            governor!(PeerIpKeyExtractor, per_second(3_600), burst_size(1)).layer(bare()),
+        ),
+        rows(
+            "five rules",
+            &[],
+            RateLimitLayer::with_rules(["a", "b", "c", "d", "e"].map(|it| rule(it, granting))),
+            five.layer(bare()),
+        ),
+    ]
+    .concat()
 }
 
 fn main() {
     if bench::is_bench_run() {
-        let titles =
-            ["ns per request", "no limiter", "nextfree adds", "tower_governor adds", "ratio"];
+        let titles = ["ns added to a request", "nextfree", "tower_governor", "theirs / ours"];
         publish("middleware", &titles.map(String::from), &middleware_rows());
     }
 }

@@ -153,7 +153,7 @@ fn a_folder_uses_only_those_above_it() {
 #[test]
 fn the_files_of_a_folder_form_no_cycle() {
     let sources = sources();
-    let folders = sources.keys().filter(|it| it.first().is_some_and(|name| name != "redis"));
+    let folders = sources.keys().filter(|it| !it.is_empty());
     let found = folders.map(|it| (it.join("::"), cycles(imports_within(it, &sources))));
     let found = Vec::from_iter(found.filter(|(_, cycles)| !cycles.is_empty()));
     assert!(found.is_empty(), "{found:?}");

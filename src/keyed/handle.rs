@@ -122,10 +122,7 @@ impl<T: Deref<Target = Table>> Handle<T> {
     }
 
     pub(super) fn policy(&self) -> Policy {
-        self.table
-            .own_policy(self.key)
-            .flatten()
-            .unwrap_or_else(|| self.table.common.settings.writer().policy())
+        self.table.own_policy(self.key).flatten().unwrap_or_else(|| self.table.policy())
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {

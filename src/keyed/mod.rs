@@ -19,7 +19,7 @@ mod record;
 mod snapshot;
 mod table;
 
-#[cfg(feature = "redis")]
+#[cfg(any(feature = "redis", feature = "tower"))]
 pub(crate) use self::handle::own_policy;
 pub use self::key::{Key, OwnedKey};
 pub use self::public::Keyed;

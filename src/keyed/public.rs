@@ -68,12 +68,15 @@ impl<K> Keyed<K> {
         policy: impl Into<Policy>,
         clock: impl Into<Clock>,
     ) -> Result<Self, ConfigError> {
+        let policy = policy.into();
         let table = Table {
-            common: Common::new(policy.into(), clock.into())?,
+            common: Common::new(policy, clock.into())?,
             pages: Directory::new(),
             room: Room::new(DEFAULT_MAX_KEYS),
             queues: Queues::default(),
+            policy: Default::default(),
         };
+        table.policy.store(Some(policy.into()));
         Ok(Self { table, key_type: PhantomData })
     }
 
@@ -185,7 +188,7 @@ impl<K> Keyed<K> {
 
     /// The current settings.
     pub fn policy(&self) -> Policy {
-        self.table.common.settings.writer().policy()
+        self.table.policy()
     }
 
     /// [`Limiter::set_rate`](crate::Limiter::set_rate) for all keys but those on their own policy.
@@ -236,6 +239,7 @@ impl<K> Keyed<K> {
         // A file that is read again with the same settings needn't visit every key.
         if policy != writer.policy() {
             self.publish(writer.change_to(policy)?, false);
+            self.table.policy.store(Some(policy.into()));
         }
         drop(writer);
         self.table.queues.wake_all();

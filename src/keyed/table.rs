@@ -10,6 +10,7 @@ use super::record::{Call, KeyWord, Record, Terms};
 use crate::flavors::{Access, Flavor, Forgetting};
 use crate::packed::{Attempt, Masked, OwnedWord, Sealed, State64, Word};
 use crate::policy::Policy;
+use crate::sync::ArcSwapOption;
 use crate::time::SharedReading;
 
 /// All of a table that doesn't depend on the type of its keys.
@@ -18,11 +19,17 @@ pub(super) struct Table {
     pub(super) pages: Directory,
     pub(super) room: Room,
     pub(super) queues: Queues,
+    /// A copy for readers, as a snapshot holds the settings' lock for long. Never empty.
+    pub(super) policy: ArcSwapOption<Policy>,
 }
 
 pub(super) type Work<'w> = &'w mut dyn FnMut(&mut OpenKey, &Moment<'_>);
 
 impl Table {
+    pub(super) fn policy(&self) -> Policy {
+        *self.policy.load().as_deref().expect("it is never empty")
+    }
+
     /// The slot with `tag`, for one attempt. It can miss, or be out of date at once.
     #[inline(always)]
     pub(super) fn find_tag(&self, tag: u64) -> Option<Slot<'_>> {

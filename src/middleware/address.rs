@@ -5,11 +5,21 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 use std::sync::Arc;
 
+use http::HeaderName;
+use http::header::FORWARDED;
 use http::request::Parts;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::from_request::FromRequest;
 use crate::error::ConfigError;
+
+/// Something worked out from the head of each request.
+pub(super) type FromRequest<T> = Arc<dyn Fn(&Parts) -> T + Send + Sync>;
+
+pub(super) fn header_name(name: &str) -> Result<HeaderName, ConfigError> {
+    let invalid =
+        |_| ConfigError::new("header", format!("{name:?}"), "a header's name, as in x-api-key");
+    name.trim().parse().map_err(invalid)
+}
 
 /// How to find the address of a request's client.
 ///
@@ -23,6 +33,9 @@ pub struct ClientAddress {
     /// `None` on a Unix socket.
     peer: Option<FromRequest<Option<SocketAddr>>>,
     proxies: Vec<IpNet>,
+    /// How many of the nearest are proxies, whatever their addresses.
+    hops: usize,
+    header: HeaderName,
     ipv6_prefix: u8,
 }
 
@@ -38,12 +51,22 @@ impl ClientAddress {
     ///
     /// That proxy is trusted, and has to set `X-Forwarded-For`.
     pub fn behind_unix_socket() -> Self {
-        Self { peer: None, proxies: Vec::new(), ipv6_prefix: 64 }
+        let header = HeaderName::from_static("x-forwarded-for");
+        Self { peer: None, proxies: Vec::new(), hops: 0, header, ipv6_prefix: 64 }
     }
 
     /// Takes the peer from the extension `T`, such as axum's `ConnectInfo<SocketAddr>`.
+    ///
+    /// With the feature `axum`, a test's `MockConnectInfo` does as well.
     pub fn from_extension<T: Deref<Target = SocketAddr> + Send + Sync + 'static>() -> Self {
-        Self::new(|request| request.extensions.get::<T>().map(|peer| **peer))
+        Self::new(|request| {
+            let peer = request.extensions.get::<T>().map(|peer| **peer);
+            #[cfg(feature = "axum")]
+            let peer = peer.or_else(|| {
+                Some(request.extensions.get::<axum::extract::connect_info::MockConnectInfo<_>>()?.0)
+            });
+            peer
+        })
     }
 
     /// Believes `X-Forwarded-For` from these addresses or networks, such as `10.0.0.0/8`.
@@ -76,6 +99,24 @@ impl ClientAddress {
         Ok(self)
     }
 
+    /// Believes the header from the `count` proxies that every request passes, whatever their addresses.
+    ///
+    /// The client is then so many entries from the header's end. No request must be able to reach the
+    /// server in another way, or it could choose its own address.
+    #[must_use]
+    pub fn trusted_hops(self, count: usize) -> Self {
+        Self { hops: count, ..self }
+    }
+
+    /// Reads the header `name` in place of `X-Forwarded-For`: `Forwarded`, or one that holds
+    /// addresses, such as `X-Real-IP`.
+    ///
+    /// # Errors
+    /// If `name` can't be the name of a header.
+    pub fn forwarded_header(self, name: &str) -> Result<Self, ConfigError> {
+        Ok(Self { header: header_name(name)?, ..self })
+    }
+
     /// Sets how many leading bits of an IPv6 address make a client: 64 by default.
     ///
     /// # Errors
@@ -88,28 +129,46 @@ impl ClientAddress {
     }
 
     /// The client's IPv4 address, or the first address of its IPv6 prefix.
+    #[inline]
     pub fn of(&self, request: &Parts) -> Option<IpAddr> {
-        let mut client = match &self.peer {
+        let peer = match &self.peer {
             Some(peer) => Some(unwrap_ipv4(peer(request)?.ip())),
             None => None,
         };
-        if client.is_none_or(|peer| self.is_proxy(peer)) {
-            let lines = request.headers.get_all("x-forwarded-for").into_iter().rev();
-            let hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
-            let hops = hops.filter(|hop| !hop.trim_ascii().is_empty());
-            // If a proxy wrote nonsense, its clients share its limit.
-            for hop in hops.map_while(parse_hop).map(unwrap_ipv4) {
-                client = Some(hop);
-                if !self.is_proxy(hop) {
-                    break;
-                }
+        let is_proxy = self.hops > 0 || peer.is_none_or(|peer| self.is_proxy(peer));
+        Some(self.prefix_of(if is_proxy { self.forwarded(request).or(peer) } else { peer }?))
+    }
+
+    /// The last address in the header that isn't a proxy's. If a proxy wrote nonsense, its clients
+    /// share its limit.
+    fn forwarded(&self, request: &Parts) -> Option<IpAddr> {
+        let lines = request.headers.get_all(&self.header).into_iter().rev();
+        // From the right, so that a client's stray quote can't hide what a proxy has added.
+        let entries = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
+        let mut client = None;
+        for (entry, hop) in entries.filter(|it| !it.trim_ascii().is_empty()).zip(1..) {
+            let text = std::str::from_utf8(entry).ok();
+            let text = if self.header == FORWARDED { text.and_then(for_parameter) } else { text };
+            let address = text.and_then(parse_address);
+            client = address.or(client);
+            if hop >= self.hops && address.is_none_or(|it| !self.is_proxy(it)) {
+                break;
             }
         }
-        let client = client?;
-        Some(match client {
+        client
+    }
+
+    /// What [`of`](Self::of) says of a client with this address.
+    pub(super) fn of_text(&self, address: &str) -> Option<IpAddr> {
+        parse_address(address).map(|it| self.prefix_of(it))
+    }
+
+    #[inline]
+    fn prefix_of(&self, client: IpAddr) -> IpAddr {
+        match client {
             IpAddr::V4(_) => client,
-            IpAddr::V6(address) => Ipv6Net::new(address, self.ipv6_prefix).ok()?.network().into(),
-        })
+            IpAddr::V6(address) => Ipv6Net::new_assert(address, self.ipv6_prefix).network().into(),
+        }
     }
 
     /// Why [`of`](Self::of) has found no address.
@@ -117,18 +176,22 @@ impl ClientAddress {
         match self.peer {
             Some(_) => {
                 "no peer address reached the rate limiter: under axum, serve with \
-                 into_make_service_with_connect_info"
+                 into_make_service_with_connect_info, or for MockConnectInfo enable the feature axum"
             }
-            None => "the proxy on the Unix socket put no address in X-Forwarded-For",
+            None => {
+                "the proxy on the Unix socket put no address in X-Forwarded-For, or the header that was named"
+            }
         }
     }
 
+    #[inline]
     fn is_proxy(&self, address: IpAddr) -> bool {
         self.proxies.iter().any(|proxy| proxy.contains(&address))
     }
 }
 
 /// The IPv4 address that `address` stands for on a dual-stack socket or through NAT64, if any.
+#[inline]
 fn unwrap_ipv4(address: IpAddr) -> IpAddr {
     /// The first 96 bits of `64:ff9b::/96`.
     const NAT64: u128 = 0x0064_ff9b << 64;
@@ -140,11 +203,18 @@ fn unwrap_ipv4(address: IpAddr) -> IpAddr {
     }
 }
 
-/// Some proxies add the port, or brackets.
-fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
-    let hop = std::str::from_utf8(hop).ok()?.trim();
-    let with_port = || hop.parse().ok().map(|address: SocketAddr| address.ip());
-    hop.trim_matches(['[', ']']).parse().ok().or_else(with_port)
+/// That of one element of a `Forwarded` header.
+fn for_parameter(element: &str) -> Option<&str> {
+    let mut pairs = element.split(';').filter_map(|pair| pair.split_once('='));
+    Some(
+        pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("for"))?.1.trim().trim_matches('"'),
+    )
+}
+
+/// Some proxies add brackets, or a port, which they may obfuscate.
+fn parse_address(text: &str) -> Option<IpAddr> {
+    let parse = |text: &str| text.trim_matches(['[', ']']).parse().ok();
+    parse(text.trim()).or_else(|| parse(text.trim().rsplit_once(':')?.0)).map(unwrap_ipv4)
 }
 
 impl fmt::Debug for ClientAddress {

@@ -1,263 +1,226 @@
-//! What one request is charged under each rule that applies to it.
+//! What one request is charged under all the rules that apply to it.
+//!
+//! Limits in a database are asked first, and then the local ones are charged in one step. The rules
+//! that are enforced are charged all or none.
 
-use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
-use http::Response;
-use http::request::Parts;
+use http::{request, response};
 use smallvec::SmallVec;
 
+use super::async_limit::Chore;
 use super::client::ClientKey;
 use super::config::LayerConfig;
 use super::decision::Outcome;
-use super::headers::{Quota, QuotaHeaders};
-use super::limits::Tier;
-use super::rule::{Rule, Scope};
-use super::target::Target;
-use crate::account::{AnyLimit, Order, Visitor, with_parts};
+use super::headers::{Fields, Quota, Quotas};
+use super::item::{Cause, Item, State};
+use crate::account::Status;
 use crate::error::Denied;
-use crate::policy::Policy;
+use crate::time::SharedReading;
 
-/// Lists with an item for each rule allocate only if they are longer than this.
-pub(super) type PerRule<T> = SmallVec<[T; 3]>;
-
-/// Why a rule can't be applied to a request.
-pub(super) type Cause = Cow<'static, str>;
-
-/// It borrows nothing, so that it can go along with the response's future.
 #[derive(Default)]
 pub(super) struct Bill {
-    pub(super) items: PerRule<Item>,
+    /// Those of the rules that are enforced, and then the shadows.
+    items: SmallVec<[Item; 2]>,
+    enforced: usize,
+    pub(super) has_shared: bool,
+    chores: Vec<Chore>,
+    /// By item, for the limits in a database.
+    statuses: Vec<Option<Status>>,
 }
 
-/// One rule's part of a [`Bill`].
-pub(super) struct Item {
-    /// Its index in the layer.
-    pub(super) rule: usize,
-    client: ClientKey,
-    pub(super) cost: u64,
-    tier: Option<Tier>,
-    policy: Option<Policy>,
-    pub(super) state: ItemState,
-}
+/// A bill that is given back unless it is taken out, so that a dropped request leaves no half charge.
+struct Unfinished<'a>(Bill, &'a LayerConfig);
 
-#[derive(Clone, Copy)]
-pub(super) enum ItemState {
-    Uncharged,
-    /// At this time on its limit's clock.
-    Charged(Duration),
-    #[cfg(feature = "redis")]
-    ChargedOnServer(crate::redis::Receipt),
-    Refused(Denied),
-}
-
-/// The targets of some items, with their costs.
-struct Targets<'a>(PerRule<(Target<'a>, u64)>);
-
-impl AnyLimit for Targets<'_> {
-    fn mention<'a>(&'a self, mut visitor: Visitor<'_, 'a>) {
-        for (index, (target, cost)) in self.0.iter().enumerate().filter(|(_, it)| it.1 > 0) {
-            target.mention(visitor.at(index).times(*cost));
-        }
-    }
-}
-
-impl Item {
-    fn new(
-        config: &LayerConfig,
-        index: usize,
-        request: &Parts,
-        client: Option<ClientKey>,
-    ) -> Result<Self, Cause> {
-        let rule = &config.rules[index];
-        let item = Self {
-            rule: index,
-            client: match &rule.scope {
-                Scope::EachClient(_, key) => client.map_or_else(|| key.of(request), Ok)?,
-                Scope::Everyone(_) => ClientKey::ANONYMOUS,
-            },
-            cost: rule.cost.as_ref().or(config.weight.as_ref()).map_or(1, |cost| cost(request)),
-            tier: rule.tier.as_ref().and_then(|tier| tier(request)),
-            policy: rule.policy.as_ref().and_then(|policy| policy(request)),
-            state: ItemState::Uncharged,
-        };
-        if item.policy.is_some() {
-            let target = Target::new(&rule.scope, &item.client, item.tier.as_ref(), item.policy);
-            target.map_err(|error| error.to_string())?;
-        }
-        Ok(item)
-    }
-
-    pub(super) fn target<'a>(&'a self, rules: &'a [Rule]) -> Target<'a> {
-        Target::new(&rules[self.rule].scope, &self.client, self.tier.as_ref(), self.policy)
-            .expect("the policy was checked, and a table's kind never changes")
-    }
-
-    pub(super) fn refund(&mut self, rules: &[Rule]) {
-        match (self.state, self.target(rules)) {
-            (ItemState::Charged(taken_at), target) => target.refund(self.cost, taken_at),
-            #[cfg(feature = "redis")]
-            (ItemState::ChargedOnServer(receipt), Target::Shared(key)) => key.give_back(receipt),
-            _ => return,
-        }
-        self.state = ItemState::Uncharged;
-    }
-
-    fn quota(&self, config: &LayerConfig) -> Option<Quota> {
-        let (rule, target) = (&config.rules[self.rule], self.target(&config.rules));
-        let mut quota = Quota::new(&rule.name, target.status()?)?;
-        if config.styles.ietf {
-            let table_policy = || match &rule.scope {
-                Scope::EachClient(own, _) => self.tier.as_ref().unwrap_or(own).policy(),
-                Scope::Everyone(cap) => cap.policy(),
-            };
-            quota.rate = Some(self.policy.unwrap_or_else(table_policy).rate());
-        }
-        quota.more_in = match self.state {
-            ItemState::Refused(denied) => denied.retry_after(),
-            _ if config.styles.ietf && quota.remaining < quota.burst => {
-                target.wait_time(quota.remaining + 1)
-            }
-            _ => None,
-        };
-        Some(quota)
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        self.0.give_back(self.1);
     }
 }
 
 impl Bill {
-    /// Charges nothing yet. `client` is the key of a layer's only rule, if that is known already.
-    pub(super) fn new(
+    /// Finds the rules that apply. Charges nothing yet.
+    #[inline(always)]
+    pub(super) fn fill(
+        &mut self,
         config: &LayerConfig,
-        request: &Parts,
-        client: Option<ClientKey>,
-    ) -> Result<Self, Cause> {
-        let mut bill = Self::default();
-        let applies = |rule: &Rule| rule.when.as_ref().is_none_or(|when| when(request));
-        for (index, rule) in config.rules.iter().enumerate().filter(|(_, rule)| applies(rule)) {
-            match Item::new(config, index, request, client) {
-                Ok(item) => bill.items.push(item),
+        request: &request::Parts,
+    ) -> Result<(), Cause> {
+        for (index, rule) in config.rules.iter().enumerate() {
+            if rule.when.as_ref().is_some_and(|when| !when(request)) {
+                continue;
+            }
+            match Item::new(config, index, request) {
+                Ok(item) => self.items.push(item),
                 Err(cause) => {
                     config.report(rule, ClientKey::ANONYMOUS, Outcome::Failed(&cause), request);
-                    if !rule.is_shadow {
-                        return Err(cause);
-                    }
+                    if rule.is_shadow { continue } else { return Err(cause) }
+                }
+            }
+            let [earlier @ .., item] = &mut self.items[..] else { unreachable!() };
+            self.has_shared |= item.shared(rule).is_some();
+            self.enforced += usize::from(!rule.is_shadow);
+            // A limit that two rules name is charged once, at the larger cost.
+            for other in
+                earlier.iter_mut().filter(|it| it.caller.key == item.caller.key && !rule.is_shadow)
+            {
+                if other.source(&config.rules[other.rule]).id == item.source(rule).id {
+                    *if other.cost < item.cost { &mut other.cost } else { &mut item.cost } = 0;
                 }
             }
         }
-        Ok(bill)
+        Ok(())
     }
 
-    #[cfg(feature = "redis")]
-    pub(super) fn is_local(&self, rules: &[Rule]) -> bool {
-        self.items.iter().all(|it| it.target(rules).is_local())
+    /// Charges the local limits, and says whether the request passes.
+    #[inline(always)]
+    pub(super) fn charge(&mut self, config: &LayerConfig) -> bool {
+        let (clock, rules) = (&mut SharedReading::default(), &config.rules[..]);
+        let (enforced, shadows) = self.items.split_at_mut(self.enforced);
+        // The first needs no check, as nothing has been charged when it refuses.
+        let mut passes = true;
+        for item in enforced.iter_mut().skip(1) {
+            passes = passes && item.check(&rules[item.rule], clock);
+        }
+        for item in enforced {
+            passes = passes && item.take(&rules[item.rule], clock);
+        }
+        if !passes || !shadows.is_empty() {
+            self.conclude(config, passes);
+        }
+        passes
     }
 
-    /// The items that are charged all or none: first those that can refuse, then each shadow alone.
-    pub(super) fn groups(&self, rules: &[Rule]) -> PerRule<PerRule<usize>> {
-        let (shadows, enforced): (PerRule<usize>, _) =
-            (0..self.items.len()).partition(|&at| rules[self.items[at].rule].is_shadow);
-        let alone = shadows.into_iter().map(|at| PerRule::from_slice(&[at]));
-        [enforced].into_iter().chain(alone).collect()
-    }
-
-    /// Charges a bill whose limits are all local.
-    pub(super) fn charge(&mut self, rules: &[Rule]) {
-        for (index, group) in self.groups(rules).iter().enumerate() {
-            if !(self.check(rules, group) && self.take_local(rules, group)) && index == 0 {
-                return;
+    /// Charges the shadows of a request that `passes`, and otherwise finds all that refuse it.
+    #[inline(never)]
+    fn conclude(&mut self, config: &LayerConfig, passes: bool) {
+        if !passes {
+            self.give_back(config);
+        }
+        for item in self.items.iter_mut().skip(if passes { self.enforced } else { 0 }) {
+            let (rule, clock) = (&config.rules[item.rule], &mut SharedReading::default());
+            if !(if passes { item.take(rule, clock) } else { item.check(rule, clock) }) {
+                self.chores.extend(item.answer_refusal(rule));
             }
         }
     }
 
-    /// Whether nothing is known to refuse `group`. Otherwise the longest refusal is noted.
-    pub(super) fn check(&mut self, rules: &[Rule], group: &[usize]) -> bool {
-        let refusals = group.iter().filter_map(|&at| {
+    fn give_back(&mut self, config: &LayerConfig) {
+        self.chores
+            .extend(self.items.iter_mut().filter_map(|it| it.settle(&config.rules[it.rule], 0)));
+    }
+
+    /// [`charge`](Self::charge), for a bill that has limits in a database.
+    pub(super) async fn charge_with_trips(self, config: Arc<LayerConfig>) -> (Self, bool) {
+        let mut unfinished = Unfinished(self, &config);
+        let (bill, rules) = (&mut unfinished.0, &config.rules);
+        let mut enforced = bill.items[..bill.enforced].iter_mut();
+        let mut passes =
+            enforced.all(|it| it.check(&rules[it.rule], &mut SharedReading::default()));
+        // Caps after clients, so that a flood from one client never touches them.
+        let mut order = Vec::from_iter(0..bill.items.len());
+        order.sort_by_key(|&at| (at >= bill.enforced, rules[bill.items[at].rule].key.is_none()));
+        for at in order {
+            let (item, rule) = (&bill.items[at], &rules[bill.items[at].rule]);
+            if let Some(limit) = item.shared(rule).filter(|_| passes || rule.is_shadow) {
+                // Settling a charge of nothing needs a receipt too.
+                let cost = item.cost.max(rule.settle.is_some().into());
+                let taken = Arc::clone(limit).take(item.caller, cost, Some(Duration::ZERO));
+                let taken = taken.await.map(State::Held);
+                passes &= bill.items[at].note(rule, taken) || rule.is_shadow;
+            }
+        }
+        let passes = bill.charge(&config);
+        let mut bill = std::mem::take(bill);
+        if !passes || !bill.chores.is_empty() {
+            bill.catch_up(&config, !passes).await;
+        }
+        (bill, passes)
+    }
+
+    /// Waits for what it has left to limits in a database. Then it may ask how they stand.
+    pub(super) async fn catch_up(&mut self, config: &LayerConfig, is_answering: bool) {
+        while let Some(chore) = self.chores.pop() {
+            chore.finish().await;
+        }
+        for at in (0..self.enforced).filter(|_| is_answering && config.styles.any()) {
             let item = &self.items[at];
-            Some(item.target(rules).check(item.cost).err()?.by(Some(at)))
-        });
-        let refusal = refusals.reduce(Denied::longer);
-        refusal.inspect(|&denied| self.refuse(denied.member(), denied)).is_none()
+            let look = item
+                .shared(&config.rules[item.rule])
+                .map(|it| Arc::clone(it).look(item.caller, false));
+            let status = if let Some(look) = look { look.await } else { None };
+            self.statuses.push(status);
+        }
     }
 
-    /// Charges local limits all or none, and returns which of the two.
-    pub(super) fn take_local(&mut self, rules: &[Rule], group: &[usize]) -> bool {
-        let target = |&at: &usize| (self.items[at].target(rules), self.items[at].cost);
-        let (targets, mut taken) = (Targets(group.iter().map(target).collect()), PerRule::new());
-        let outcome = with_parts(&targets, |parts| {
-            let mut receipts = PerRule::new();
-            for part in parts {
-                match part.take(Order::now(part.times)) {
-                    Ok(receipt) => receipts.push(receipt),
-                    Err(denied) => {
-                        parts
-                            .iter()
-                            .zip(receipts)
-                            .for_each(|(part, it)| part.give_back(it, it.permits));
-                        return Err(denied.by(part.index));
-                    }
-                }
-            }
-            let charges = parts.iter().zip(receipts);
-            taken.extend(charges.filter_map(|(part, it)| Some((group[part.index?], it.due_age()))));
-            Ok(())
-        });
-        drop(targets);
-        taken.into_iter().for_each(|(at, age)| self.items[at].state = ItemState::Charged(age));
-        outcome.map_err(|denied| self.refuse(denied.member().map(|it| group[it]), denied)).is_ok()
-    }
-
-    pub(super) fn refuse(&mut self, at: Option<usize>, denied: Denied) {
-        self.items[at.unwrap_or(0)].state = ItemState::Refused(denied.by(None));
-    }
-
-    /// The item that has refused the request, if one has.
-    fn refusal(&self, rules: &[Rule]) -> Option<(&Item, Denied)> {
-        self.items.iter().find_map(|item| match item.state {
-            ItemState::Refused(denied) if !rules[item.rule].is_shadow => Some((item, denied)),
-            _ => None,
-        })
+    /// The place of the enforced item with the longest refusal, and that.
+    fn refusal(&self) -> Option<(usize, Denied)> {
+        let refusals = self.items[..self.enforced].iter().enumerate();
+        let longest = refusals
+            .filter_map(|(at, it)| Some(it.refusal()?.by(Some(at))))
+            .reduce(Denied::longer)?;
+        Some((longest.member()?, longest.by(None)))
     }
 
     /// Tells the hook how it was charged, and returns the refusal, if any.
-    pub(super) fn report(
-        &self,
-        config: &LayerConfig,
-        request: &Parts,
-    ) -> Option<(Denied, QuotaHeaders)> {
-        let report = |item: &Item, outcome| {
-            config.report(&config.rules[item.rule], item.client, outcome, request);
-        };
-        if let Some((item, denied)) = self.refusal(&config.rules) {
-            report(item, Outcome::Refused(denied));
-            return Some((denied, QuotaHeaders::refused(item.quota(config), config.styles)));
+    pub(super) fn report(&self, config: &LayerConfig, request: &request::Parts) -> Option<Denied> {
+        let refusal = self.refusal();
+        for (at, item) in self.items.iter().enumerate().filter(|_| config.hook.is_some()) {
+            let outcome = match (item.refusal(), refusal) {
+                (Some(denied), _) if at >= self.enforced => Outcome::WouldRefuse(denied),
+                (_, Some((by, denied))) if by == at => Outcome::Refused(denied),
+                (_, Some(_)) => continue,
+                (_, None) => Outcome::Granted,
+            };
+            config.report(&config.rules[item.rule], item.caller.key, outcome, request);
         }
-        for item in self.items.iter().filter(|_| config.hook.is_some()) {
-            match item.state {
-                ItemState::Refused(denied) => report(item, Outcome::WouldRefuse(denied)),
-                _ => report(item, Outcome::Granted),
-            }
-        }
-        None
+        refusal.map(|it| it.1)
     }
 
-    /// Whether [`close`](Self::close) has anything to do.
+    /// Whether it has to go along with the request, for [`close`](Self::close).
+    #[inline(always)]
     pub(super) fn needs_response(&self, config: &LayerConfig) -> bool {
-        config.styles.any() || self.items.iter().any(|it| config.rules[it.rule].count_if.is_some())
+        config.has_late_rules || config.styles.ietf || self.has_shared && config.styles.any()
     }
 
-    /// Refunds what turns out not to count, and writes the headers.
-    pub(super) fn close<B>(&mut self, config: &LayerConfig, response: Response<B>) -> Response<B> {
-        let (mut head, body) = response.into_parts();
-        for item in &mut self.items {
-            if config.rules[item.rule].count_if.as_ref().is_some_and(|counts| !counts(&head)) {
-                item.refund(&config.rules);
+    /// Corrects the charges by the `response`.
+    pub(super) fn close(&mut self, config: &LayerConfig, response: &response::Parts) {
+        self.chores.extend(
+            self.items.iter_mut().filter_map(|it| it.close(&config.rules[it.rule], response)),
+        );
+    }
+
+    #[inline(always)]
+    fn quota(&self, config: &LayerConfig, at: usize) -> Option<Quota> {
+        let item = &self.items[at];
+        item.quota(&config.rules[item.rule], self.statuses.get(at).copied().flatten())
+    }
+
+    /// That of the limit with least left.
+    #[inline(always)]
+    pub(super) fn tightest(&self, config: &LayerConfig) -> Option<Quota> {
+        let mut tightest = None;
+        for at in 0..self.enforced {
+            tightest = Quota::tighter(tightest, self.quota(config, at));
+        }
+        tightest
+    }
+
+    pub(super) fn quotas(&self, config: &LayerConfig) -> Quotas {
+        let mut fields = Fields::default();
+        for at in (0..self.enforced).filter(|_| config.styles.ietf) {
+            let (item, rule) = (&self.items[at], &config.rules[self.items[at].rule]);
+            if let Some(quota) = self.quota(config, at) {
+                let policy = item.caller.policy.or_else(|| item.source(rule).policy());
+                fields.push(&rule.field_name, quota, policy, item.more_in(rule, quota));
             }
         }
-        if config.styles.any() {
-            let enforced = self.items.iter().filter(|item| !config.rules[item.rule].is_shadow);
-            let quotas = enforced.filter_map(|item| item.quota(config));
-            QuotaHeaders::granted(quotas, config.styles).write(&mut head);
-        }
-        Response::from_parts(head, body)
+        let refusal = self.refusal();
+        let x_ratelimit = config.styles.x_ratelimit.then(|| match refusal {
+            Some((at, _)) => self.quota(config, at),
+            None => self.tightest(config),
+        });
+        Quotas { x_ratelimit: x_ratelimit.flatten(), fields, is_own_refusal: refusal.is_some() }
     }
 }

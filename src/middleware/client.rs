@@ -4,11 +4,9 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::HeaderName;
 use http::request::Parts;
 
-use super::address::ClientAddress;
-use super::from_request::FromRequest;
+use super::address::{ClientAddress, FromRequest, header_name};
 use crate::digest::{digest, named_client};
 use crate::error::ConfigError;
 
@@ -16,7 +14,7 @@ use crate::error::ConfigError;
 ///
 /// Needs the feature `tower`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct ClientKey([u8; 17]);
+pub struct ClientKey(pub(super) [u8; 17]);
 
 impl ClientKey {
     /// Shared by all requests that have no key.
@@ -28,6 +26,7 @@ impl ClientKey {
     }
 
     /// The client at this address. For IPv6, pass the first address of its prefix.
+    #[inline]
     pub fn address(address: IpAddr) -> Self {
         let address = match address {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
@@ -36,6 +35,7 @@ impl ClientKey {
         Self::tagged(b'a', address.octets())
     }
 
+    #[inline]
     fn tagged(tag: u8, value: [u8; 16]) -> Self {
         let mut bytes = [tag; 17];
         bytes[1..].copy_from_slice(&value);
@@ -43,24 +43,12 @@ impl ClientKey {
     }
 }
 
-/// In one write and without a length, which the hasher would spend a round on.
+/// A table's snapshot depends on this. The hasher is quickest on 16 bytes or fewer.
 impl std::hash::Hash for ClientKey {
+    #[inline]
     fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        hasher.write(&self.0);
-    }
-}
-
-#[cfg(feature = "redis")]
-impl crate::redis::KeyName for ClientKey {
-    fn bytes(&self) -> (&[u8], bool) {
-        (&self.0, true)
-    }
-}
-
-#[cfg(feature = "redis")]
-impl crate::redis::KeyName for &ClientKey {
-    fn bytes(&self) -> (&[u8], bool) {
-        (&self.0, true)
+        hasher.write(&self.0[1..]);
+        hasher.write_u8(self.0[0]);
     }
 }
 
@@ -89,20 +77,23 @@ impl fmt::Display for ClientKey {
 /// Requests for which it finds none share [`ClientKey::ANONYMOUS`]: they are never let through
 /// unlimited.
 #[derive(Clone)]
-pub struct KeyBy(FromRequest<Found>);
+pub struct KeyBy {
+    /// Each is asked in turn, until one finds a key.
+    ways: Vec<Way>,
+}
 
-/// The error is a mistake in the server's set-up.
-type Found = Result<Option<ClientKey>, &'static str>;
+#[derive(Clone)]
+enum Way {
+    Address(ClientAddress),
+    Custom(FromRequest<Option<ClientKey>>),
+}
 
 impl KeyBy {
     /// The client's IPv4 address or IPv6 prefix.
     ///
     /// If the server passes no address, the request gets a 500 that says so.
     pub fn address(address: ClientAddress) -> Self {
-        Self(Arc::new(move |request| match address.of(request) {
-            Some(client) => Ok(Some(ClientKey::address(client))),
-            None => Err(address.why_none()),
-        }))
+        Self { ways: vec![Way::Address(address)] }
     }
 
     /// The first value of a header, such as an API key, if `is_known` says that it is a real one.
@@ -133,9 +124,7 @@ impl KeyBy {
         name: &str,
         counts: impl Fn(&[u8]) -> bool + Send + Sync + 'static,
     ) -> Result<Self, ConfigError> {
-        let invalid =
-            |_| ConfigError::new("header", format!("{name:?}"), "a header's name, as in x-api-key");
-        let name: HeaderName = name.trim().parse().map_err(invalid)?;
+        let name = header_name(name)?;
         Ok(Self::custom(move |request| {
             let value = request.headers.get(&name)?.as_bytes();
             (!value.is_empty() && counts(value)).then_some(value).map(ClientKey::named)
@@ -144,27 +133,49 @@ impl KeyBy {
 
     /// Whatever `key` returns.
     pub fn custom(key: impl Fn(&Parts) -> Option<ClientKey> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(move |request| Ok(key(request))))
+        Self { ways: vec![Way::Custom(Arc::new(key))] }
     }
 
     /// No key, so that all requests share one limit.
     pub fn nothing() -> Self {
-        Self::custom(|_| None)
+        Self { ways: Vec::new() }
     }
 
     /// Turns to `other` where this finds no key.
     #[must_use]
     pub fn or(self, other: Self) -> Self {
-        Self(Arc::new(move |request| match self.0(request) {
-            Ok(Some(key)) => Ok(Some(key)),
-            Ok(None) => other.0(request),
-            Err(cause) => other.0(request)?.map(Some).ok_or(cause),
-        }))
+        Self { ways: [self.ways, other.ways].concat() }
     }
 
-    #[inline]
+    /// The error is a mistake in the server's set-up.
+    #[inline(always)]
     pub(super) fn of(&self, request: &Parts) -> Result<ClientKey, &'static str> {
-        Ok(self.0(request)?.unwrap_or(ClientKey::ANONYMOUS))
+        let mut otherwise = Ok(ClientKey::ANONYMOUS);
+        for way in &self.ways {
+            match way {
+                Way::Address(address) => match address.of(request) {
+                    Some(client) => return Ok(ClientKey::address(client)),
+                    None => otherwise = Err(address.why_none()),
+                },
+                Way::Custom(key) => {
+                    if let Some(key) = key(request) {
+                        return Ok(key);
+                    }
+                }
+            }
+        }
+        otherwise
+    }
+
+    /// The key of a client that an admin has named.
+    pub(super) fn of_name(&self, name: &str) -> ClientKey {
+        let by_address = self.ways.iter().find_map(|way| match way {
+            Way::Address(address) => address.of_text(name),
+            Way::Custom(_) => None,
+        });
+        let named =
+            || if self.ways.is_empty() { ClientKey::ANONYMOUS } else { ClientKey::named(name) };
+        by_address.map_or_else(named, ClientKey::address)
     }
 }
 

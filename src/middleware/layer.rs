@@ -10,7 +10,7 @@ use super::config::LayerConfig;
 use super::decision::Decision;
 use super::limits::{GlobalCap, Tier};
 use super::response::EmptyBody;
-use super::rule::{Rule, Scope};
+use super::rule::Rule;
 use super::service::RateLimit;
 use crate::error::Denied;
 
@@ -63,7 +63,7 @@ impl<R> RateLimitLayer<R> {
     #[must_use]
     pub fn tier(mut self, tier: impl Fn(&Parts) -> Option<Tier> + Send + Sync + 'static) -> Self {
         let mut rules = self.config.rules.iter_mut();
-        if let Some(rule) = rules.find(|rule| matches!(rule.scope, Scope::EachClient(..))) {
+        if let Some(rule) = rules.find(|rule| rule.key.is_some()) {
             rule.tier = Some(Arc::new(tier));
         }
         self
@@ -94,14 +94,25 @@ impl<R> RateLimitLayer<R> {
         self
     }
 
-    /// Describes the same limit in the IETF draft's `RateLimit-Policy` and `RateLimit`.
+    /// Describes every rule that applies in the IETF draft's `RateLimit-Policy` and `RateLimit`.
     #[must_use]
     pub fn with_ietf_headers(mut self) -> Self {
         self.config.styles.ietf = true;
         self
     }
 
-    /// Calls `hook` for each rule that a request passes, or else for the one that stops it.
+    /// Answers a gRPC call that is refused with `RESOURCE_EXHAUSTED` and the time to retry.
+    ///
+    /// That is an HTTP 200, which any client can ask for by its content type. So don't call this
+    /// where a 200 means a pass, as in a proxy's auth check.
+    #[must_use]
+    pub fn grpc(mut self) -> Self {
+        self.config.is_grpc = true;
+        self
+    }
+
+    /// Calls `hook` for each rule that a request passes, or else for the one that stops it and
+    /// for each shadow that would.
     ///
     /// It runs on the request's task, before the service inside.
     #[must_use]
@@ -133,7 +144,10 @@ impl<S, R: Clone> tower_layer::Layer<S> for RateLimitLayer<R> {
     type Service = RateLimit<S, R>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        RateLimit { inner, config: Arc::new(self.config.clone()), respond: self.respond.clone() }
+        let mut config = self.config.clone();
+        config.rules.sort_by_key(|rule| rule.is_shadow);
+        config.has_late_rules = config.rules.iter().any(Rule::needs_response);
+        RateLimit { inner, config: Arc::new(config), respond: self.respond.clone() }
     }
 }
 

@@ -1,108 +1,172 @@
-//! The tables and caps that rules are made of, be they local or on a server.
+//! The tables and caps that rules are made of, be they local or in a database.
 
+use std::any::Any;
+use std::fmt;
 use std::sync::Arc;
 
+use super::async_limit::{AnyAsyncLimit, AsyncLimit, Reconfigure};
 use super::client::ClientKey;
+use crate::account::AccountId;
 use crate::error::ConfigError;
 use crate::keyed::Keyed;
+use crate::limit::Limit;
 use crate::limiter::Limiter;
-use crate::policy::Policy;
-#[cfg(feature = "redis")]
-use crate::redis;
+use crate::policy::{Policy, Rate};
+use crate::sharded::Sharded;
 
 /// The limit of each client in one tier. Clones share it.
 ///
 /// Needs the feature `tower`.
 ///
-/// It is made from a `Keyed<ClientKey>`, an `Arc` of one, or a `redis::Keyed`.
+/// It is made from a `Keyed<ClientKey>`, an `Arc` of one, a `redis::Keyed`, or by [`shared`](Self::shared).
 #[derive(Clone, Debug)]
-pub struct Tier(pub(super) TierTable);
-
-#[derive(Clone, Debug)]
-pub(super) enum TierTable {
-    Local(Arc<Keyed<ClientKey>>),
-    #[cfg(feature = "redis")]
-    Shared(redis::Keyed),
-}
+pub struct Tier(pub(super) Source);
 
 /// A limit on all clients together. Clones share it.
 ///
 /// Needs the feature `tower`.
 ///
-/// It is made from a `Limiter`, an `Arc` of one, or a `redis::Limiter`.
+/// It is made from any [`Limit`], a `redis::Limiter` or `redis::Key`, or by [`shared`](Self::shared).
 #[derive(Clone, Debug)]
-pub struct GlobalCap(pub(super) Cap);
+pub struct GlobalCap(pub(super) Source);
 
-#[derive(Clone, Debug)]
-pub(super) enum Cap {
-    Local(Arc<Limiter>),
-    #[cfg(feature = "redis")]
-    Shared(redis::Limiter),
+/// Where a rule's permits come from.
+#[derive(Clone)]
+pub(super) struct Source {
+    pub(super) kind: Kind,
+    /// The same for two that are one limit.
+    pub(super) id: AccountId,
+    reconfigure: Option<Reconfigure>,
 }
 
-impl Tier {
-    /// The table's own policy.
-    pub fn policy(&self) -> Policy {
-        match &self.0 {
-            TierTable::Local(keyed) => keyed.policy(),
-            #[cfg(feature = "redis")]
-            TierTable::Shared(keyed) => keyed.policy(),
+#[derive(Clone)]
+pub(super) enum Kind {
+    Table(Arc<Keyed<ClientKey>>),
+    /// With what tells its policy, if anything does.
+    Cap(Arc<dyn Limit + Send>, Option<Arc<dyn Fn() -> Policy + Send + Sync>>),
+    Shared(Arc<dyn AnyAsyncLimit>),
+}
+
+/// No account has an even owner and this key.
+pub(super) fn id_at(address: usize) -> AccountId {
+    AccountId { owner: (address as u64) << 1, key: 0 }
+}
+
+impl Source {
+    pub(super) fn shared(
+        limit: impl AsyncLimit,
+        id: Option<AccountId>,
+        reconfigure: Option<Reconfigure>,
+    ) -> Self {
+        let limit = Arc::new(limit);
+        Self {
+            id: id.unwrap_or(id_at(Arc::as_ptr(&limit).addr())),
+            kind: Kind::Shared(limit),
+            reconfigure,
         }
     }
 
-    /// Changes the tier's rate and burst, as [`Keyed::reconfigure`] does.
-    ///
-    /// # Errors
-    /// If a setting is out of range, or is one that can't change. Nothing changes.
-    pub fn reconfigure(&self, policy: impl Into<Policy>) -> Result<(), ConfigError> {
-        match &self.0 {
-            TierTable::Local(keyed) => keyed.reconfigure(policy),
-            #[cfg(feature = "redis")]
-            TierTable::Shared(keyed) => keyed.reconfigure(policy),
+    pub(super) fn policy(&self) -> Option<Policy> {
+        match &self.kind {
+            Kind::Table(table) => Some(table.policy()),
+            Kind::Cap(_, policy) => policy.as_ref().map(|it| it()),
+            Kind::Shared(limit) => limit.known_policy(),
         }
+    }
+
+    fn reconfigure(&self, policy: Policy) -> Result<(), ConfigError> {
+        let error =
+            || ConfigError::new("policy", "of a limit of your own", "changed on that limit itself");
+        self.reconfigure.as_ref().ok_or_else(error)?(policy)
     }
 }
 
-impl GlobalCap {
-    /// The cap's policy.
-    pub fn policy(&self) -> Policy {
-        match &self.0 {
-            Cap::Local(limiter) => limiter.policy(),
-            #[cfg(feature = "redis")]
-            Cap::Shared(limiter) => limiter.policy(),
-        }
-    }
+macro_rules! common_methods {
+    ($($type:ident),*) => {$(
+        impl $type {
+            /// One that is kept in a database of your own.
+            pub fn shared(limit: impl AsyncLimit) -> Self {
+                Self(Source::shared(limit, None, None))
+            }
 
-    /// Changes the cap's rate and burst, as [`Limiter::reconfigure`] does.
-    ///
-    /// # Errors
-    /// If a setting is out of range, or is one that can't change. Nothing changes.
-    pub fn reconfigure(&self, policy: impl Into<Policy>) -> Result<(), ConfigError> {
-        match &self.0 {
-            Cap::Local(limiter) => limiter.reconfigure(policy),
-            #[cfg(feature = "redis")]
-            Cap::Shared(limiter) => limiter.reconfigure(policy),
-        }
-    }
-}
+            /// Its policy. A limit of your own that doesn't say reads as unlimited.
+            pub fn policy(&self) -> Policy {
+                self.0.policy().unwrap_or(Rate::UNLIMITED.into())
+            }
 
-macro_rules! conversions {
-    ($($from:ty => $to:ident($variant:path)),*) => {$(
-        impl From<$from> for $to {
-            fn from(limit: $from) -> Self {
-                Self($variant(limit.into()))
+            /// Changes its rate and burst, as [`Limiter::reconfigure`] does.
+            ///
+            /// # Errors
+            /// If a setting is out of range or can't change, or the limit is your own. Nothing changes.
+            pub fn reconfigure(&self, policy: impl Into<Policy>) -> Result<(), ConfigError> {
+                self.0.reconfigure(policy.into())
             }
         }
     )*};
 }
 
-conversions!(Keyed<ClientKey> => Tier(TierTable::Local), Arc<Keyed<ClientKey>> => Tier(TierTable::Local));
-conversions!(Limiter => GlobalCap(Cap::Local), Arc<Limiter> => GlobalCap(Cap::Local));
-#[cfg(feature = "redis")]
-impl From<redis::Keyed> for Tier {
-    fn from(table: redis::Keyed) -> Self {
-        Self(TierTable::Shared(table.for_clients()))
+common_methods!(Tier, GlobalCap);
+
+impl From<Keyed<ClientKey>> for Tier {
+    fn from(table: Keyed<ClientKey>) -> Self {
+        Arc::new(table).into()
     }
 }
-#[cfg(feature = "redis")]
-conversions!(redis::Limiter => GlobalCap(Cap::Shared));
+
+impl From<Arc<Keyed<ClientKey>>> for Tier {
+    fn from(table: Arc<Keyed<ClientKey>>) -> Self {
+        let (id, kind) = (id_at(Arc::as_ptr(&table).addr()), Kind::Table(Arc::clone(&table)));
+        Self(Source {
+            id,
+            kind,
+            reconfigure: Some(Arc::new(move |policy| table.reconfigure(policy))),
+        })
+    }
+}
+
+impl<L: Limit + Send + 'static> From<L> for GlobalCap {
+    fn from(limit: L) -> Self {
+        let limit = Arc::new(limit);
+        let (mut policy, mut reconfigure) = (None, None);
+        macro_rules! if_it_is {
+            ($($type:ty),*) => {$(
+                if let Ok(it) = (Arc::clone(&limit) as Arc<dyn Any + Send + Sync>).downcast::<$type>() {
+                    let other = Arc::clone(&it);
+                    policy = Some(Arc::new(move || it.policy().into()) as Arc<dyn Fn() -> Policy + Send + Sync>);
+                    reconfigure = Some(Arc::new(move |policy| other.change_to(policy)) as Reconfigure);
+                }
+            )*};
+        }
+        if_it_is!(Limiter, Arc<Limiter>, Sharded, Arc<Sharded>);
+        let id = limit.sole_account().unwrap_or(id_at(Arc::as_ptr(&limit).addr()));
+        Self(Source { id, kind: Kind::Cap(limit, policy), reconfigure })
+    }
+}
+
+impl Limiter {
+    fn change_to(&self, policy: Policy) -> Result<(), ConfigError> {
+        self.reconfigure(policy)
+    }
+}
+
+impl Sharded {
+    fn change_to(&self, policy: Policy) -> Result<(), ConfigError> {
+        let Policy::Bucket(bucket) = policy else {
+            return Err(ConfigError::new(
+                "policy",
+                format!("{policy:?}"),
+                "a bucket for a `Sharded`",
+            ));
+        };
+        self.reconfigure(bucket)
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Kind::Table(table) => table.fmt(f),
+            _ => f.debug_struct("Limit").field("policy", &self.policy()).finish_non_exhaustive(),
+        }
+    }
+}

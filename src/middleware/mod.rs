@@ -16,28 +16,33 @@
 //! ```
 
 mod address;
+mod admin;
+mod async_limit;
 mod bill;
 mod client;
 mod config;
 mod decision;
-mod from_request;
+mod grpc;
 mod headers;
+mod item;
 mod layer;
 mod limits;
 mod pace;
+#[cfg(feature = "redis")]
+mod redis;
 mod response;
 mod rule;
 mod service;
-#[cfg(feature = "redis")]
-mod shared;
-mod target;
+mod turn;
 
 pub use self::address::ClientAddress;
+pub use self::admin::Client;
+pub use self::async_limit::{AsyncLimit, Caller};
 pub use self::client::{ClientKey, KeyBy};
 pub use self::decision::{Decision, Outcome};
 pub use self::layer::RateLimitLayer;
 pub use self::limits::{GlobalCap, Tier};
-pub use self::pace::{Cost, OnePermit, Pace, PaceFuture, PaceLayer};
+pub use self::pace::{Cost, Observe, OnePermit, Pace, PaceFuture, PaceLayer, Unobserved};
 pub use self::response::{EmptyBody, Respond};
 pub use self::rule::Rule;
 pub use self::service::{RateLimit, ResponseFuture};

@@ -1,14 +1,19 @@
 //! One named limit of a layer, and the requests that it applies to.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::request::Parts;
+use http::response;
 
-use super::client::KeyBy;
-use super::from_request::FromRequest;
-use super::limits::{GlobalCap, Tier};
+use super::address::FromRequest;
+use super::client::{ClientKey, KeyBy};
+use super::headers::field_name;
+use super::limits::{GlobalCap, Source, Tier};
 use crate::policy::Policy;
+use crate::sync::{Mutex, lock};
 
 /// One of the limits of a [`RateLimitLayer`](super::RateLimitLayer).
 ///
@@ -28,37 +33,71 @@ use crate::policy::Policy;
 #[derive(Clone)]
 pub struct Rule {
     pub(super) name: Arc<str>,
-    pub(super) scope: Scope,
+    pub(super) field_name: Arc<str>,
+    pub(super) source: Source,
+    /// `None` for a cap.
+    pub(super) key: Option<KeyBy>,
     pub(super) when: Option<FromRequest<bool>>,
     pub(super) cost: Option<FromRequest<u64>>,
     pub(super) tier: Option<FromRequest<Option<Tier>>>,
     pub(super) policy: Option<FromRequest<Option<Policy>>>,
-    pub(super) count_if: Option<Arc<CountIf>>,
+    pub(super) count_if: Option<FromResponse<bool>>,
+    pub(super) reset_if: Option<FromResponse<bool>>,
+    pub(super) settle: Option<FromResponse<Option<u64>>>,
+    pub(super) lock_out: Option<Duration>,
+    in_flight: Arc<Counts>,
     pub(super) is_shadow: bool,
 }
 
-type CountIf = dyn Fn(&http::response::Parts) -> bool + Send + Sync;
+type FromResponse<T> = Arc<dyn Fn(&response::Parts) -> T + Send + Sync>;
 
-#[derive(Clone, Debug)]
-pub(super) enum Scope {
-    EachClient(Tier, KeyBy),
-    Everyone(GlobalCap),
+/// For each client, its requests that were charged and may yet turn out not to count.
+type Counts = Mutex<HashMap<ClientKey, usize>>;
+
+/// One of those.
+pub(super) struct InFlight(Arc<Counts>, ClientKey);
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let mut counts = lock(&self.0);
+        match counts.get_mut(&self.1) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = counts.remove(&self.1),
+        }
+    }
 }
 
 impl Rule {
     /// A limit for each client. `name` is what the hook and the IETF headers call it.
     pub fn new(name: &str, table: impl Into<Tier>, key: KeyBy) -> Self {
-        Self::of(name, Scope::EachClient(table.into(), key))
+        Self::of(name, table.into().0, Some(key))
     }
 
     /// A limit on all clients together.
     pub fn global(name: &str, cap: impl Into<GlobalCap>) -> Self {
-        Self::of(name, Scope::Everyone(cap.into()))
+        Self::of(name, cap.into().0, None)
     }
 
-    fn of(name: &str, scope: Scope) -> Self {
-        let (when, cost, tier, policy, count_if) = Default::default();
-        Self { name: name.into(), scope, when, cost, tier, policy, count_if, is_shadow: false }
+    fn of(name: &str, source: Source, key: Option<KeyBy>) -> Self {
+        let (when, cost, tier, policy, count_if, reset_if, settle, lock_out, in_flight, is_shadow) =
+            Default::default();
+        let (name, field_name) = (name.into(), field_name(name).into());
+        Self {
+            name,
+            field_name,
+            source,
+            key,
+            when,
+            cost,
+            tier,
+            policy,
+            count_if,
+            reset_if,
+            settle,
+            lock_out,
+            in_flight,
+            is_shadow,
+        }
     }
 
     /// Applies it only to the requests for which `applies` is true.
@@ -77,7 +116,7 @@ impl Rule {
     /// Picks each request's policy, as [`Key::with_policy`](crate::Key::with_policy) does, so a
     /// client that changes plans keeps what it has used. `None` is the table's own.
     ///
-    /// A policy that the table can't use, or any policy for a global rule, is answered with a 500
+    /// A policy that is out of range, or any policy for a global rule, is answered with a 500
     /// that names the cause.
     #[must_use]
     pub fn policy(self, policy: impl Fn(&Parts) -> Option<Policy> + Send + Sync + 'static) -> Self {
@@ -96,11 +135,59 @@ impl Rule {
         Self { count_if: Some(Arc::new(counts)), ..self }
     }
 
-    /// Has it count the requests that pass and report to the
-    /// [hook](super::RateLimitLayer::on_decision), but refuse nobody and show in no header.
+    /// Forgets all of a client's use if `clears` is true of a response, as for a login that succeeds.
+    #[must_use]
+    pub fn reset_if(
+        self,
+        clears: impl Fn(&response::Parts) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { reset_if: Some(Arc::new(clears)), ..self }
+    }
+
+    /// Corrects a request's charge to what `cost` says of its response, as [`Grant::settle`](crate::Grant::settle)
+    /// does. `None` leaves it.
+    #[must_use]
+    pub fn settle<T: Into<Option<u64>>>(
+        self,
+        cost: impl Fn(&response::Parts) -> T + Send + Sync + 'static,
+    ) -> Self {
+        Self { settle: Some(Arc::new(move |response| cost(response).into())), ..self }
+    }
+
+    /// Keeps a client that exceeds the limit out for `duration`, or until it is within the limit again
+    /// if that is later. Its retries meanwhile don't lengthen that.
+    #[must_use]
+    pub fn lock_out(self, duration: Duration) -> Self {
+        Self { lock_out: Some(duration), ..self }
+    }
+
+    /// Has it tell the [hook](super::RateLimitLayer::on_decision) of each request that it would
+    /// refuse, but refuse nobody and show in no header.
     #[must_use]
     pub fn shadow(self) -> Self {
         Self { is_shadow: true, ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn needs_response(&self) -> bool {
+        self.may_not_count() || self.settle.is_some()
+    }
+
+    #[inline(always)]
+    fn may_not_count(&self) -> bool {
+        self.count_if.is_some() || self.reset_if.is_some()
+    }
+
+    /// Notes a request of `client` that has been charged, if its response may undo that.
+    pub(super) fn in_flight(&self, client: ClientKey) -> Option<InFlight> {
+        self.may_not_count().then(|| {
+            *lock(&self.in_flight).entry(client).or_default() += 1;
+            InFlight(Arc::clone(&self.in_flight), client)
+        })
+    }
+
+    pub(super) fn has_in_flight(&self, client: ClientKey) -> bool {
+        self.may_not_count() && lock(&self.in_flight).contains_key(&client)
     }
 }
 
@@ -108,7 +195,7 @@ impl fmt::Debug for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Rule")
             .field("name", &self.name)
-            .field("scope", &self.scope)
+            .field("limit", &self.source)
             .field("is_shadow", &self.is_shadow)
             .finish_non_exhaustive()
     }

@@ -10,13 +10,11 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+use super::async_limit::BoxFuture;
 use super::bill::Bill;
-use super::client::ClientKey;
 use super::config::LayerConfig;
-use super::decision::Outcome;
-use super::limits::TierTable;
+use super::headers::{Quota, Quotas};
 use super::response::{EmptyBody, Respond, failure, refusal};
-use super::rule::{Rule, Scope};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 ///
@@ -26,36 +24,6 @@ pub struct RateLimit<S, R = EmptyBody> {
     pub(super) inner: S,
     pub(super) config: Arc<LayerConfig>,
     pub(super) respond: R,
-}
-
-impl LayerConfig {
-    /// The hot path: grants a request under one local rule whose answer needs no bill.
-    ///
-    /// Otherwise nothing was charged. The error has the client, if the rule has named one.
-    #[inline]
-    fn grant_at_once(&self, request: &Parts) -> Result<(), Option<ClientKey>> {
-        let [rule] = &self.rules[..] else { return Err(None) };
-        let Rule {
-            scope: Scope::EachClient(tier, key),
-            when: None,
-            cost: None,
-            tier: None,
-            policy: None,
-            count_if: None,
-            ..
-        } = rule
-        else {
-            return Err(None);
-        };
-        let (TierTable::Local(table), None, false) = (&tier.0, &self.weight, self.styles.any())
-        else {
-            return Err(None);
-        };
-        let client = key.of(request).map_err(|_| None)?;
-        table.key(&client).try_acquire(1).map_err(|_| Some(client))?;
-        self.report(rule, client, Outcome::Granted, request);
-        Ok(())
-    }
 }
 
 impl<S, R, In, Out> Service<Request<In>> for RateLimit<S, R>
@@ -74,22 +42,40 @@ where
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
-        let config = &*self.config;
-        if !config.exempt.as_ref().is_some_and(|exempt| exempt(&head))
-            && let Err(client) = config.grant_at_once(&head)
+        let (config, mut bill) = (&*self.config, Bill::default());
+        if config.exempt.as_ref().is_none_or(|exempt| !exempt(&head))
+            && let Err(cause) = bill.fill(config, &head)
         {
-            return ResponseFuture { stage: self.charge(client, head, body) };
+            return ResponseFuture {
+                stage: Stage::answered(failure(config, &self.respond, &head, &cause)),
+            };
+        } else if bill.has_shared {
+            return ResponseFuture { stage: self.ask_database(bill, head, body) };
         }
-        let future = self.inner.call(Request::from_parts(head, body));
-        ResponseFuture { stage: Stage::Passed { future, bill: None } }
+        let passes = bill.charge(config);
+        ResponseFuture { stage: self.go_on(&mut bill, passes, head, body) }
     }
 }
 
 impl<S: Clone, R> RateLimit<S, R> {
     #[inline(never)]
-    fn charge<In, Out>(
+    fn ask_database<In, Out>(&mut self, bill: Bill, head: Parts, body: In) -> Stage<S, R, In>
+    where
+        S: Service<Request<In>, Response = Response<Out>>,
+        R: Respond<Out>,
+    {
+        let bill = Box::pin(bill.charge_with_trips(Arc::clone(&self.config)));
+        // It is the original that was polled ready, so that goes with the request.
+        let clone = self.clone();
+        Stage::Charging { bill, held: Some(Box::new((std::mem::replace(self, clone), head, body))) }
+    }
+
+    /// Passes or refuses a request whose `bill` has been charged.
+    #[inline(always)]
+    fn go_on<In, Out>(
         &mut self,
-        client: Option<ClientKey>,
+        bill: &mut Bill,
+        passes: bool,
         head: Parts,
         body: In,
     ) -> Stage<S, R, In>
@@ -97,35 +83,30 @@ impl<S: Clone, R> RateLimit<S, R> {
         S: Service<Request<In>, Response = Response<Out>>,
         R: Respond<Out>,
     {
-        let mut bill = match Bill::new(&self.config, &head, client) {
-            Ok(bill) => bill,
-            Err(cause) => return Stage::answered(failure(&self.respond, &head, &cause)),
+        let config = &self.config;
+        if (!passes || config.hook.is_some())
+            && let Some(denied) = bill.report(config, &head)
+        {
+            return Stage::answered(refusal(config, &self.respond, &head, denied, bill));
+        }
+        let then = match () {
+            () if bill.needs_response(config) => {
+                Then::Close(Box::new((std::mem::take(bill), Arc::clone(config))))
+            }
+            () if config.styles.x_ratelimit => {
+                bill.tightest(config).map_or(Then::Nothing, Then::Write)
+            }
+            () => Then::Nothing,
         };
-        #[cfg(feature = "redis")]
-        if !bill.is_local(&self.config.rules) {
-            let bill = Box::pin(bill.charge_with_trips(Arc::clone(&self.config)));
-            // It is the original that was polled ready, so that goes with the request.
-            let clone = self.clone();
-            let held = Some(Box::new((std::mem::replace(self, clone), head, body)));
-            return Stage::Charging { bill, held };
-        }
-        bill.charge(&self.config.rules);
-        self.go_on(bill, head, body)
+        Stage::Passed { future: self.inner.call(Request::from_parts(head, body)), then }
     }
+}
 
-    /// Passes or refuses a request whose `bill` has been charged.
-    fn go_on<In, Out>(&mut self, bill: Bill, head: Parts, body: In) -> Stage<S, R, In>
-    where
-        S: Service<Request<In>, Response = Response<Out>>,
-        R: Respond<Out>,
-    {
-        if let Some(refused) = bill.report(&self.config, &head) {
-            return Stage::answered(refusal(&self.respond, &head, refused));
-        }
-        let bill =
-            bill.needs_response(&self.config).then(|| Box::new((bill, Arc::clone(&self.config))));
-        Stage::Passed { future: self.inner.call(Request::from_parts(head, body)), bill }
-    }
+/// What is done with the response of a request that has passed.
+enum Then {
+    Nothing,
+    Write(Quota),
+    Close(Box<(Bill, Arc<LayerConfig>)>),
 }
 
 impl<S: fmt::Debug, R> fmt::Debug for RateLimit<S, R> {
@@ -154,10 +135,11 @@ pin_project! {
         S: Service<Request<In>>,
     {
         Charging {
-            bill: Pin<Box<dyn Future<Output = Bill> + Send>>,
+            bill: BoxFuture<(Bill, bool)>,
             held: Option<Box<(RateLimit<S, R>, Parts, In)>>,
         },
-        Passed { #[pin] future: S::Future, bill: Option<Box<(Bill, Arc<LayerConfig>)>> },
+        Passed { #[pin] future: S::Future, then: Then },
+        Closing { quotas: BoxFuture<Quotas>, response: Option<Box<S::Response>> },
         // Boxed, so that the future of a request that passes is small.
         Answered { response: Option<Box<S::Response>> },
     }
@@ -182,22 +164,58 @@ where
         let mut stage = self.project().stage;
         loop {
             match stage.as_mut().project() {
-                Projected::Passed { future, bill: None } => return future.poll(cx),
-                Projected::Passed { future, bill: Some(boxed) } => {
-                    let (bill, config) = &mut **boxed;
-                    return future.poll(cx).map_ok(|response| bill.close(config, response));
+                Projected::Passed { future, then: Then::Nothing } => return future.poll(cx),
+                Projected::Passed { future, then } => {
+                    let (mut head, body) = ready!(future.poll(cx))?.into_parts();
+                    match std::mem::replace(then, Then::Nothing) {
+                        Then::Close(boxed) => {
+                            if let Some(quotas) = close(boxed, &mut head) {
+                                let response = Some(Box::new(Response::from_parts(head, body)));
+                                stage.set(Stage::Closing { quotas, response });
+                                continue;
+                            }
+                        }
+                        Then::Write(quota) => quota.write(&mut head),
+                        Then::Nothing => {}
+                    }
+                    return Poll::Ready(Ok(Response::from_parts(head, body)));
+                }
+                Projected::Closing { quotas, response } => {
+                    let quotas = ready!(quotas.as_mut().poll(cx));
+                    let (mut head, body) = response.take().expect(SPENT).into_parts();
+                    quotas.write(&mut head);
+                    return Poll::Ready(Ok(Response::from_parts(head, body)));
                 }
                 Projected::Answered { response } => {
                     return Poll::Ready(Ok(*response.take().expect(SPENT)));
                 }
                 Projected::Charging { bill, held } => {
-                    let bill = ready!(bill.as_mut().poll(cx));
+                    let (mut bill, passes) = ready!(bill.as_mut().poll(cx));
                     let (mut service, head, body) = *held.take().expect(SPENT);
-                    stage.set(service.go_on(bill, head, body));
+                    stage.set(service.go_on(&mut bill, passes, head, body));
                 }
             }
         }
     }
+}
+
+/// Corrects the charges and writes the headers, or returns the wait for a database before that.
+fn close(
+    mut boxed: Box<(Bill, Arc<LayerConfig>)>,
+    response: &mut http::response::Parts,
+) -> Option<BoxFuture<Quotas>> {
+    let (bill, config) = &mut *boxed;
+    bill.close(config, response);
+    if !bill.has_shared {
+        bill.quotas(config).write(response);
+        return None;
+    }
+    // The client's next request may go to another replica, which has to find the charge corrected.
+    Some(Box::pin(async move {
+        let (bill, config) = &mut *boxed;
+        bill.catch_up(config, true).await;
+        bill.quotas(config)
+    }))
 }
 
 impl<S: Service<Request<In>>, R, In> fmt::Debug for ResponseFuture<S, R, In> {

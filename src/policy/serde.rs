@@ -9,13 +9,14 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::kinds::{Bucket, Bursty, Policy, WarmingUp};
 use super::rate::Rate;
-use super::text::{in_largest_unit, parse_count, parse_duration, parse_factor};
+use super::text::{in_largest_unit, parse_count, parse_duration, parse_factor, parse_offset};
 use super::validate::check;
 use super::window::Window;
 use crate::error::ConfigError;
 
 const KINDS: &[&str] =
     &["bucket", "bursty", "warming_up", "sliding_window", "fixed_window", "closed"];
+const WHOLE_NUMBER: &str = "a whole number";
 /// Stands for a rate that was left out. No text parses to it.
 const NO_RATE: Rate = Rate::new(0, Duration::ZERO);
 
@@ -66,6 +67,18 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
+#[derive(Serialize)]
+#[serde(transparent)]
+struct Offset(Span);
+
+impl<'de> Deserialize<'de> for Offset {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer
+            .deserialize_str(Text(r#"an offset such as "8h""#, parse_offset))
+            .map(|it| Self(Span(it)))
+    }
+}
+
 /// Reads a number or a flag, also from a string, which is how environment variables arrive.
 struct Scalar<T>(&'static str, fn(&str) -> Result<T, ConfigError>);
 
@@ -92,8 +105,16 @@ impl<T> Visitor<'_> for Scalar<T> {
         self.visit_str(&value.to_string())
     }
 
-    /// With an exponent, so that its point is sure to be a decimal one.
     fn visit_f64<E: Error>(self, value: f64) -> Result<T, E> {
+        // The format has dropped the zeros, so a count of 2.0 may have been written 2.000.
+        if self.0 == WHOLE_NUMBER && (1.0..1_000.0).contains(&value) {
+            let thousands = (value * 1e3).round();
+            let allowed = format!(
+                "written without a point, which could set off thousands, as in {thousands}"
+            );
+            return Err(E::custom(ConfigError::new("count", format!("{value:?}"), allowed)));
+        }
+        // With an exponent, so that its point is sure to be a decimal one.
         self.visit_str(&format!("{value:e}"))
     }
 }
@@ -107,7 +128,7 @@ fn parse_flag(text: &str) -> Result<bool, ConfigError> {
 }
 
 macro_rules! scalars {
-    ($($name:ident($type:ty) $expected:literal $parse:ident $read_binary:ident),*) => {$(
+    ($($name:ident($type:ty) $expected:tt $parse:ident $read_binary:ident),*) => {$(
         #[derive(Serialize)]
         #[serde(transparent)]
         struct $name($type);
@@ -127,7 +148,7 @@ macro_rules! scalars {
 }
 
 scalars!(
-    Count(u64) "a whole number" parse_count deserialize_u64,
+    Count(u64) WHOLE_NUMBER parse_count deserialize_u64,
     Factor(f64) "a number" parse_factor deserialize_f64,
     Flag(bool) "true or false" parse_flag deserialize_bool
 );
@@ -204,7 +225,7 @@ fields!(
     starting_full: Flag,
     period: Span,
     cold_factor: Factor,
-    offset: Span
+    offset: Offset
 );
 
 impl Fields {
@@ -232,7 +253,7 @@ impl Fields {
             Policy::Closed => Self::new("closed", NO_RATE),
             Policy::Window(it) if it.is_sliding() => named("sliding_window"),
             Policy::Window(it) => Self {
-                offset: Some(it.get_offset()).filter(|it| !it.is_zero()).map(Span),
+                offset: Some(it.get_offset()).filter(|it| !it.is_zero()).map(|it| Offset(Span(it))),
                 ..named("fixed_window")
             },
         }
@@ -242,7 +263,10 @@ impl Fields {
     fn into_policy<E: Error>(mut self, default_kind: Option<&str>) -> Result<Policy, E> {
         let written = self.kind.as_ref().map(|kind| &*kind.0);
         let kind = written.or(default_kind).ok_or(E::missing_field("kind"))?.to_owned();
-        let policy = match &*kind.to_lowercase().replace(['_', '-', ' '], "") {
+        let policy = match &*kind
+            .to_lowercase()
+            .replace(|it: char| it.is_whitespace() || "_-".contains(it), "")
+        {
             "closed" => Policy::CLOSED,
             _ if self.rate == NO_RATE => return Err(E::missing_field("rate")),
             "bucket" => {
@@ -272,7 +296,7 @@ impl Fields {
             }
             "slidingwindow" | "sliding" => Window::sliding(self.rate).into(),
             "fixedwindow" | "fixed" => Window::fixed(self.rate)
-                .offset(self.offset.take().map_or(Duration::ZERO, |it| it.0))
+                .offset(self.offset.take().map_or(Duration::ZERO, |it| it.0.0))
                 .into(),
             _ => return Err(E::unknown_variant(&kind, KINDS)),
         };

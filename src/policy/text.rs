@@ -28,6 +28,19 @@ const ACRONYM_PERIODS: [(&str, &str); 4] = [("ps", "s"), ("pm", "min"), ("ph", "
 /// Words for a permit, which say nothing more.
 const NOUNS: [&str; 8] = ["", "r", "req", "request", "call", "permit", "token", "byte"];
 
+/// Besides a slash, what comes between the permits and the period.
+const SEPARATORS: [&str; 6] = [" per ", " every ", " each ", " a ", " an ", " in "];
+/// Parts of the words that are, or could be, a unit or a multiplier.
+const NOT_NOUNS: [&str; 36] = [
+    "bit", "byt", "octet", "baud", "nibble", "kilo", "mega", "megs", "giga", "gigs", "tera",
+    "peta", "kibi", "mebi", "gibi", "tebi", "milli", "micro", "nano", "hundred", "thousand",
+    "llion", "ilion", "dozen", "gross", "grand", "lakh", "crore", "pair", "half", "percent",
+    "second", "minute", "hour", "days", "week",
+];
+/// Those that are shorter than four letters could be abbreviations of anything, but for these.
+const SHORT_NOUNS: [&str; 12] =
+    ["api", "hit", "job", "key", "log", "msg", "op", "ops", "row", "run", "sms", "try"];
+
 /// What to write instead.
 type Advice = Cow<'static, str>;
 
@@ -85,7 +98,31 @@ impl FromStr for Rate {
 
 #[cfg(feature = "serde")]
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, ConfigError> {
-    parse("duration", text, |scanner| scanner.duration(None))
+    parse("duration", text, |scanner| scanner.duration_or_zero())
+}
+
+/// A duration, or a time of day such as `08:00`.
+#[cfg(feature = "serde")]
+pub(crate) fn parse_offset(text: &str) -> Result<Duration, ConfigError> {
+    fn unsigned(text: &str) -> Result<Duration, Advice> {
+        let clock =
+            text.split_once(':').filter(|(_, minutes)| minutes.len() == 2 && *minutes < "60");
+        Scanner(&clock.map_or(text.to_owned(), |(hours, minutes)| format!("{hours}h{minutes}min")))
+            .duration_or_zero()
+    }
+    parse("offset", text, |scanner| {
+        let Some(rest) = scanner.0.strip_prefix(['+', '-', '−']) else {
+            return unsigned(scanner.0);
+        };
+        // A sign may be a time zone's, which moves midnight the other way.
+        let (span, day) = (unsigned(rest.trim_start())?, Duration::from_secs(86_400));
+        let [(later, unit), (earlier, other_unit)] =
+            [span, day.saturating_sub(span)].map(in_largest_unit);
+        Err(format!(
+            "without a sign: \"{later}{unit}\" begins a day at midnight in UTC-{rest}, and \"{earlier}{other_unit}\" in UTC+{rest}"
+        )
+        .into())
+    })
 }
 
 /// A whole number, such as `5`, `1_000` or `64KiB`.
@@ -178,25 +215,41 @@ impl<'a> Scanner<'a> {
 
     fn one_rate(&mut self) -> Result<Rate, Advice> {
         let number = self.number()?.ok_or(RATE_FORM)?;
-        let lowercase = self.0.to_ascii_lowercase();
+        // Other spaces become as many plain ones as they have bytes, so that places stay the same.
+        let spaces = |it: char| {
+            if it.is_whitespace() {
+                " ".repeat(it.len_utf8())
+            } else {
+                it.to_ascii_lowercase().into()
+            }
+        };
+        let lowercase = String::from_iter(self.0.chars().map(spaces));
         let all_but = |last: usize| &self.0[..self.0.len() - last];
         let acronym_period = ACRONYM_PERIODS.iter().find_map(|&(letters, period)| {
             lowercase.strip_suffix(letters)?.ends_with(['r', 'q', 't']).then_some(period)
         });
-        let (unit, period) = match (lowercase.split_once('/'), lowercase.rsplit_once("per")) {
-            _ if acronym_period.is_some() => (all_but(3), acronym_period.unwrap_or_default()),
-            _ if self.0.ends_with("Bps") => (all_but(2), "s"),
-            (Some((unit, period)), _) | (_, Some((unit, period))) => {
-                (&self.0[..unit.len()], &self.0[self.0.len() - period.len()..])
+        let find = |word: &'static str| Some((format!(" {lowercase}").find(word)?, word.len() - 1));
+        let slash = lowercase.find('/').map(|at| (at, 1));
+        let separator = SEPARATORS.into_iter().filter_map(find).chain(slash).min();
+        let (unit, period) = match separator.or(lowercase.rfind("per").map(|at| (at, 3))) {
+            _ if acronym_period.is_some() && separator.is_none() => {
+                (all_but(3), acronym_period.unwrap_or_default())
             }
-            _ => return Err(if lowercase.ends_with("bps") { IN_BYTES } else { RATE_FORM }),
+            _ if self.0.ends_with("Bps") && separator.is_none() => (all_but(2), "s"),
+            Some((at, length)) => (&self.0[..at], &self.0[at + length..]),
+            None => return Err(if lowercase.ends_with("bps") { IN_BYTES } else { RATE_FORM }),
         };
-        let permits = number.times(unit_size(unit)?).ok_or(IN_RANGE)?;
+        let permits = number.times(unit_size(without_nouns(unit))?).ok_or(IN_RANGE)?;
         let period = Scanner(period.trim_start()).duration(Some(Decimal::ONE))?;
         if permits.digits == 0 || period.is_zero() {
             return Err("more than zero permits in a period of more than zero".into());
         }
         rate_of(permits, period).ok_or(IN_RANGE)
+    }
+
+    #[cfg(feature = "serde")]
+    fn duration_or_zero(&mut self) -> Result<Duration, Advice> {
+        if self.0 == "0" { Ok(Duration::ZERO) } else { self.duration(None) }
     }
 
     /// One or more numbers with units, as in `1h 30min`. A lone unit counts `default` times.
@@ -229,8 +282,8 @@ impl<'a> Scanner<'a> {
             total = from_nanos(nanos).and_then(|part| total.checked_add(part)).ok_or(IN_RANGE)?;
             match self.0 {
                 "" => return Ok(total),
-                _ if written.is_none() => return Err(DURATION_FORM),
-                _ => {}
+                rest if written.is_some() && rest.starts_with(|it: char| it.is_ascii_digit()) => {}
+                rest => return Err(format!("written without {rest:?}, which is left over").into()),
             }
         }
     }
@@ -291,6 +344,27 @@ const UNIT_FORM: Advice =
 const IN_BYTES: Advice = Cow::Borrowed(
     "in bytes with a capital B, as in 10 MB/s, or in bits, as in 10 Mbit/s: a small b can mean either",
 );
+
+/// `unit` without the words at its end that only say what is counted, as in `login attempts`.
+fn without_nouns(mut unit: &str) -> &str {
+    loop {
+        let (rest, word) =
+            unit.trim_end().rsplit_once(char::is_whitespace).unwrap_or(("", unit.trim()));
+        let lowercase = word.to_lowercase();
+        let is_word = word.chars().all(|it| it.is_ascii_alphabetic()) && unit_size(word).is_err();
+        let is_plain = word.len() >= 4
+            && !NOT_NOUNS.iter().any(|it| lowercase.contains(it))
+            && !lowercase.ends_with("ib")
+            && !lowercase.ends_with("bps");
+        // `kreqs` has its multiplier in front of a noun that is known, and `mreqs` is ambiguous.
+        let is_prefixed =
+            lowercase.get(1..).is_some_and(|it| it.len() > 2 && unit_size(it).is_ok());
+        if !is_word || is_prefixed || !is_plain && !SHORT_NOUNS.contains(&&*lowercase) {
+            return unit;
+        }
+        unit = rest;
+    }
+}
 
 /// How many permits `unit` stands for: `k`, `MB`, `KiB`, `Mbit`, `requests`, or nothing.
 fn unit_size(unit: &str) -> Result<Decimal, Advice> {

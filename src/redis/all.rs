@@ -62,13 +62,13 @@ pub struct All {
     members: Vec<(usize, Member)>,
 }
 
-/// Permits that go back unless they are kept, each with the index of its member.
+/// Permits that go back unless they are kept.
 #[derive(Default)]
-struct Taken<'a>(Vec<(usize, &'a RemoteKey, Receipt)>);
+struct Taken<'a>(Vec<(&'a RemoteKey, Receipt)>);
 
 impl Drop for Taken<'_> {
     fn drop(&mut self) {
-        for &(_, key, receipt) in &self.0 {
+        for &(key, receipt) in &self.0 {
             if !key.unspend(receipt) {
                 key.give_back(receipt);
             }
@@ -99,17 +99,12 @@ impl All {
     /// # Errors
     /// [`Denied`], from the [`member`](Denied::member) with the longest wait of those that were asked.
     pub async fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        self.take(permits).await.map(drop)
-    }
-
-    /// Returns the index of each member that it charged, and what a refund to it has to name.
-    pub(crate) async fn take(&self, permits: u64) -> Result<Vec<(usize, Receipt)>, Denied> {
         let (mut taken, mut to_ask, mut refusals) = (Taken::default(), Vec::new(), Vec::new());
         for (index, Member(Key { remote: key, .. }, times)) in &self.members {
             let cost = times.checked_mul(permits);
             match (cost, cost.and_then(|cost| key.spend(cost, cost))) {
                 (None, _) => refusals.push(Denied::NEVER.by(Some(*index))),
-                (_, Some(receipt)) => taken.0.push((*index, key, receipt)),
+                (_, Some(receipt)) => taken.0.push((key, receipt)),
                 (Some(cost), None) => {
                     refusals.extend(
                         key.known_refusal(cost, Duration::ZERO).map(|it| it.by(Some(*index))),
@@ -135,14 +130,15 @@ impl All {
                 most_together = 1;
                 to_ask.splice(..0, together);
             } else if replies[0].taken.permits > 0 {
-                taken.0.extend(members.map(|(it, reply)| (it.0, it.1, reply.taken)));
+                taken.0.extend(members.map(|(it, reply)| (it.1, reply.taken)));
             } else {
                 refusals
                     .extend(members.map(|(it, reply)| reply.denied(Duration::ZERO).by(Some(it.0))));
             }
         }
         refusals.into_iter().reduce(Denied::longer).map_or(Ok(()), Err)?;
-        Ok(taken.0.drain(..).map(|(index, _, receipt)| (index, receipt)).collect())
+        taken.0.clear();
+        Ok(())
     }
 
     /// Gives back to each member what `permits` cost it, never beyond full.

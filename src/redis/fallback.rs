@@ -1,9 +1,9 @@
 //! What a replica does without the server.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use super::lease::Lease;
+use super::lease::{HELD_FOR, Lease};
 use super::script::{Receipt, Reply, Request, Take, Terms};
 use crate::account::Command;
 use crate::digest::Digest;
@@ -26,8 +26,8 @@ const SLOWEST_PER_SECOND: f64 = 3.2e-8;
 #[non_exhaustive]
 pub enum Fallback {
     /// The default. A key of a table may use its whole limit, as most users stay on one replica. Once
-    /// it is refused, it is held to the [`Share`](Self::Share) until it has refilled. A single limit
-    /// always is.
+    /// it is refused, it is held to the [`Share`](Self::Share) until 2 s after it has refilled. A single
+    /// limit always is.
     #[default]
     ShareOnceRefused,
     /// Limits by itself, at the share that the server gave it as one of the limit's replicas.
@@ -94,6 +94,8 @@ pub(super) struct StandIn {
     keys: Keyed<Option<Digest>>,
     /// Held throughout a call, as that takes several steps on `keys`.
     alone: Mutex<HashMap<Option<Digest>, Alone>>,
+    /// The keys of `alone`, in the order in which they are looked at, and some that have left it.
+    rota: Mutex<VecDeque<Option<Digest>>>,
     /// The length of `alone`. Relaxed: what a call misses goes with a later one.
     alone_count: AtomicU64,
     max_keys: usize,
@@ -105,8 +107,16 @@ struct Alone {
     /// What was granted, and under which policy.
     owed: u64,
     policy: Policy,
-    /// When it has refilled after a refusal.
+    /// Until when it is held to the share, after a refusal.
     refused_until: Duration,
+    /// From then on, nothing is owed.
+    earned_by: Duration,
+}
+
+impl Alone {
+    fn new(policy: Policy) -> Self {
+        Self { owed: 0, policy, refused_until: Duration::ZERO, earned_by: Duration::ZERO }
+    }
 }
 
 /// One call on one key.
@@ -131,6 +141,7 @@ impl StandIn {
             fallback,
             keys,
             alone: Mutex::default(),
+            rota: Mutex::default(),
             alone_count: AtomicU64::new(0),
             max_keys,
         })
@@ -142,11 +153,7 @@ impl StandIn {
         let mut all = lock(&self.alone);
         // A key whose debt can't be noted has no claim to more than the share.
         let has_room = all.len() < self.max_keys || all.contains_key(&key);
-        let mut alone = all.get(&key).copied().unwrap_or(Alone {
-            owed: 0,
-            policy,
-            refused_until: Duration::ZERO,
-        });
+        let mut alone = all.get(&key).copied().unwrap_or(Alone::new(policy));
         let is_held = now < alone.refused_until.max(lease.knowledge().refused_until);
         let part = match self.fallback {
             Fallback::Allow => return Reply::unlimited(request),
@@ -162,7 +169,7 @@ impl StandIn {
         let local = part.and_then(|part| self.keys.key(&key).with_policy(part.policy(policy)).ok());
         let (Some(part), Some(local)) = (part, local) else { return Reply::refusal(TRY_AGAIN) };
         start_from_last_reply(local, part, call);
-        let reply = apply(local, part, Terms::new(policy).capacity, request);
+        let mut reply = apply(local, part, Terms::new(policy).capacity, request);
         alone.owed = match request {
             Request::Command(Command::Reset) => 0,
             Request::Refund(permits) | Request::GiveBack(Receipt { permits, .. }) => {
@@ -170,18 +177,30 @@ impl StandIn {
             }
             _ => alone.owed.saturating_add(reply.taken.permits),
         };
+        let full_at = now.saturating_add(reply.until_full);
         if request == Request::Command(Command::Reset) {
             (alone.refused_until, lease.knowledge().refused_until) =
                 (Duration::ZERO, Duration::ZERO);
-        } else if is_held || matches!(request, Request::Take(_)) && reply.taken.permits == 0 {
-            alone.refused_until = now.saturating_add(reply.until_full);
+        } else if matches!(request, Request::Take(Take { least: 1.., .. }))
+            && reply.taken.permits == 0
+        {
+            alone.refused_until = full_at.saturating_add(HELD_FOR);
+        } else if is_held {
+            alone.refused_until = alone.refused_until.max(full_at);
         }
         if has_room {
-            all.insert(key, Alone { policy, ..alone });
-            self.alone_count.store(all.len() as u64, Relaxed);
+            self.note(&mut all, key, Alone { policy, earned_by: full_at, ..alone });
+            reply.taken = Receipt::owed(reply.taken.permits, now);
         }
         lease.knowledge().shown = Some((now, reply));
         reply
+    }
+
+    fn note(&self, all: &mut HashMap<Option<Digest>, Alone>, key: Option<Digest>, alone: Alone) {
+        if all.insert(key, alone).is_none() {
+            lock(&self.rota).push_back(key);
+        }
+        self.alone_count.store(all.len() as u64, Relaxed);
     }
 
     /// Has `key` start over, after the server has done so.
@@ -205,10 +224,12 @@ impl StandIn {
         let mut known = lease.knowledge();
         known.refused_until = known.refused_until.max(alone.refused_until);
         let local = self.keys.key(&key);
-        let on_credit = Terms::new(alone.policy).on_credit();
+        // Under the whole limit, a booking in the next window would count all of this one as used.
+        let limited_by = local.policy();
+        let on_credit = Terms::new(limited_by).on_credit();
         // A pause hides the balance, so then it is all charged.
         let status = local
-            .with_policy(alone.policy)
+            .with_policy(limited_by)
             .map(Key::status)
             .ok()
             .filter(|it| it.paused_for().is_none());
@@ -221,25 +242,50 @@ impl StandIn {
         })
     }
 
-    /// Takes back what a call has collected and couldn't pay.
-    pub(super) fn owe(&self, key: Option<Digest>, policy: Policy, permits: u64) {
+    pub(super) fn owe(
+        &self,
+        key: Option<Digest>,
+        policy: Policy,
+        permits: u64,
+        earned_by: Duration,
+    ) {
         let mut all = lock(&self.alone);
-        let alone =
-            all.entry(key).or_insert(Alone { owed: 0, policy, refused_until: Duration::ZERO });
-        alone.owed = alone.owed.saturating_add(permits);
-        self.alone_count.store(all.len() as u64, Relaxed);
+        let alone = all.get(&key).copied().unwrap_or(Alone::new(policy));
+        let (owed, earned_by) =
+            (alone.owed.saturating_add(permits), alone.earned_by.max(earned_by));
+        self.note(&mut all, key, Alone { owed, earned_by, ..alone });
     }
 
-    /// Up to `most` of the keys that the server has yet to hear of and that `can_pay`, with their policies.
+    /// Up to `most` of the keys that the server has yet to hear of and that `can_pay`, with their
+    /// policies. It goes on from where it last stopped, and forgets the keys that have refilled.
     pub(super) fn owing(
         &self,
         most: usize,
+        now: Duration,
         can_pay: impl Fn(Option<Digest>) -> bool,
     ) -> Vec<(Option<Digest>, Policy)> {
-        let keys = Vec::from_iter(
-            lock(&self.alone).iter().take(10 * most).map(|(&key, it)| (key, it.policy)),
-        );
-        keys.into_iter().filter(|it| can_pay(it.0)).take(most).collect()
+        let mut payers = Vec::new();
+        let turns = lock(&self.rota).len().min(5 * most);
+        for _ in 0..turns {
+            let mut all = lock(&self.alone);
+            let Some(key) = lock(&self.rota).pop_front() else { break };
+            let kept = all
+                .remove(&key)
+                .filter(|it| now < it.refused_until || it.owed > 0 && now < it.earned_by);
+            match kept {
+                Some(alone) => self.note(&mut all, key, alone),
+                None => self.alone_count.store(all.len() as u64, Relaxed),
+            }
+            drop(all);
+            payers.extend(kept.filter(|_| can_pay(key)).map(|it| (key, it.policy)));
+            if payers.len() == most {
+                break;
+            }
+        }
+        let mut rota = lock(&self.rota);
+        let room = 4 * rota.len();
+        rota.shrink_to(room);
+        payers
     }
 }
 
@@ -282,7 +328,7 @@ fn apply(local: Key<'_, Option<Digest>>, part: Part, whole: u64, request: Reques
     }
     let status = local.status();
     Reply {
-        taken: Receipt::alone(taken),
+        taken: Receipt::free(taken),
         wait,
         available: status.available(),
         next: local.wait_time(1),

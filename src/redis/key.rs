@@ -69,7 +69,9 @@ impl Key {
         loop {
             match self.take(Take { patience: Duration::MAX, ..Take::now(permits) }).await {
                 Ok((_, wait)) => return wait,
-                Err(denied) if denied.is_paused() => return Duration::MAX,
+                Err(denied) if denied.is_paused() || denied == Denied::NEVER => {
+                    return Duration::MAX;
+                }
                 Err(_) => self.remote.limit.router.stopwatch.clock.timer(TRY_AGAIN).await,
             }
         }
@@ -259,29 +261,28 @@ impl Grant {
     }
 }
 
-/// For the middleware, none of which makes a trip.
+/// For the middleware.
 #[cfg(feature = "tower")]
 impl Key {
-    pub(crate) fn burst(&self) -> u64 {
-        self.remote.burst()
-    }
-
-    pub(crate) fn known_refusal(&self, permits: u64) -> Option<Denied> {
-        (permits > self.remote.leased())
-            .then(|| self.remote.known_refusal(permits, Duration::ZERO))
-            .flatten()
-    }
-
-    pub(crate) fn give_back(&self, receipt: Receipt) {
-        if let Some((_, shown)) = &mut self.remote.lease.knowledge().shown {
-            // The response's headers are written before the server has answered.
-            let burst = self.burst().try_into().unwrap_or(i64::MAX);
-            shown.available = shown.available.saturating_add_unsigned(receipt.permits).min(burst);
-            if shown.available == burst {
-                shown.until_full = Duration::ZERO;
-            }
+    pub(crate) fn id(&self) -> crate::account::AccountId {
+        let key = self.remote.key.map_or(0, |it| u128::from_le_bytes(it) as u64);
+        crate::account::AccountId {
+            owner: (std::sync::Arc::as_ptr(&self.remote.limit).addr() as u64) << 1,
+            key,
         }
-        self.remote.give_back(receipt);
+    }
+
+    pub(crate) fn own_or_limits_policy(&self) -> Policy {
+        self.remote.policy()
+    }
+
+    /// A try that refuses more than the burst under every policy.
+    pub(crate) async fn try_within_burst(&self, permits: u64) -> Result<Grant, Denied> {
+        if permits > 1 && permits > self.remote.burst() {
+            return Err(Denied::NEVER);
+        }
+        let (receipt, _) = self.take(Take::now(permits)).await?;
+        Ok(Grant::new(self.remote.clone(), receipt, Duration::ZERO))
     }
 
     /// The status as of the server's last reply, if there was one.

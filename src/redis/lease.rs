@@ -9,6 +9,9 @@ use super::script::{Reply, Terms};
 use crate::sync::{AtomicU64, AtomicU128, Mutex, MutexGuard, Ordering::Relaxed, lock};
 use crate::time::nanos;
 
+/// A refused key is held to the share for this long after it has refilled, or a flood would get its
+/// whole limit at each new window.
+pub(super) const HELD_FOR: Duration = Duration::from_secs(2);
 /// A lease is at most what the rate earns in this time. So nothing is leased under 200/s.
 const LEASE_TIME: Duration = Duration::from_millis(10);
 /// And at most this part of the burst, so that the server can save up one for several replicas.
@@ -186,8 +189,9 @@ impl Lease {
         let mut known = self.knowledge();
         let is_unchanged = known.last.is_some_and(|(_, last)| last.available == reply.available);
         (known.last, known.is_news) = (Some((sent.at, reply)), true);
-        if asked.is_some() && reply.taken.permits == 0 {
-            known.refused_until = sent.at.saturating_add(reply.until_full);
+        // Without a wait, it was another member of an `All` that refused.
+        if asked.is_some() && reply.taken.permits == 0 && !reply.wait.is_zero() {
+            known.refused_until = (sent.at + HELD_FOR).saturating_add(reply.until_full);
         }
         known.shown = known.last;
         let pause_end = nanos(sent.at.saturating_add(reply.pause_left));
@@ -272,7 +276,7 @@ mod tests {
             lease.learn(
                 &sent(now, 1),
                 Some(1),
-                Reply { taken: Receipt::alone(1), available, ..Reply::default() },
+                Reply { taken: Receipt::free(1), available, ..Reply::default() },
             );
             lease.next_batch(&sent(now, 1).terms, replicas, now)
         };
@@ -285,7 +289,7 @@ mod tests {
     fn a_refusal_lasts_until_a_batch_is_earned_and_is_believed_for_a_second() {
         let lease = Lease::default();
         let wait = |tag, now: Duration| lease.known_wait(tag, 1, || nanos(now), || unreachable!());
-        let drained = |next| Reply { taken: Receipt::alone(1), next, ..Reply::default() };
+        let drained = |next| Reply { taken: Receipt::free(1), next, ..Reply::default() };
         lease.learn(&sent(Duration::ZERO, 50), Some(1), drained(MILLISECOND / 50));
         assert_eq!([2, 5].map(|now| wait(1, now * MILLISECOND)), [Some(3 * MILLISECOND), None]);
         assert_eq!(wait(2, Duration::ZERO), None);

@@ -30,6 +30,16 @@ pub(super) struct RemoteLimit {
     pub(super) replicas: Replicas,
     pub(super) stand_in: StandIn,
     leases: BoundedMap<Option<Digest>, Arc<Lease>>,
+    /// Itself while it owes anything, so that dropping its handles forgives nothing.
+    kept: Mutex<Option<Arc<Self>>>,
+}
+
+impl Drop for RemoteLimit {
+    fn drop(&mut self) {
+        self.router.limits.fetch_sub(1, Relaxed);
+        // So that its upkeep ends.
+        self.replicas.has_come_into_use.notify_waiters();
+    }
 }
 
 /// One state on the server: a whole limit's, or one key's.
@@ -60,15 +70,26 @@ impl RemoteLimit {
         fallback: Fallback,
         max_keys: usize,
     ) -> Result<Self, ConfigError> {
+        let redis_key = limit_key(&router.dialer.prefix, name)?;
+        let stand_in = StandIn::new(fallback, policy, max_keys)?;
+        router.limits.fetch_add(1, Relaxed);
         Ok(Self {
             router: Arc::clone(router),
-            redis_key: limit_key(&router.dialer.prefix, name)?,
+            redis_key,
             policy: Mutex::new(policy),
             tag: AtomicU64::new(tag_of(policy).into()),
             replicas: Replicas::new(router.id),
-            stand_in: StandIn::new(fallback, policy, max_keys)?,
+            stand_in,
+            kept: Mutex::new(None),
             leases: BoundedMap::new(max_keys.min(MOST_LEASES)),
         })
+    }
+
+    /// Returns whether it owes anything.
+    pub(super) fn keep_if_owing(self: &Arc<Self>) -> bool {
+        let mut kept = lock(&self.kept);
+        *kept = self.stand_in.is_owing().then(|| Arc::clone(self));
+        kept.is_some()
     }
 
     pub(super) fn policy(&self) -> Policy {
@@ -158,7 +179,7 @@ impl RemoteKey {
     #[inline]
     pub(super) fn spend(&self, least: u64, most: u64) -> Option<Receipt> {
         match self.tag() {
-            tag if tag == UNLIMITED || least == 0 => Some(Receipt::alone(most)),
+            tag if tag == UNLIMITED || least == 0 => Some(Receipt::free(most)),
             tag => self.lease.spend(tag, least, most).map(Receipt::leased),
         }
     }
@@ -194,6 +215,7 @@ impl RemoteKey {
     pub(super) fn reply_without_server(&self, request: Request) -> Option<Reply> {
         match (self.tag(), request) {
             (_, Request::Command(_)) => None,
+            (_, Request::Refund(0)) => Some(Reply::default()),
             (UNLIMITED, _) => Some(Reply::unlimited(request)),
             (CLOSED, Request::Refund(_) | Request::GiveBack(_)) => None,
             (CLOSED, _) => {
@@ -214,6 +236,16 @@ impl RemoteKey {
         let (policy, share) = (self.policy(), self.limit.replicas.share());
         let policy = if self.tag() <= CLOSED { self.limit.policy() } else { policy };
         let call = LocalCall { key: self.key, lease: &self.lease, policy, share, now: self.now() };
-        self.limit.stand_in.answer(call, request)
+        let reply = self.limit.stand_in.answer(call, request);
+        self.limit.keep_if_owing();
+        reply
+    }
+
+    /// Takes back what a call has collected and couldn't pay.
+    pub(super) fn owe(&self, permits: u64) {
+        let terms = self.terms();
+        let earned_by = self.now() + terms.time_to_earn(permits.saturating_add(terms.capacity));
+        self.limit.stand_in.owe(self.key, self.policy(), permits, earned_by);
+        self.limit.keep_if_owing();
     }
 }

@@ -16,8 +16,8 @@ use crate::sync::{Mutex, lock};
 
 /// Beyond two round trips, for late timers.
 const OVERLAP: Duration = Duration::from_millis(20);
-/// How often a paused limit is asked whether it has been resumed.
-const ASK_AGAIN: Duration = Duration::from_secs(1);
+/// How often a waiter asks whether another replica has shortened its wait.
+pub(super) const ASK_AGAIN: Duration = Duration::from_secs(1);
 
 /// The highest priority first, and then by arrival.
 pub(super) type Rank = (std::cmp::Reverse<i8>, u64);

@@ -46,7 +46,5 @@ pub use self::failure::Unconfirmed;
 pub use self::fallback::Fallback;
 pub use self::key::Key;
 pub use self::request::{Grant, Request};
-#[cfg(feature = "tower")]
-pub(crate) use self::script::Receipt;
 pub use self::store::Store;
 pub use self::tables::{KeyName, Keyed, Limiter};

@@ -178,7 +178,13 @@ impl Node {
         while !lock(&self.state).is_retired {
             let dialed = match next.take() {
                 Some(dialed) => Ok(dialed),
-                None => dialer.dial(self.address.clone()).await,
+                None => {
+                    // A task of its own, as it calls the user's code.
+                    let (dialer, address) = (Arc::clone(&dialer), self.address.clone());
+                    let dialed = tokio::spawn(async move { dialer.dial(address).await }).await;
+                    dialed
+                        .unwrap_or_else(|_| Err(Failure::Outage("a callback has panicked".into())))
+                }
             };
             let since = Instant::now();
             match dialed {
@@ -192,6 +198,7 @@ impl Node {
                 wait = longest.min(2 * wait);
             }
         }
+        self.fail(None, Failure::Outage("its node has no slots".into()));
     }
 
     /// Has calls use `dialed` until it fails, or the Sentinels name the master that it returns.

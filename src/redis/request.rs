@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::fallback::TRY_AGAIN;
 use super::limit::RemoteKey;
+use super::line::ASK_AGAIN;
 use super::script::{self, Receipt, Take};
 use crate::error::Denied;
 
@@ -122,10 +123,8 @@ impl Request {
             turn.into_iter().for_each(|it| it.end(asked_at, &reply));
             if reply.taken.permits == permits {
                 let booking = Booking(key.clone(), reply.taken);
-                if !reply.wait.is_zero() {
-                    sleep(reply.wait).await;
-                }
-                return Ok((booking, queued + reply.wait));
+                let slept = sleep_until_due(&key, reply.wait, rank.is_some()).await;
+                return Ok((booking, queued + slept));
             } else if let Some(left) = left.filter(|&left| {
                 leaving == 0 || reply.wait > left.saturating_sub(asked_at.elapsed())
             }) {
@@ -138,6 +137,26 @@ impl Request {
     }
 }
 
+/// Sleeps for a booking's `wait`, and returns how long that was. One that `looks` asks the server
+/// meanwhile, as a refund, a reset or a new rate may bring it forward: it is due no later than the
+/// next permit is.
+async fn sleep_until_due(key: &RemoteKey, mut wait: Duration, looks: bool) -> Duration {
+    let booked = Instant::now();
+    while looks && wait.saturating_sub(booked.elapsed()) > 2 * ASK_AGAIN {
+        sleep(ASK_AGAIN).await;
+        let (reply, failure) = key.send(script::Request::Look(1)).await;
+        let at_most = booked.elapsed().saturating_add(reply.wait);
+        if failure.is_none() && at_most < wait {
+            wait = at_most;
+            key.lease.line.look_again();
+        }
+    }
+    if let Some(left) = wait.checked_sub(booked.elapsed()) {
+        sleep(left).await;
+    }
+    wait
+}
+
 impl IntoFuture for Request {
     type Output = Result<Grant, Denied>;
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
@@ -146,19 +165,23 @@ impl IntoFuture for Request {
         Box::pin(async {
             let key = self.key.clone();
             let (receipt, waited) = self.wait().await?;
-            Ok(Grant { waited, key, receipts: vec![receipt].into() })
+            Ok(Grant::new(key, receipt, waited))
         })
     }
 }
 
 impl Grant {
+    pub(super) fn new(key: RemoteKey, receipt: Receipt, waited: Duration) -> Self {
+        Self { waited, key, receipts: vec![receipt].into() }
+    }
+
     /// How long the request waited, without the round trip.
     pub fn waited(&self) -> Duration {
         self.waited
     }
 
     /// Leaves just `used` charged. Returns whether it could.
-    pub(super) async fn settle_at(&self, used: u64) -> bool {
+    pub(crate) async fn settle_at(&self, used: u64) -> bool {
         let mut receipts = self.receipts.lock().await;
         let mut charged: u64 = receipts.iter().map(|it| it.permits).sum();
         while let Some(newest) = receipts.last_mut().filter(|_| charged > used) {

@@ -12,7 +12,7 @@ use arc_swap::ArcSwap;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::dial::{CONNECT_WITHIN, Dialer, Mode, in_time, wrong_connector};
 use super::endpoint::Address;
@@ -42,6 +42,8 @@ pub(super) struct Router {
     pub(super) runtime: Handle,
     pub(super) stopwatch: Stopwatch,
     pub(super) round_trips: AtomicU64,
+    /// How many limits use it.
+    pub(super) limits: AtomicU64,
     /// Not zero once a server that looks like a single one has refused keys of different slots.
     enforces_slots: AtomicU64,
     /// The first slot of each range, and its node. Empty while a cluster has never answered.
@@ -79,15 +81,25 @@ impl Router {
     ) -> Result<Arc<Self>, ConfigError> {
         let no_thread =
             |error| ConfigError::new("Redis store", format!("({error})"), "able to start a thread");
-        let runtime = Builder::new_current_thread().enable_all().build().map_err(no_thread)?;
-        let (_stop_thread, stopped) = oneshot::channel();
+        let ((_stop_thread, stopped), (send_runtime, runtime)) =
+            (oneshot::channel(), oneshot::channel());
+        let run = move || match Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => {
+                let _ = send_runtime.send(Ok(runtime.handle().clone()));
+                let _ = runtime.block_on(stopped);
+            }
+            Err(error) => _ = send_runtime.send(Err(error)),
+        };
+        std::thread::Builder::new().name("nextfree-redis".into()).spawn(run).map_err(no_thread)?;
+        let runtime = runtime.await.expect("the thread always answers").map_err(no_thread)?;
         let router = Arc::new(Self {
             dialer: Arc::new(dialer),
             deadline,
             id: (random() * 2f64.powi(52)) as i64 + 1,
-            runtime: runtime.handle().clone(),
+            runtime,
             stopwatch: Stopwatch::start(Clock::system()),
             round_trips: AtomicU64::new(0),
+            limits: AtomicU64::new(0),
             enforces_slots: AtomicU64::new(0),
             ranges: ArcSwap::default(),
             nodes: Mutex::default(),
@@ -95,8 +107,6 @@ impl Router {
             stale: Arc::default(),
             _stop_thread,
         });
-        let thread = std::thread::Builder::new().name("nextfree-redis".into());
-        thread.spawn(move || runtime.block_on(stopped)).map_err(no_thread)?;
         match router.runtime.spawn(Arc::clone(&router).open()).await {
             Ok(Some(Failure::Mistake(error))) => Err(error),
             _ => Ok(router),
@@ -114,7 +124,7 @@ impl Router {
         let by = Instant::now()
             + if self.dialer.is_cluster() { NODES_WITHIN } else { CONNECT_WITHIN + NODES_WITHIN };
         for node in self.all_nodes() {
-            if tokio::time::timeout_at(by, node.link()).await.is_err() {
+            if timeout_at(by, node.link()).await.is_err() {
                 node.fail(None, Failure::silence());
             }
         }
@@ -171,7 +181,8 @@ impl Router {
             Unanswered::Failed(Failure::silence())
         };
         while Instant::now() < by {
-            let link = node.link().await.map_err(Unanswered::Failed)?;
+            let link = timeout_at(by, node.link()).await.map_err(|_| late(&node))?;
+            let link = link.map_err(Unanswered::Failed)?;
             let error = match link
                 .call(&script::command(keys, calls, is_loaded), is_asking, by)
                 .await
@@ -206,8 +217,8 @@ impl Router {
                     ));
                     return Err(Unanswered::Forbidden);
                 }
-                // Behind a proxy, it may be for just one of the servers.
-                (Some("ERR"), _) => {
+                // It may be for just one slot, or behind a proxy for just one of the servers.
+                (Some("ERR" | "CLUSTERDOWN"), _) => {
                     node.note_trouble(error.clone().into());
                     return Err(Unanswered::Failed(error.into()));
                 }

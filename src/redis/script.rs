@@ -197,7 +197,7 @@ pub(super) enum Request {
 pub(super) type Packed = [u8; 90];
 
 impl Request {
-    /// The script's argument for one key. `owed` permits are charged first, whatever else happens.
+    /// The script's argument for one key. `owed` permits are charged, whatever else happens.
     pub(super) fn pack(self, terms: &Terms, mut owed: u64) -> Packed {
         let micros = |time: Duration| time.as_micros() as f64;
         let (verb, least, most, span, detail) = match self {
@@ -248,19 +248,26 @@ impl Request {
 
 /// What a charge did, so that it can be taken back as far as it still counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Receipt {
-    pub(crate) permits: u64,
-    /// Since the Unix epoch, by the server's clock. Zero if the fallback made it.
+pub(super) struct Receipt {
+    pub(super) permits: u64,
+    /// Since the Unix epoch, by the server's clock. Zero if the server didn't make it.
     pub(super) booked_at: Duration,
-    due: Duration,
+    /// For the fallback's, the store's age when it was made.
+    pub(super) due: Duration,
     /// The nanoseconds by which the limit was then short of full, and those of one permit.
     used: f64,
     interval: f64,
 }
 
 impl Receipt {
-    pub(super) fn alone(permits: u64) -> Self {
+    /// For permits that nothing was charged for.
+    pub(super) fn free(permits: u64) -> Self {
         Self { permits, ..Self::default() }
+    }
+
+    /// For permits that the fallback has granted `now`, and owes the server.
+    pub(super) fn owed(permits: u64, now: Duration) -> Self {
+        Self { permits, due: now.max(Duration::from_nanos(1)), ..Self::default() }
     }
 
     /// For leased permits, which come off the newest use.
@@ -269,7 +276,7 @@ impl Receipt {
     }
 
     /// Splits off `permits` of the newest.
-    pub(crate) fn split(&mut self, permits: u64) -> Self {
+    pub(super) fn split(&mut self, permits: u64) -> Self {
         let newest = Self { permits: permits.min(self.permits), ..*self };
         (self.permits, self.used) =
             (self.permits - newest.permits, self.used - newest.permits as f64 * self.interval);
@@ -301,7 +308,7 @@ impl Reply {
             Request::Take(Take { most: permits, .. }) | Request::Charge(permits) => permits,
             _ => 0,
         };
-        Self { taken: Receipt::alone(permits), available: i64::MAX, ..Self::default() }
+        Self { taken: Receipt::free(permits), available: i64::MAX, ..Self::default() }
     }
 
     pub(super) fn refusal(wait: Duration) -> Self {

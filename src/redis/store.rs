@@ -21,15 +21,15 @@ pub struct Store {
     router: Arc<Router>,
     fallback: Fallback,
     max_keys: usize,
-    /// A limiter and a table of one name have different Redis keys, so the flag says which it is.
-    names: Arc<Mutex<HashMap<(String, bool), Weak<Name>>>>,
-    /// Each limit's upkeep has a clone, so it counts them.
-    limits: Arc<Arc<()>>,
+    names: Arc<Mutex<Names>>,
 }
+
+/// A limiter and a table of one name have different Redis keys, so the flag says which it is.
+type Names = HashMap<(String, bool), Weak<Name>>;
 
 impl Store {
     pub(super) fn new(router: Arc<Router>, fallback: Fallback, max_keys: usize) -> Self {
-        Self { router, fallback, max_keys, names: Arc::default(), limits: Arc::default() }
+        Self { router, fallback, max_keys, names: Arc::default() }
     }
 
     /// The limit that all replicas know by `name`. Keep it: it holds a lease, and counts as a replica.
@@ -68,7 +68,7 @@ impl Store {
         }
         let limit =
             Arc::new(RemoteLimit::new(&self.router, name, policy, self.fallback, self.max_keys)?);
-        upkeep::start(&limit, &self.limits);
+        upkeep::start(&limit);
         let it = Arc::new(Name { limit });
         names.insert((name.to_owned(), has_keys), Arc::downgrade(&it));
         Ok(it)

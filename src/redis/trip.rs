@@ -17,7 +17,7 @@ use super::lease::Sent;
 use super::limit::RemoteKey;
 use super::node::Node;
 use super::router::Unanswered;
-use super::script::{Receipt, Reply, Request, Take};
+use super::script::{Packed, Receipt, Reply, Request, Take};
 use crate::account::Command;
 use crate::sync::Ordering::Relaxed;
 
@@ -47,8 +47,10 @@ impl Answer {
     fn alone(calls: &Calls, failure: Failure) -> Self {
         let answer = |(key, request): &(RemoteKey, Request)| {
             forget_what_is_outdated(key, *request);
-            let leased =
-                if let Request::Take(it) = request { key.spend(it.least, it.most) } else { None };
+            let leased = match request {
+                Request::Take(it) if it.leaving == 0 => key.spend(it.least, it.most),
+                _ => None,
+            };
             leased.map_or_else(
                 || key.answer_alone(*request),
                 |taken| Reply { taken, ..Reply::default() },
@@ -59,7 +61,10 @@ impl Answer {
             for ((key, _), reply) in
                 calls.iter().zip(&mut replies).filter(|it| it.1.taken.permits > 0)
             {
-                *reply = key.answer_alone(Request::GiveBack(reply.taken));
+                *reply = match key.unspend(reply.taken) {
+                    true => Reply::default(),
+                    false => key.answer_alone(RemoteKey::undoing(reply.taken)),
+                };
             }
         }
         Self::new(calls, replies, Some(failure))
@@ -77,7 +82,6 @@ pub(super) fn start(calls: Calls) -> impl Future<Output = Answer> + use<> {
     let (sender, receiver) = oneshot::channel();
     let (router, keys) =
         (&calls[0].0.limit.router, Few::from_iter(calls.iter().map(|it| it.0.redis_key())));
-    let foreign = || Failure::Outage("its key holds something else, or may not be used".into());
     calls.iter().for_each(|it| it.0.limit.replicas.note_use());
     match router.node_of(&keys[0]) {
         Ok(_) if calls.iter().any(|it| it.0.is_foreign()) => {
@@ -105,6 +109,7 @@ impl Trip {
         let (router, deadline) = (&calls[0].0.limit.router, calls[0].0.limit.router.deadline);
         if let [(key, Request::Take(take))] = &calls[..]
             && take.leaving == 0
+            && take.least > 0
         {
             // Another call's answer will probably serve this one too. A booking needs the server anyway.
             if take.patience.is_zero() && key.lease.is_worth_awaiting() {
@@ -120,13 +125,8 @@ impl Trip {
             return;
         }
         let sent = Few::from_iter(calls.iter().map(|(key, request)| begin(key, *request)));
-        let packed = Few::from_iter(calls.iter().zip(&sent).map(|((_, request), sent)| {
-            match *request {
-                Request::Take(take) => Request::Take(Take { most: take.most + sent.extra, ..take }),
-                other => other,
-            }
-            .pack(&sent.terms, sent.owed)
-        }));
+        let packed =
+            Few::from_iter(calls.iter().zip(&sent).map(|(it, sent)| pack(&it.0, it.1, sent)));
         router.round_trips.fetch_add(1, Relaxed);
 
         let by = *asked_at + deadline - deadline / 16;
@@ -145,7 +145,13 @@ impl Trip {
         }
         node.note_late(deadline);
         calls.iter().for_each(|it| it.0.lease.stop_awaiting());
-        let _ = caller.send(Answer::alone(calls, Failure::silence()));
+        let _ = caller.send(match calls[0].1 {
+            // The server may yet get it, and it mustn't count twice.
+            Request::Refund(_) | Request::GiveBack(_) => {
+                Answer::new(calls, [Reply::default()].into(), Some(Failure::silence()))
+            }
+            _ => Answer::alone(calls, Failure::silence()),
+        });
         // The fallback's grant is charged later, so what a late answer has taken goes back.
         drop(self.finish(&sent, outcome.await));
     }
@@ -165,7 +171,7 @@ impl Trip {
                 .map(|it| learn(key, *request, sent, it));
             if reply.is_none() {
                 // What it owed may have been charged, but may not.
-                (sent.owed > 0).then(|| key.limit.stand_in.owe(key.key, key.policy(), sent.owed));
+                (sent.owed > 0).then(|| key.owe(sent.owed));
                 is_refused_key.then(|| key.lease.note_foreign(key.now()));
             }
             key.lease.stop_awaiting();
@@ -176,9 +182,32 @@ impl Trip {
             (Some(replies), _) => Ok(Answer::new(&self.calls, replies, None)),
             (_, Err(Unanswered::Apart)) => Ok(Answer::new(&self.calls, Few::new(), None)),
             (_, Err(Unanswered::Failed(failure))) => Err(failure),
-            _ => Err(Failure::Outage("its key holds something else, or may not be used".into())),
+            _ => Err(foreign()),
         }
     }
+}
+
+fn foreign() -> Failure {
+    Failure::Outage("its key holds something else, or may not be used".into())
+}
+
+/// What is sent for `request`. Permits that go back cancel what is owed before they reach the server.
+fn pack(key: &RemoteKey, request: Request, sent: &Sent) -> Packed {
+    let (permits, still_counting) = match request {
+        Request::Take(take) => {
+            return Request::Take(Take { most: take.most + sent.extra, ..take })
+                .pack(&sent.terms, sent.owed);
+        }
+        Request::Refund(permits) => (permits, permits),
+        // The server was charged only what hadn't been earned back.
+        Request::GiveBack(receipt) if receipt.booked_at.is_zero() => {
+            let earned = sent.terms.earned_in(key.now().saturating_sub(receipt.due));
+            (receipt.permits, receipt.permits.saturating_sub(earned))
+        }
+        other => return other.pack(&sent.terms, sent.owed),
+    };
+    Request::Refund(still_counting.saturating_sub(sent.owed))
+        .pack(&sent.terms, sent.owed.saturating_sub(permits))
 }
 
 /// Notes that `request` is going out, and adds a batch and what is owed.
@@ -239,7 +268,9 @@ fn learn(key: &RemoteKey, request: Request, sent: &Sent, mut reply: Reply) -> Re
     let extra = reply.taken.split(reply.taken.permits.saturating_sub(take.most));
     reply.taken.permits =
         if reply.taken.permits > 0 { reply.taken.permits.max(take.least) } else { 0 };
-    key.lease.add(sent.tag, extra.permits.min(sent.extra));
+    if extra.permits.min(sent.extra) > 0 {
+        key.lease.add(sent.tag, extra.permits.min(sent.extra));
+    }
     reply
 }
 
@@ -263,7 +294,8 @@ impl RemoteKey {
     /// The request that takes back what `receipt` has charged, wherever that was.
     pub(super) fn undoing(receipt: Receipt) -> Request {
         match receipt.booked_at {
-            Duration::ZERO | Duration::MAX => Request::Refund(receipt.permits),
+            _ if receipt == Receipt::free(receipt.permits) => Request::Refund(0),
+            Duration::MAX => Request::Refund(receipt.permits),
             _ => Request::GiveBack(receipt),
         }
     }

@@ -1,5 +1,6 @@
 //! What a limit does in the background: it reports to the server, and pays what it granted alone.
 
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use super::limit::RemoteLimit;
 use super::node::random;
 use super::router::Unanswered;
 use super::script::{Reply, Request};
+use crate::sync::Ordering::Relaxed;
 
 /// While it is in use. The server forgets a replica after 5 s.
 const REPORT_EVERY: Duration = Duration::from_millis(500);
@@ -20,33 +22,30 @@ const IDLE_EVERY: Duration = Duration::from_secs(1);
 const PAID_AT_ONCE: usize = 2_000;
 
 /// The first report is started at once, so that it is answered before the first decision is.
-/// `limits` has a clone for each limit of the store.
-pub(super) fn start(limit: &Arc<RemoteLimit>, limits: &Arc<()>) {
-    limit.router.runtime.spawn(run(Arc::downgrade(limit), Arc::clone(limits)));
+pub(super) fn start(limit: &Arc<RemoteLimit>) {
+    limit.router.runtime.spawn(run(Arc::downgrade(limit)));
 }
 
-async fn run(weak: Weak<RemoteLimit>, limits: Arc<()>) {
-    // The limit is kept while it owes, so that dropping it forgives nothing.
-    let (mut kept, mut hurries) = (weak.upgrade(), false);
-    while let Some(limit) = kept.take().or_else(|| weak.upgrade()) {
-        let others =
-            u32::try_from(Arc::strong_count(&limits).saturating_sub(2)).unwrap_or(u32::MAX);
+async fn run(weak: Weak<RemoteLimit>) {
+    let mut hurries = false;
+    while let Some(limit) = weak.upgrade() {
+        let others = limit.router.limits.load(Relaxed).saturating_sub(1);
         // Spread, so that limits which were made together don't report together.
-        let idle_wait = IDLE_EVERY + IDLE_EVERY.mul_f64(2.0 * f64::from(others) * random());
+        let idle_wait = IDLE_EVERY + IDLE_EVERY.mul_f64(2.0 * others as f64 * random());
         let is_in_use = limit.replicas.take_use();
         let is_moving =
             report(&limit, if is_in_use { Duration::ZERO } else { 2 * (idle_wait - IDLE_EVERY) })
                 .await;
         let _ = limit.replicas.has_reported.set(());
         pay(&limit);
-        kept = Some(Arc::clone(&limit)).filter(|it| it.stand_in.is_owing());
+        let is_owing = limit.keep_if_owing();
         let came_into_use = Arc::clone(&limit.replicas.has_come_into_use).notified_owned();
         let is_in_use = is_in_use || limit.replicas.is_in_use();
         drop(limit);
         // One more report follows a handover, as what it has given up is free once the server has heard.
         let hurried = std::mem::replace(&mut hurries, is_moving == Some(true));
         match () {
-            () if hurries || hurried || kept.is_some() => sleep(SOON).await,
+            () if hurries || hurried || is_owing => sleep(SOON).await,
             () if is_in_use || is_moving.is_none() => sleep(REPORT_EVERY).await,
             () => _ = timeout(idle_wait, came_into_use).await,
         }
@@ -58,7 +57,9 @@ async fn report(limit: &RemoteLimit, away_for: Duration) -> Option<bool> {
     let (router, key) = (&limit.router, [format!("{}:replicas", limit.redis_key)]);
     let (node, by) = (router.node_of(&key[0]).ok()?, Instant::now() + router.deadline);
     let call = [limit.replicas.report(away_for).pack(&Default::default(), 0)];
-    match timeout(router.deadline, router.run(Arc::clone(&node), &key, &call, by)).await {
+    // It outlives the timeout, so that the link sees a call that goes unanswered.
+    let mut outcome = pin!(router.run(Arc::clone(&node), &key, &call, by));
+    match timeout(router.deadline, &mut outcome).await {
         Ok(Ok(bytes)) => Some(limit.replicas.learn(Reply::unpack(&bytes, &Default::default())?)),
         Ok(Err(Unanswered::Forbidden)) => Some(false),
         Ok(Err(_)) => None,
@@ -71,16 +72,13 @@ async fn report(limit: &RemoteLimit, away_for: Duration) -> Option<bool> {
 
 /// Brings the server up to date with the keys whose node is back.
 fn pay(limit: &Arc<RemoteLimit>) {
-    if limit.stand_in.is_owing() && limit.router.all_nodes().iter().any(|it| it.failure().is_none())
-    {
-        let can_pay = |key| limit.router.node_of(&limit.redis_key(key)).is_ok();
-        for (key, policy) in limit.stand_in.owing(PAID_AT_ONCE, can_pay) {
-            let key = limit.key(key).with_policy(Some(policy));
-            match key.reply_without_server(Request::Look(1)) {
-                None if !key.is_foreign() => key.post(Request::Look(1)),
-                None => {}
-                Some(_) => _ = limit.stand_in.collect_owed(key.key, &key.lease),
-            }
+    let can_pay = |key| limit.router.node_of(&limit.redis_key(key)).is_ok();
+    for (key, policy) in limit.stand_in.owing(PAID_AT_ONCE, limit.router.stopwatch.age(), can_pay) {
+        let key = limit.key(key).with_policy(Some(policy));
+        match key.reply_without_server(Request::Look(1)) {
+            None if !key.is_foreign() => key.post(Request::Look(1)),
+            None => {}
+            Some(_) => _ = limit.stand_in.collect_owed(key.key, &key.lease),
         }
     }
 }

@@ -18,6 +18,22 @@ pub struct Grant {
 type Charges = Receipts<(AccountId, Receipt), 2>;
 
 impl Grant {
+    /// A try, on all the accounts of `limit` or on none.
+    #[cfg(feature = "tower")]
+    pub(crate) fn at_once(
+        limit: &impl AnyLimit,
+        permits: u64,
+    ) -> Result<Self, crate::error::Denied> {
+        let mut grant = Self::default();
+        let taken = with_parts(limit, |parts| {
+            parts.iter().try_for_each(|part| {
+                let order = crate::account::Order::now(part.checked_cost(permits)?);
+                part.take(order).map(|receipt| grant.record(part, receipt))
+            })
+        });
+        taken.inspect_err(|_| _ = grant.settle_on(limit, 0)).map(|()| grant)
+    }
+
     #[inline(always)]
     pub(super) fn record(&mut self, part: &Part<'_>, receipt: Receipt) {
         self.charges.get_mut().unwrap_or_else(PoisonError::into_inner).push((part.id(), receipt));
@@ -52,13 +68,17 @@ impl Grant {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn settle(&self, limit: impl AnyLimit, used: u64) -> bool {
+        self.settle_on(&limit, used)
+    }
+
+    fn settle_on(&self, limit: &impl AnyLimit, used: u64) -> bool {
         let mut charges = self.charges.lock().unwrap_or_else(PoisonError::into_inner);
         let mut settle = |part: &Part<'_>| {
             let used = if part.index.is_some() { part.cost(used) } else { used };
             let was_charged = charges.iter().any(|(account, _)| *account == part.id());
             was_charged.then(|| settle(&mut charges, part, used))
         };
-        with_parts(&limit, |parts| parts.iter().filter_map(&mut settle).min() == Some(true))
+        with_parts(limit, |parts| parts.iter().filter_map(&mut settle).min() == Some(true))
     }
 }
 

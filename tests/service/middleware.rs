@@ -283,10 +283,10 @@ fn it_is_ready_only_when_the_service_inside_is() {
 }
 
 #[test]
-fn clients_differ_in_their_bytes_and_their_hashes() {
+fn clients_differ_and_so_do_their_hashes() {
     use std::hash::BuildHasher;
 
     let [a, b] = ["a", "b"].map(ClientKey::named);
     let hasher = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default();
-    assert!(a.as_ref() != b.as_ref() && hasher.hash_one(a) != hasher.hash_one(b));
+    assert!(a != b && hasher.hash_one(a) != hasher.hash_one(b));
 }

@@ -1,0 +1,214 @@
+//! Limits that are kept outside the process.
+
+use std::error::Error;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use super::client::ClientKey;
+use crate::account::{Command, Status};
+use crate::error::{ConfigError, Denied, Unsupported};
+use crate::policy::Policy;
+use crate::time::{Clock, Stopwatch};
+
+pub(super) type BoxError = Box<dyn Error + Send + Sync>;
+pub(super) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// Whose limit a call is about.
+///
+/// Needs the feature `tower`.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Caller {
+    /// It is [`ClientKey::ANONYMOUS`] for a cap.
+    pub key: ClientKey,
+    /// What [`Rule::policy`](super::Rule::policy) has picked, if anything.
+    pub policy: Option<Policy>,
+}
+
+impl Caller {
+    pub(super) const EVERYONE: Self = Self { key: ClientKey::ANONYMOUS, policy: None };
+}
+
+/// A limit in a database, for the layers. The Redis limits implement it, and
+/// [the manual](crate::manual::middleware#a-database-of-your-own) has one on SQLite.
+///
+/// Needs the feature `tower`.
+///
+/// Give one to [`Tier::shared`](super::Tier::shared) or [`GlobalCap::shared`](super::GlobalCap::shared). No
+/// decision fails: while the database can't be reached, it is yours to grant or refuse.
+pub trait AsyncLimit: Send + Sync + 'static {
+    /// What [`settle`](Self::settle) has to know of a charge, such as its window.
+    type Receipt: Send + 'static;
+
+    /// Takes `permits`, at least one, if that needs no wait.
+    fn try_acquire(
+        &self,
+        caller: Caller,
+        permits: u64,
+    ) -> impl Future<Output = Result<Self::Receipt, Denied>> + Send;
+
+    /// Leaves just `used` permits of a charge, which may be none or more than were taken.
+    ///
+    /// If its request is dropped, this is still polled once. So start the work at once.
+    fn settle(
+        &self,
+        caller: Caller,
+        receipt: Self::Receipt,
+        used: u64,
+    ) -> impl Future<Output = ()> + Send;
+
+    /// How the limit stands.
+    fn status(&self, caller: Caller) -> impl Future<Output = Status> + Send;
+
+    /// The same for a response's headers, where that of the last call will do.
+    fn recent_status(&self, caller: Caller) -> impl Future<Output = Option<Status>> + Send {
+        async move { Some(self.status(caller).await) }
+    }
+
+    /// Waits for `permits`, unless that takes longer than `max_wait`. By default it tries again
+    /// whenever a refusal says, in no order.
+    fn acquire(
+        &self,
+        caller: Caller,
+        permits: u64,
+        max_wait: Option<Duration>,
+    ) -> impl Future<Output = Result<Self::Receipt, Denied>> + Send {
+        async move {
+            let stopwatch = Stopwatch::start(Clock::system());
+            loop {
+                let denied = match self.try_acquire(caller, permits).await {
+                    Ok(receipt) => return Ok(receipt),
+                    Err(denied) => denied,
+                };
+                let is_in_time =
+                    |wait: &Duration| max_wait.is_none_or(|it| stopwatch.age() + *wait <= it);
+                let wait = denied.retry_after().filter(is_in_time).ok_or(denied)?;
+                stopwatch.clock.timer(wait.max(Duration::from_millis(1))).await;
+            }
+        }
+    }
+
+    /// Grants nothing for `duration`. [`Rule::lock_out`](super::Rule::lock_out) needs it.
+    fn pause_for(
+        &self,
+        caller: Caller,
+        duration: Duration,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        let _ = (caller, duration);
+        async { Err(Unsupported::new("pause_for").into()) }
+    }
+
+    /// Ends a pause.
+    fn resume(&self, caller: Caller) -> impl Future<Output = Result<(), BoxError>> + Send {
+        let _ = caller;
+        async { Err(Unsupported::new("resume").into()) }
+    }
+
+    /// Forgets all use and any pause. [`Rule::reset_if`](super::Rule::reset_if) needs it.
+    fn reset(&self, caller: Caller) -> impl Future<Output = Result<(), BoxError>> + Send {
+        let _ = caller;
+        async { Err(Unsupported::new("reset").into()) }
+    }
+
+    /// Its policy, for the IETF field that describes that.
+    fn policy(&self) -> Option<Policy> {
+        None
+    }
+}
+
+/// An [`AsyncLimit`] of any type.
+pub(super) trait AnyAsyncLimit: Send + Sync {
+    /// A `max_wait` of zero is a try.
+    fn take(
+        self: Arc<Self>,
+        caller: Caller,
+        permits: u64,
+        max_wait: Option<Duration>,
+    ) -> BoxFuture<Result<Held, Denied>>;
+    fn look(self: Arc<Self>, caller: Caller, is_fresh: bool) -> BoxFuture<Option<Status>>;
+    fn obey(self: Arc<Self>, caller: Caller, command: Command) -> BoxFuture<Result<(), BoxError>>;
+    fn known_policy(&self) -> Option<Policy>;
+}
+
+impl<L: AsyncLimit> AnyAsyncLimit for L {
+    fn take(
+        self: Arc<Self>,
+        caller: Caller,
+        permits: u64,
+        max_wait: Option<Duration>,
+    ) -> BoxFuture<Result<Held, Denied>> {
+        Box::pin(async move {
+            let receipt = match max_wait {
+                _ if permits == 0 => return Ok(Held(None)),
+                Some(Duration::ZERO) => self.try_acquire(caller, permits).await?,
+                _ => self.acquire(caller, permits, max_wait).await?,
+            };
+            Ok(Held(Some(Box::new(move |used| {
+                Box::pin(async move { self.settle(caller, receipt, used).await })
+            }))))
+        })
+    }
+
+    fn look(self: Arc<Self>, caller: Caller, is_fresh: bool) -> BoxFuture<Option<Status>> {
+        Box::pin(async move {
+            if is_fresh {
+                Some(self.status(caller).await)
+            } else {
+                self.recent_status(caller).await
+            }
+        })
+    }
+
+    fn obey(self: Arc<Self>, caller: Caller, command: Command) -> BoxFuture<Result<(), BoxError>> {
+        Box::pin(async move {
+            match command {
+                Command::Pause(duration) | Command::BackOff(duration) => {
+                    self.pause_for(caller, duration).await
+                }
+                Command::Resume => self.resume(caller).await,
+                Command::Reset => self.reset(caller).await,
+            }
+        })
+    }
+
+    fn known_policy(&self) -> Option<Policy> {
+        self.policy()
+    }
+}
+
+/// A charge that can be settled. It stands if this is dropped.
+pub(super) struct Held(Option<Box<dyn FnOnce(u64) -> BoxFuture<()> + Send>>);
+
+impl Held {
+    pub(super) fn settle(self, used: u64) -> Chore {
+        Chore(self.0.map(|settle| settle(used)))
+    }
+}
+
+/// Work that a request leaves for a limit. Dropping it at least starts it.
+pub(super) struct Chore(Option<BoxFuture<()>>);
+
+impl Chore {
+    pub(super) fn new(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(Some(Box::pin(work)))
+    }
+
+    pub(super) async fn finish(mut self) {
+        if let Some(work) = self.0.take() {
+            work.await;
+        }
+    }
+}
+
+impl Drop for Chore {
+    fn drop(&mut self) {
+        if let Some(work) = self.0.as_mut().filter(|_| !std::thread::panicking()) {
+            let _ = work.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        }
+    }
+}
+
+/// Changes the settings of a limit whose type is known.
+pub(super) type Reconfigure = Arc<dyn Fn(Policy) -> Result<(), ConfigError> + Send + Sync>;

@@ -1,0 +1,239 @@
+//! What one request is charged under one rule.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{request, response};
+
+use super::async_limit::{AnyAsyncLimit, Caller, Chore, Held};
+use super::config::LayerConfig;
+use super::headers::Quota;
+use super::limits::{Kind, Source, Tier};
+use super::rule::{InFlight, Rule};
+use crate::account::{Command, Status, with_parts};
+use crate::error::{ConfigError, Denied};
+use crate::keyed::own_policy;
+use crate::limit::Limit;
+use crate::policy::Policy;
+use crate::time::SharedReading;
+use crate::wait::Grant;
+
+/// What a client is told whose permits are held by requests that may yet turn out not to count.
+const SOON: Duration = Duration::from_secs(1);
+
+/// Why a rule can't be applied to a request.
+pub(super) type Cause = Cow<'static, str>;
+
+/// It borrows nothing, so that it can go along with the response's future.
+pub(super) struct Item {
+    /// Its index in the layer.
+    pub(super) rule: usize,
+    pub(super) caller: Caller,
+    pub(super) cost: u64,
+    tier: Option<Tier>,
+    pub(super) state: State,
+    in_flight: Option<InFlight>,
+}
+
+pub(super) enum State {
+    Uncharged,
+    /// With what it takes to undo the try.
+    Tried(u64),
+    Granted(Box<Grant>),
+    Held(Held),
+    Refused(Denied),
+}
+
+/// Runs `$work` on an item's local limit, with its type known, or `$shared` on one in a database.
+macro_rules! on_limit {
+    ($item:expr, $rule:expr, $limit:ident => $work:expr, $other:pat => $shared:expr) => {
+        match &$item.source($rule).kind {
+            Kind::Table(table) => {
+                let key = table.key(&$item.caller.key);
+                let $limit = &match $item.caller.policy {
+                    Some(policy) => key.with_policy(policy).expect("it was checked"),
+                    None => key,
+                };
+                $work
+            }
+            Kind::Cap($limit, _) => $work,
+            Kind::Shared($other) => $shared,
+        }
+    };
+}
+
+/// Refuses a cost above the burst under every policy, so that no request closes a limit for years.
+#[inline(always)]
+fn check_size(limit: &impl Limit, cost: u64) -> Result<(), Denied> {
+    if cost > 1 && cost > limit.status().capacity() { Err(Denied::NEVER) } else { Ok(()) }
+}
+
+impl Item {
+    #[inline(always)]
+    pub(super) fn new(
+        config: &LayerConfig,
+        index: usize,
+        request: &request::Parts,
+    ) -> Result<Self, Cause> {
+        let rule = &config.rules[index];
+        let key = rule.key.as_ref().map_or(Ok(Caller::EVERYONE.key), |key| key.of(request))?;
+        let policy = match rule.policy.as_ref().and_then(|policy| policy(request)) {
+            None => None,
+            Some(policy) => Some(rule.check(policy).map_err(|error| error.to_string())?),
+        };
+        Ok(Self {
+            rule: index,
+            caller: Caller { key, policy },
+            cost: rule.cost.as_ref().or(config.weight.as_ref()).map_or(1, |cost| cost(request)),
+            tier: rule.tier.as_ref().and_then(|tier| tier(request)),
+            state: State::Uncharged,
+            in_flight: None,
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn source<'a>(&'a self, rule: &'a Rule) -> &'a Source {
+        self.tier.as_ref().map_or(&rule.source, |tier| &tier.0)
+    }
+
+    #[inline(always)]
+    pub(super) fn shared<'a>(&'a self, rule: &'a Rule) -> Option<&'a Arc<dyn AnyAsyncLimit>> {
+        if let Kind::Shared(limit) = &self.source(rule).kind { Some(limit) } else { None }
+    }
+
+    #[inline(always)]
+    pub(super) fn refusal(&self) -> Option<Denied> {
+        if let State::Refused(denied) = self.state { Some(denied) } else { None }
+    }
+
+    /// Whether it passes, as far as is known without a trip. Charges nothing.
+    #[inline(always)]
+    pub(super) fn check(&mut self, rule: &Rule, clock: &mut SharedReading) -> bool {
+        let cost = self.cost;
+        let checked = match self.state {
+            State::Refused(denied) => Err(denied),
+            _ if cost == 0 => Ok(()),
+            _ => {
+                on_limit!(self, rule, it => check_size(it, cost).and_then(|()| it.check_with(cost, clock)), _ => Ok(()))
+            }
+        };
+        checked.map_err(|denied| self.state = State::Refused(denied)).is_ok()
+    }
+
+    /// Charges a local limit, and says whether it passes. One in a database has been asked already.
+    #[inline(always)]
+    pub(super) fn take(&mut self, rule: &Rule, clock: &mut SharedReading) -> bool {
+        let cost = self.cost;
+        let taken = on_limit!(self, rule, it => match check_size(it, cost) {
+            Err(denied) => Err(denied),
+            Ok(()) if rule.needs_response() => return self.note(rule, grant(it, cost)),
+            Ok(()) if cost == 0 => return true,
+            Ok(()) => it.take_with(cost, clock),
+        }, _ => return self.refusal().is_none());
+        match taken {
+            Ok(token) => self.state = State::Tried(token),
+            Err(denied) => self.state = State::Refused(denied),
+        }
+        matches!(self.state, State::Tried(_))
+    }
+
+    pub(super) fn note(&mut self, rule: &Rule, outcome: Result<State, Denied>) -> bool {
+        let passes = outcome.is_ok();
+        self.in_flight = passes.then(|| rule.in_flight(self.caller.key)).flatten();
+        self.state = outcome.unwrap_or_else(State::Refused);
+        passes
+    }
+
+    /// Leaves just `used` permits charged.
+    pub(super) fn settle(&mut self, rule: &Rule, used: u64) -> Option<Chore> {
+        // A shared limit's is dropped with the item, after its chore.
+        let _in_flight = self.in_flight.take_if(|_| !matches!(self.state, State::Held(_)));
+        match std::mem::replace(&mut self.state, State::Uncharged) {
+            State::Tried(token) => on_limit!(self, rule, it => undo(it, self.cost, token), _ => ()),
+            State::Granted(grant) => {
+                on_limit!(self, rule, it => _ = grant.settle(it, used), _ => ())
+            }
+            State::Held(held) => return Some(held.settle(used)),
+            unchanged => self.state = unchanged,
+        }
+        None
+    }
+
+    fn command(&self, rule: &Rule, command: Command) -> Option<Chore> {
+        on_limit!(self, rule, it => {
+            // A limit of the user's own that lacks it still refuses what is over the limit.
+            with_parts(it, |parts| parts.iter().for_each(|part| _ = part.command(command)));
+            None
+        }, shared => {
+            let work = Arc::clone(shared).obey(self.caller, command);
+            Some(Chore::new(async { drop(work.await) }))
+        })
+    }
+
+    /// Makes a refusal what the client should be told, and starts a lock-out.
+    pub(super) fn answer_refusal(&mut self, rule: &Rule) -> Option<Chore> {
+        let wait = self.refusal().filter(|it| !it.is_paused())?.retry_after()?;
+        if rule.has_in_flight(self.caller.key) {
+            self.state = State::Refused(Denied::after(wait.min(SOON)));
+            return None;
+        }
+        // Until it could pass anyway, or a retry before then would start another.
+        let wait = rule.lock_out?.max(wait);
+        self.state = State::Refused(Denied::paused(wait));
+        self.command(rule, Command::Pause(wait))
+    }
+
+    /// Corrects the charge by the `response`.
+    pub(super) fn close(&mut self, rule: &Rule, response: &response::Parts) -> Option<Chore> {
+        let used = match () {
+            // A shadow that would have refused would never have seen the response.
+            () if self.refusal().is_some() => return None,
+            () if rule.reset_if.as_ref().is_some_and(|it| it(response)) => {
+                return self.command(rule, Command::Reset);
+            }
+            () if rule.count_if.as_ref().is_some_and(|counts| !counts(response)) => 0,
+            () => rule.settle.as_ref()?(response)?,
+        };
+        self.settle(rule, used)
+    }
+
+    /// `shared` is the status of a limit in a database.
+    #[inline(always)]
+    pub(super) fn quota(&self, rule: &Rule, shared: Option<Status>) -> Option<Quota> {
+        Quota::new(on_limit!(self, rule, it => it.status(), _ => shared?))
+    }
+
+    /// The time until more than `quota` has can be had, or a refused request would pass.
+    pub(super) fn more_in(&self, rule: &Rule, quota: Quota) -> Option<Duration> {
+        match self.refusal() {
+            Some(denied) => denied.retry_after(),
+            None if quota.remaining == quota.burst => None,
+            None => on_limit!(self, rule, it => Some(it.wait_time(quota.remaining + 1)), _ => None),
+        }
+        .filter(|&wait| wait < Duration::MAX)
+    }
+}
+
+#[inline(never)]
+fn grant(limit: &impl Limit, cost: u64) -> Result<State, Denied> {
+    Grant::at_once(limit, cost).map(|grant| State::Granted(Box::new(grant)))
+}
+
+fn undo(limit: &impl Limit, cost: u64, token: u64) {
+    match limit.sole_account() {
+        Some(_) => {
+            with_parts(limit, |parts| parts.iter().for_each(|it| it.undo(it.cost(cost), token)))
+        }
+        None => limit.refund(cost),
+    }
+}
+
+impl Rule {
+    fn check(&self, policy: Policy) -> Result<Policy, ConfigError> {
+        match self.key {
+            Some(_) => own_policy(policy),
+            None => Err(ConfigError::new("policy", "of a global rule", "set by `reconfigure`")),
+        }
+    }
+}
