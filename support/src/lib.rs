@@ -8,6 +8,8 @@ pub mod interrupted;
 pub mod link;
 pub mod model;
 #[cfg(feature = "redis")]
+pub mod proxy;
+#[cfg(feature = "redis")]
 pub mod server;
 #[cfg(feature = "tokio")]
 pub mod tasks;

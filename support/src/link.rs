@@ -1,69 +1,93 @@
-//! A link to a test's own Redis server that can fail, for one replica alone.
+//! A link to a test's own Redis server that can fail or be slow, for one replica alone.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use super::server::Server;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Fault {
+    #[default]
     None,
     Down,
     /// It connects, and breaks at a call on the limiter `api`.
     BreaksAtCall,
-    /// The same, but it goes silent.
-    SilentAtCall,
+}
+
+#[derive(Default)]
+struct State {
+    fault: Fault,
+    calls_struck: u64,
+    round_trip: Duration,
 }
 
 pub struct Link {
     pub url: String,
-    /// And the number of calls that it has struck.
-    fault: Arc<Mutex<(Fault, u64)>>,
+    state: Arc<Mutex<State>>,
 }
 
 impl Link {
     pub fn to(server: &Server) -> Self {
         let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), server.port);
         let url = format!("redis://{}", listener.local_addr().unwrap());
-        let fault = Arc::new(Mutex::new((Fault::None, 0)));
-        let shared = Arc::clone(&fault);
+        let state = Arc::new(Mutex::default());
+        let shared = Arc::downgrade(&state);
         thread::spawn(move || {
             for client in listener.incoming() {
+                let Some(state) = shared.upgrade() else { return };
                 let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { return };
-                let fault = Arc::clone(&shared);
-                thread::spawn(move || forward(&client.unwrap(), &server, &fault));
+                thread::spawn(move || {
+                    let client = client.unwrap();
+                    thread::scope(|scope| {
+                        scope.spawn(|| forward(&server, &client, &state));
+                        forward(&client, &server, &state);
+                    });
+                });
             }
         });
-        Self { url, fault }
+        Self { url, state }
     }
 
     pub fn set(&self, fault: Fault) {
-        self.fault.lock().unwrap().0 = fault;
+        self.state.lock().unwrap().fault = fault;
+    }
+
+    /// Delays what passes by half of `round_trip` each way, however much that is.
+    pub fn set_round_trip(&self, round_trip: Duration) {
+        self.state.lock().unwrap().round_trip = round_trip;
     }
 
     pub fn calls_struck(&self) -> u64 {
-        self.fault.lock().unwrap().1
+        self.state.lock().unwrap().calls_struck
     }
 }
 
-fn forward(mut client: &TcpStream, mut server: &TcpStream, fault: &Mutex<(Fault, u64)>) {
+fn forward(mut from: &TcpStream, mut to: &TcpStream, state: &Mutex<State>) {
     const KEY: &[u8] = b"nextfree:api\r\n";
+    let _ = to.set_nodelay(true);
+    let (sender, on_the_way) = mpsc::channel::<(Instant, Vec<u8>)>();
     thread::scope(|scope| {
-        scope.spawn(move || std::io::copy(&mut { server }, &mut { client }));
-        let (mut buffer, mut is_silent) = ([0; 65_536], false);
-        while let Ok(count @ 1..) = client.read(&mut buffer) {
-            let is_call = buffer[..count].windows(KEY.len()).any(|it| it == KEY);
-            let (fault, struck) = &mut *fault.lock().unwrap();
-            *struck += u64::from(is_call && *fault != Fault::None);
-            is_silent |= is_call && *fault == Fault::SilentAtCall;
-            if *fault == Fault::Down || is_call && *fault == Fault::BreaksAtCall {
-                break;
-            } else if !is_silent {
-                let _ = server.write_all(&buffer[..count]);
+        scope.spawn(move || {
+            for (due, bytes) in on_the_way {
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                let _ = to.write_all(&bytes);
             }
+        });
+        let mut buffer = [0; 65_536];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            let (bytes, mut state) = (&buffer[..count], state.lock().unwrap());
+            let is_struck =
+                state.fault == Fault::BreaksAtCall && bytes.windows(KEY.len()).any(|it| it == KEY);
+            state.calls_struck += u64::from(is_struck);
+            if is_struck || state.fault == Fault::Down {
+                break;
+            }
+            let _ = sender.send((Instant::now() + state.round_trip / 2, bytes.to_vec()));
         }
-        let _ = (client.shutdown(Shutdown::Both), server.shutdown(Shutdown::Both));
+        drop(sender);
     });
+    let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
 }

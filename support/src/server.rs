@@ -5,6 +5,9 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub const CLUSTER_NODE: &str =
+    "--cluster-enabled yes --cluster-port PORT --repl-diskless-sync-delay 0";
+
 pub struct Server {
     process: Child,
     pub port: u16,
@@ -12,7 +15,7 @@ pub struct Server {
     directory: tempfile::TempDir,
 }
 
-fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
@@ -68,7 +71,15 @@ impl Server {
     }
 
     pub fn cluster_node() -> Self {
-        Self::with_options("--cluster-enabled yes --cluster-port PORT --repl-diskless-sync-delay 0")
+        Self::with_options(CLUSTER_NODE)
+    }
+
+    /// One node that has all slots.
+    pub fn cluster_of_one() -> Self {
+        let node = Self::cluster_node();
+        node.run::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
+        node.wait_for("CLUSTER INFO", "state:ok");
+        node
     }
 
     pub fn meet(&self, other: &Self) {
@@ -81,7 +92,10 @@ impl Server {
 
     /// Three masters that have shared out the slots.
     pub fn cluster() -> [Self; 3] {
-        let nodes = [(); 3].map(|()| Self::cluster_node());
+        Self::cluster_of([(); 3].map(|()| Self::cluster_node()))
+    }
+
+    pub fn cluster_of(nodes: [Self; 3]) -> [Self; 3] {
         for (index, slots) in ["0 5460", "5461 10922", "10923 16383"].into_iter().enumerate() {
             nodes[index].run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
             nodes[index].run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
@@ -101,6 +115,19 @@ impl Server {
             assert!(start.elapsed() < Duration::from_secs(60), "{command} never said {words}");
             std::thread::sleep(Duration::from_millis(50));
         }
+    }
+
+    /// A number from the `stats` section of `INFO`.
+    pub fn statistic(&self, name: &str) -> u64 {
+        self.run::<redis::InfoDict>("INFO stats").get(name).unwrap()
+    }
+
+    /// The keys that hold a limit's state.
+    pub fn states(&self) -> Vec<String> {
+        let keys = self.run::<Vec<String>>("KEYS *");
+        keys.into_iter()
+            .filter(|it| !it.ends_with(":replicas") && !it.ends_with(":probe"))
+            .collect()
     }
 
     pub fn url(&self) -> String {
