@@ -16,6 +16,8 @@ use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed, lock};
 pub(super) const TRY_AGAIN: Duration = Duration::from_secs(1);
 /// One a year, so that even a tiny share is a valid rate.
 const SLOWEST_PER_SECOND: f64 = 3.2e-8;
+/// Beyond `max_keys`. More push out each other, as in any full table.
+const MOST_FURTHER_KEYS: usize = 100_000;
 
 /// What a replica does while it can't reach the server.
 ///
@@ -92,6 +94,8 @@ impl Part {
 pub(super) struct StandIn {
     fallback: Fallback,
     keys: Keyed<Option<Digest>>,
+    /// The keys beyond `max_keys`, which would push others out of `keys`.
+    further_keys: Keyed<Option<Digest>>,
     /// Held throughout a call, as that takes several steps on `keys`.
     alone: Mutex<HashMap<Option<Digest>, Alone>>,
     /// The length of `alone`. Relaxed: what a call misses goes with a later one.
@@ -126,10 +130,11 @@ impl StandIn {
         policy: Policy,
         max_keys: usize,
     ) -> Result<Self, ConfigError> {
-        let keys = Keyed::new(policy)?.with_steps_on_wall().max_keys(max_keys);
+        let table = |most| Keyed::new(policy).map(|it| it.with_steps_on_wall().max_keys(most));
         Ok(Self {
             fallback,
-            keys,
+            keys: table(max_keys)?,
+            further_keys: table(max_keys.min(MOST_FURTHER_KEYS))?,
             alone: Mutex::default(),
             alone_count: AtomicU64::new(0),
             max_keys,
@@ -159,7 +164,8 @@ impl StandIn {
             Fallback::Local(share) => Some(Part { share, rounds_up: true }),
             Fallback::Refuse => None,
         };
-        let local = part.and_then(|part| self.keys.key(&key).with_policy(part.policy(policy)).ok());
+        let keys = if has_room { &self.keys } else { &self.further_keys };
+        let local = part.and_then(|part| keys.key(&key).with_policy(part.policy(policy)).ok());
         let (Some(part), Some(local)) = (part, local) else { return Reply::refusal(TRY_AGAIN) };
         start_from_last_reply(local, part, call);
         let reply = apply(local, part, Terms::new(policy).capacity, request);
@@ -187,6 +193,7 @@ impl StandIn {
     /// Has `key` start over, after the server has done so.
     pub(super) fn reset(&self, key: Option<Digest>) {
         self.keys.key(&key).reset();
+        self.further_keys.key(&key).reset();
     }
 
     pub(super) fn is_owing(&self) -> bool {
