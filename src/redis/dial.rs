@@ -185,13 +185,13 @@ impl Dialer {
                 _ => {}
             }
             let mut connection = self.transport.open(&endpoint, false).await?;
-            self.probe(&mut connection).await.map(|()| connection)
+            self.probe(&mut connection, mode).await.map(|()| connection)
         };
         Ok(Dialed { connection: in_time(CONNECT_WITHIN, attempt).await?, endpoint, mode })
     }
 
     /// Runs the script's commands on the key of no limit, which also loads it.
-    async fn probe(&self, connection: &mut Connection) -> Result<(), Failure> {
+    async fn probe(&self, connection: &mut Connection, mode: Mode) -> Result<(), Failure> {
         let mut keys = vec![format!("{}:probe", self.prefix)];
         let mut is_loaded = false;
         loop {
@@ -213,12 +213,16 @@ impl Dialer {
                     if keys.pop().is_some() => {}
                 (Some("MOVED"), _) => return Err(wrong_connector(Mode::Cluster)),
                 (Some("READONLY"), Topology::Server) => return Err(read_only()),
+                // It knows scripts, as it has objected to the key, but runs none without one.
+                (Some("ERR"), _) if keys.is_empty() => return Ok(()),
                 (Some("ERR"), _) if self.answers_get(connection, &keys).await => {
                     return Err(Failure::mistake(
                         "Redis server",
                         "one that runs scripts, with EVAL and EVALSHA",
                     ));
                 }
+                // The servers of other keys may be up.
+                (Some("ERR"), _) if mode == Mode::Proxy => return Ok(()),
                 _ => return Err(error.into()),
             }
         }
