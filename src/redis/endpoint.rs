@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use ::redis::aio::MultiplexedConnection;
 use ::redis::{
-    AsyncConnectionConfig, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, RedisError, cmd,
+    AsyncConnectionConfig, ConnectionAddr, ErrorKind, IntoConnectionInfo, RedisConnectionInfo,
+    RedisError, cmd,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -101,7 +102,22 @@ pub(super) struct Transport {
 
 /// `mistake` if the server has refused a command, and otherwise what went wrong.
 fn refusal(mistake: Failure) -> impl FnOnce(RedisError) -> Failure {
-    |error| if matches!(error.code(), Some("ERR" | "NOPERM")) { mistake } else { error.into() }
+    |error| {
+        if matches!(error.code(), Some("ERR" | "NOPERM")) {
+            mistake
+        } else {
+            failed_greeting(error)
+        }
+    }
+}
+
+fn failed_greeting(error: RedisError) -> Failure {
+    match error.kind() {
+        ErrorKind::Parse => {
+            Failure::mistake("Redis URL", "that of a server that speaks the Redis protocol")
+        }
+        _ => error.into(),
+    }
 }
 
 impl Transport {
@@ -130,7 +146,7 @@ impl Transport {
                 .await
                 .map_err(refusal(mistake))?;
         }
-        cmd("PING").exec_async(&mut connection.commands).await?;
+        cmd("PING").exec_async(&mut connection.commands).await.map_err(failed_greeting)?;
         Ok(connection)
     }
 

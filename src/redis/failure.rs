@@ -43,7 +43,7 @@ impl Failure {
         if let Some(error) = error.get_ref().and_then(|it| it.downcast_ref::<rustls::Error>()) {
             let allowed = match error {
                 rustls::Error::InvalidCertificate(_) => "trusted, and that of the server is not",
-                rustls::Error::AlertReceived(_) => "trusted, and ours is not",
+                rustls::Error::AlertReceived(_) => "trusted, and ours is missing or is not",
                 _ => "used by the server too, as the URL says",
             };
             return Self::mistake("TLS certificates", allowed);
