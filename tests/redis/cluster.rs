@@ -16,14 +16,9 @@ async fn connect(nodes: &[Server]) -> (Store, Keyed) {
     (store, keyed)
 }
 
-fn user_keys(node: &Server) -> Vec<String> {
-    let keys = node.run::<Vec<String>>("KEYS *");
-    keys.into_iter().filter(|key| !key.ends_with(":replicas")).collect()
-}
-
 /// The healthy `nodes` hold exactly the keys that granted four, and the rest granted two.
 async fn assert_only_others_fall_back(nodes: &[Server], keyed: &Keyed, round: &str) {
-    let stored = || nodes.iter().flat_map(user_keys).count();
+    let stored = || nodes.iter().flat_map(Server::states).count();
     let (before, grants) = (stored(), grants(keyed, round).await);
     let [shared, alone] = [4, 2].map(|count| grants.iter().filter(|&&it| it == count).count());
     assert_eq!((shared, shared + alone), (stored() - before, 30), "{grants:?}");
@@ -36,7 +31,7 @@ async fn a_node_that_is_dead_or_frozen_degrades_only_its_own_keys() {
     let mut nodes = Server::cluster();
     let (store, keyed) = connect(&nodes).await;
     assert_eq!(grants(&keyed, "healthy").await, [4; 30]);
-    assert!(nodes.iter().all(|node| !user_keys(node).is_empty()));
+    assert!(nodes.iter().all(|node| !node.states().is_empty()));
     nodes[1].run::<()>("SCRIPT FLUSH");
     assert_eq!((grants(&keyed, "flushed").await, store.is_degraded()), (vec![4; 30], false));
 
@@ -111,7 +106,7 @@ async fn a_dead_masters_replica_takes_over_with_the_balances() {
     for key in 0..30 {
         keyed.key(format!("{{used}}{key}")).try_acquire(1).await.unwrap();
     }
-    until(|| user_keys(&replica).len() == user_keys(&nodes[0]).len()).await;
+    until(|| replica.states().len() == nodes[0].states().len()).await;
 
     nodes[0].kill();
     until(|| store.is_degraded()).await;
@@ -134,7 +129,7 @@ async fn credentials_are_checked_and_the_listed_permissions_are_enough() {
     allow("+cluster|slots +asking");
     let keyed = with("hunter2").connect().await.unwrap().keyed("api", daily(4)).unwrap();
     assert_eq!(grants(&keyed, "allowed").await, [4; 30]);
-    assert_eq!(nodes.iter().flat_map(user_keys).count(), 30);
+    assert_eq!(nodes.iter().flat_map(Server::states).count(), 30);
 }
 
 #[tokio::test]
@@ -158,4 +153,25 @@ async fn several_limits_are_all_or_none_and_one_trip_under_a_hash_tag() {
             until_available(&limiter, left).await;
         }
     }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn several_limits_are_charged_while_their_slot_is_half_moved() {
+    let nodes = Server::cluster();
+    let connector = Connector::cluster([nodes[0].url()]).prefix("{api}:").deadline(PATIENT);
+    let store = connector.connect().await.unwrap();
+    let [a, b] = ["a", "b"].map(|name| store.limiter(name, daily(10)).unwrap());
+    let all = All::new([a.times(1), b.times(2)]);
+    all.try_acquire(1).await.unwrap();
+    let at = nodes.iter().position(|node| !node.states().is_empty()).unwrap();
+    let (from, to) = (&nodes[at], &nodes[(at + 1) % 3]);
+    let [from_id, to_id] = [from, to].map(|node| node.run::<String>("CLUSTER MYID"));
+    let slot = from.run::<u16>("CLUSTER KEYSLOT {api}");
+    to.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}"));
+    from.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
+    from.run::<()>(&format!("MIGRATE 127.0.0.1 {} {{api}}:a 0 9000", to.port));
+    all.try_acquire(1).await.unwrap();
+    assert_eq!((a.available().await, b.available().await, store.outage()), (8, 6, None));
+    assert!([from, to].iter().any(|it| it.run::<String>("INFO errorstats").contains("TRYAGAIN")));
 }

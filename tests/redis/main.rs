@@ -6,11 +6,15 @@
 mod all;
 mod cluster;
 mod controls;
+mod deploys;
+mod distance;
+mod hosted;
 mod leases;
 mod load;
 mod middleware;
 mod outages;
 mod parity;
+mod requests;
 mod sentinel;
 mod setup;
 mod shares;
@@ -22,11 +26,23 @@ mod upgrade;
 use std::time::{Duration, Instant};
 
 use nextfree::redis::{Connector, Key, Keyed, Limiter, Store};
-use nextfree::{Bucket, Policy, Rate};
+use nextfree::{Bucket, Policy, Rate, Window};
+use nextfree_support::YEAR;
 use nextfree_support::server::Server;
 
 fn daily(capacity: u64) -> Bucket {
     Bucket::new(Rate::per_day(1), capacity)
+}
+
+/// Every policy that counts permits, with room for `count` and earning none during a test.
+fn policies(count: u64) -> [Policy; 4] {
+    let rate = Rate::new(count, YEAR);
+    [
+        daily(count).into(),
+        Bucket::new(rate, count).stepped().into(),
+        Window::fixed(rate).into(),
+        Window::sliding(rate).into(),
+    ]
 }
 
 /// A deadline that a busy machine doesn't miss.

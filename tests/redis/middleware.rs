@@ -73,9 +73,9 @@ fn gateways_share_their_limits_and_outlive_the_server() {
     server.kill();
     assert_eq!(passed(a.address, 9, &[]), 0);
     a.wait_for_metric("gateway_redis_degraded 1");
-    // A replica refuses for its first seconds if it has no share yet.
+    // Until it is refused, a key has its whole limit on each replica.
     let during = [a.address, b.address].map(|it| passed(it, 9, &[("x-api-key", "during")]));
-    assert!((3..=6).contains(&(during[0] + during[1])), "{during:?}");
+    assert_eq!(during, [6, 6]);
     server.restart();
     a.wait_for_metric("gateway_redis_degraded 0");
     assert_eq!(passed(a.address, 9, &[("x-api-key", "after")]), 6);
@@ -175,4 +175,19 @@ async fn requests_that_do_not_count_pass_one_after_another_on_the_last_permit() 
     failures.key(ClientKey::ANONYMOUS).try_acquire(4).await.unwrap();
     let rule = Rule::new("failures", failures, KeyBy::nothing()).count_if(|it| it.status != 200);
     assert_eq!(statuses(&RateLimitLayer::with_rules([rule]), "", 500).await, [200; 500]);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn an_admin_reaches_a_client_by_its_plain_name_from_any_replica() {
+    let server = Server::start();
+    let table = connect(&server).await.keyed("api", daily(2)).unwrap();
+    let layer = RateLimitLayer::new(table.clone(), KeyBy::header("x-key").unwrap());
+    assert_eq!(statuses(&layer, "t6", 3).await, [200, 200, 429]);
+    table.key("t6").reset().await.unwrap();
+    assert_eq!(statuses(&layer, "t6", 3).await, [200, 200, 429]);
+
+    let elsewhere = connect(&server).await.keyed("api", daily(2)).unwrap();
+    elsewhere.key("t6").reset().await.unwrap();
+    assert_eq!(table.key(ClientKey::named("t6")).available().await, 2);
 }

@@ -212,7 +212,7 @@ async fn the_local_limit_has_every_verb() {
     server.kill();
     let keyed = connect(&server).await.keyed("api", daily(10)).unwrap();
     let key = keyed.key("a");
-    assert_eq!([key.try_acquire_up_to(3).await, key.try_acquire_up_to(9).await], [3, 2]);
+    assert_eq!([key.try_acquire_up_to(3).await, key.try_acquire_up_to(9).await], [3, 7]);
     key.refund(2).await;
     assert_eq!(key.available().await, 2);
     assert_eq!(keyed.key("b").try_acquire(10).await, Ok(()));

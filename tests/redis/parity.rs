@@ -1,22 +1,11 @@
 //! One suite, on a local table and on a shared one.
 
-use nextfree::{Bucket, Policy, Rate, Window};
+use nextfree::Policy;
 use nextfree_support::*;
 
-use crate::daily;
+use crate::policies;
 
-/// Every policy that counts permits, with room for `count` and earning none during a test.
-fn policies(count: u64) -> [Policy; 4] {
-    let rate = Rate::new(count, YEAR);
-    [
-        daily(count).into(),
-        Bucket::new(rate, count).stepped().into(),
-        Window::fixed(rate).into(),
-        Window::sliding(rate).into(),
-    ]
-}
-
-/// Needs a `Table` with `new` and `key`, `BUCKET_AFTER_PAUSE`, and a `call!` that finishes a call on a key.
+/// Needs a `Table` with `new` and `key`, and a `call!` and a `control!` that finish a call on a key.
 macro_rules! suite {
     ($(#[$attribute:meta])*) => {
         #[tokio::test]
@@ -57,10 +46,10 @@ macro_rules! suite {
                 let status = call!(key.status());
                 assert_eq!((status.capacity(), status.available()), (10, 6), "{policy:?}");
                 assert!(status.full_in() > secs(1));
-                call!(key.cap_available(2));
-                call!(key.cap_available(5));
+                control!(key.cap_available(2));
+                control!(key.cap_available(5));
                 assert_eq!(call!(key.try_acquire_up_to(9)), 2, "{policy:?}");
-                call!(key.reset());
+                control!(key.reset());
                 assert_eq!(call!(key.status()).full_in(), secs(0), "{policy:?}");
                 assert_eq!(call!(key.try_acquire_up_to(99)), 10, "{policy:?}");
             }
@@ -73,14 +62,13 @@ macro_rules! suite {
                 let table = Table::new(policy).await;
                 let key = table.key();
                 call!(key.try_acquire(4)).unwrap();
-                call!(key.pause_for(secs(600)));
+                control!(key.pause_for(secs(600)));
                 let denied = call!(key.try_acquire(1)).unwrap_err();
                 let (wait, status) = (denied.retry_after().unwrap(), call!(key.status()));
                 assert!(denied.is_paused() && status.paused_for() > Some(secs(540)), "{policy:?}");
                 assert_eq!(wait.as_secs().div_ceil(60), 10, "{policy:?}: {wait:?}");
-                call!(key.resume());
-                let left = if policy == daily(10).into() { BUCKET_AFTER_PAUSE } else { 6 };
-                assert_eq!(call!(key.try_acquire_up_to(9)), left, "{policy:?}");
+                control!(key.resume());
+                assert_eq!(call!(key.try_acquire_up_to(9)), 6, "{policy:?}");
                 assert!(!call!(key.try_acquire(1)).unwrap_err().is_paused(), "{policy:?}");
             }
         }
@@ -91,8 +79,6 @@ mod local {
     use nextfree::{Key, Keyed};
 
     use super::*;
-
-    const BUCKET_AFTER_PAUSE: u64 = 6;
 
     struct Table(Keyed<u8>);
 
@@ -112,6 +98,8 @@ mod local {
         };
     }
 
+    use call as control;
+
     suite!();
 }
 
@@ -120,9 +108,6 @@ mod shared {
 
     use super::*;
     use nextfree_support::server::Server;
-
-    /// On the server, a continuous bucket comes out of a pause with one permit.
-    const BUCKET_AFTER_PAUSE: u64 = 1;
 
     struct Table(Keyed, #[expect(dead_code, reason = "it stops when dropped")] Server);
 
@@ -140,6 +125,12 @@ mod shared {
     macro_rules! call {
         ($call:expr) => {
             $call.await
+        };
+    }
+
+    macro_rules! control {
+        ($call:expr) => {
+            $call.await.unwrap()
         };
     }
 

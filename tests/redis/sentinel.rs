@@ -55,3 +55,25 @@ async fn a_planned_failover_is_followed_before_the_old_master_steps_down() {
     assert_goes_on_at(&replica, &limiter).await;
     assert!(master.run::<String>("INFO replication").contains("role:master"));
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_stale_first_sentinel_is_passed_over() {
+    let (master, mut dead) = (Server::start(), Server::start());
+    let demoted = Server::with_options(&format!("--replicaof 127.0.0.1 {}", master.port));
+    let watching = |name: &str, server: &Server| {
+        let sentinel = Server::with_options("--sentinel");
+        sentinel.run::<()>(&format!("SENTINEL MONITOR {name} 127.0.0.1 {} 9", server.port));
+        sentinel
+    };
+    let current = watching("main", &master);
+    let stale = [watching("main", &demoted), watching("main", &dead), watching("other", &master)];
+    dead.kill();
+    for (index, stale) in stale.iter().enumerate() {
+        let connector = Connector::sentinel([stale.url(), current.url()], "main");
+        let store = connector.deadline(PATIENT).connect().await.unwrap();
+        let limiter = store.limiter("api", daily(10)).unwrap();
+        assert_eq!((granted(&limiter, 2).await, store.outage()), (2, None), "{index}");
+    }
+    assert_eq!(connect(&master).await.limiter("api", daily(10)).unwrap().available().await, 4);
+}

@@ -58,9 +58,9 @@ async fn a_user_with_only_the_listed_commands_and_its_own_keys_works() {
         .unwrap();
     let [allowed, forbidden] =
         ["api", "other"].map(|name| store.keyed(name, daily(10)).unwrap().key("ada"));
-    assert_eq!([granted(&allowed, 7).await, granted(&forbidden, 99).await], [7, 5]);
+    assert_eq!([granted(&allowed, 7).await, granted(&forbidden, 99).await], [7, 10]);
     assert_eq!([allowed.is_degraded(), forbidden.is_degraded()], [false, true]);
-    assert_eq!(store.outage().unwrap(), "the user may not use a limit's keys");
+    assert!(store.outage().unwrap().contains("enough to use a limit's keys"));
     assert_eq!(
         connect(&server).await.keyed("api", daily(10)).unwrap().key("ada").available().await,
         3
@@ -92,4 +92,44 @@ async fn a_read_only_replica_fails_at_connect() {
     ]);
     let error = nextfree::redis::Store::connect(replica.url()).await.unwrap_err();
     assert!(error.to_string().contains("read-only replica"), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_user_without_info_asks_for_it_once() {
+    let server = Server::start();
+    server.run::<()>("ACL SETUSER app on >hunter2 ~* +@all -info");
+    let connector = Connector::server(url_of("app", "hunter2", &server)).deadline(PATIENT);
+    let store = connector.connect().await.unwrap();
+    server.wait_for("ACL LOG", "info");
+    tokio::time::sleep(std::time::Duration::from_millis(2_500)).await;
+    let log = server.run::<Vec<redis::Value>>("ACL LOG");
+    assert!(log.len() == 1 && format!("{log:?}").contains(r#""count"'), int(1),"#), "{log:?}");
+    assert_eq!((store.outage(), store.is_evicting()), (None, false));
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_server_without_scripts_fails_at_connect() {
+    for command in ["EVAL", "EVALSHA"] {
+        let server = Server::with_options(&format!("--rename-command {command} hidden"));
+        assert_mistake(Connector::server(server.url()), "runs scripts").await;
+    }
+}
+
+#[tokio::test]
+async fn a_server_of_another_protocol_fails_at_connect() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    for url in ["redis://web.invalid", "redis://:hunter2@web.invalid/1"] {
+        let connector = Connector::server(url).stream(|_, _| async {
+            let (ours, mut theirs) = tokio::io::duplex(1_024);
+            tokio::spawn(async move {
+                theirs.read_u8().await?;
+                theirs.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").await?;
+                theirs.read_to_end(&mut Vec::new()).await
+            });
+            Ok(ours)
+        });
+        assert_mistake(connector, "Redis protocol").await;
+    }
 }

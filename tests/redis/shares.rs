@@ -160,3 +160,63 @@ async fn a_replica_that_has_just_restarted_serves_its_users_in_an_outage() {
     tokio::time::timeout(secs(20), restarted.acquire(1)).await.unwrap();
     assert!((24..100).contains(&granted(&restarted, 200).await));
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn users_who_stay_on_one_replica_keep_their_limits() {
+    let (mut server, mut tables) = (Server::start(), Vec::new());
+    for _ in 0..12 {
+        tables.push(connect(&server).await.keyed("api", daily(24)).unwrap());
+    }
+    until(|| tables.iter().all(|it| it.replicas() == 12)).await;
+    let users = Vec::from_iter((0..120).map(|user: u8| tables[usize::from(user) % 12].key([user])));
+    assert_eq!(join_all(users[..60].iter().map(|it| granted(it, 4))).await, [4; 60]);
+    server.kill();
+    assert_eq!(join_all(users.iter().map(|it| granted(it, 20))).await, [20; 120]);
+    assert_eq!([granted(&users[0], 9).await, granted(&users[60], 9).await], [0, 4]);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn keys_beyond_max_keys_get_the_share_and_the_others_are_charged_afterwards() {
+    let mut server = Server::start();
+    server.kill();
+    let store = patient(&server).max_keys(20).connect().await.unwrap();
+    let keyed = store.keyed("api", daily(10)).unwrap();
+    for key in 0..20_u8 {
+        assert_eq!(granted(&keyed.key([key]), 8).await, 8);
+    }
+    for key in 20..30_u8 {
+        assert!(granted(&keyed.key([key]), 8).await <= 5, "{key}");
+    }
+    for key in 0..20_u8 {
+        assert!(
+            granted(&keyed.key([key]), 1).await == 1 && keyed.key([key]).available().await == 1,
+            "{key}"
+        );
+    }
+    server.restart();
+    let other = connect(&server).await.keyed("api", daily(10)).unwrap();
+    for key in 0..20_u8 {
+        until_available(&other.key([key]), 1).await;
+    }
+    assert_eq!(server.states().len(), 20);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_key_that_was_refused_is_held_to_the_share() {
+    let mut server = Server::start();
+    server.kill();
+    // A replica that has never reached the server has a share of a half.
+    let keyed = connect(&server).await.keyed("api", bucket(100, 100)).unwrap();
+    let (key, start) = (keyed.key("ada"), Instant::now());
+    key.try_acquire(100).await.unwrap();
+    while key.try_acquire(1).await.is_ok() {}
+    let mut passed = 0;
+    while start.elapsed() < secs(1) {
+        passed += granted(&key, 5).await;
+        sleep(millis(5)).await;
+    }
+    assert!(passed as f64 <= 10.0 + 50.0 * start.elapsed().as_secs_f64(), "{passed}");
+}
