@@ -52,6 +52,8 @@ async fn a_dead_masters_replica_takes_over_with_the_balance() {
 async fn a_planned_failover_is_followed_before_the_old_master_steps_down() {
     let ([master, replica, sentinel], limiter) = start().await;
     sentinel.run::<()>("SENTINEL FAILOVER main");
+    // The store connects to the new master, to check it, before its calls go there.
+    until(|| !master.run::<String>("CLIENT LIST").contains("user=app")).await;
     assert_goes_on_at(&replica, &limiter).await;
     assert!(master.run::<String>("INFO replication").contains("role:master"));
 }
