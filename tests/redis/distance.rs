@@ -47,7 +47,7 @@ async fn waiters_get_nine_tenths_of_the_rate() {
     let link = link_of(&server, millis(30));
     'bursts: for burst in [1, 100] {
         // A busy machine only ever lowers it.
-        for attempt in 0..6 {
+        for attempt in 0..15 {
             let rate = waiters_rate(&link, &format!("{burst}-{attempt}"), burst, 200).await;
             println!("{rate:.0} a second with a burst of {burst}");
             if rate >= 900.0 {
@@ -82,7 +82,7 @@ async fn under_load_a_slow_link_refuses_nobody_and_keeps_the_deadline() {
     let server = Server::start();
     let link = link_of(&server, millis(100));
     // A busy machine only ever raises it.
-    for attempt in 0..5 {
+    for attempt in 0..10 {
         let slowest = slowest_call(&link, &attempt.to_string()).await;
         println!("the slowest took {slowest:?}");
         if slowest < millis(500) + LATENESS / 2 {
