@@ -161,7 +161,7 @@ end
 
 -- The ticket after `permits` are booked as of `at`, when they are due, and where they begin.
 local function book(c, t, at, permits, may_split)
-  local start, cost, warmth = max(t.at, fullest(c, at)), min(permits * c.interval, FOREVER), 0
+  local start, cost, warmth = max(t.at, fullest(c, at)), min(permits * c.interval, 2 * FOREVER), 0
   if c.kind == FIXED and not may_split and start + cost > next_step(c, start) + c.slack then
     start = next_step(c, start)
   elseif c.kind == WARMING_UP then
@@ -193,12 +193,18 @@ local function back_off(s, c)
   if restart(s, c) > 0 then change_both(s, function(t) return backed_off(c, t, s.back_off) end) end
 end
 
--- Counts down the excess of `flavors/excess.rs`, for the time `passed` and for the time spent full.
-local function earn_excess(s, c, passed)
+-- What is left at an instant of the excess of `flavors/excess.rs`, which time and being full earn back.
+local function excess_at(s, c, t, at)
+  if s.excess == 0 then return 0 end
+  local passed, slower = max(0, last_step(c, at) - s.excess_since), max(s.excess_interval, c.interval)
+  local left = s.excess - passed * (1 / s.excess_interval - 1 / slower) - max(0, fullest(c, at) - t.at) / slower
+  return left > 1e-6 and left or 0
+end
+
+local function earn_excess(s, c)
   if s.excess > 0 then
-    local t, slower = s.unpaused or s.ticket, max(s.excess_interval, c.interval)
-    s.excess = s.excess - passed * (1 / s.excess_interval - 1 / slower) - max(0, fullest(c, 0) - t.at) / slower
-    s.excess = s.excess > 1e-6 and s.excess or 0
+    local t = s.unpaused or s.ticket
+    s.excess, s.excess_since = excess_at(s, c, t, 0), max(0, s.excess_since)
     if t.at < fullest(c, 0) then t.at, t.added = fullest(c, 0), nil end
   end
 end
@@ -206,10 +212,12 @@ end
 local function undo(s, c, worth)
   change_both(s, function(t)
     local warmth = max(0, t.warmth - worth)
-    return { at = t.at - worth - (t.warmth > 0 and unpaid(c, warmth) - unpaid(c, t.warmth) or 0), warmth = warmth }
+    local at = t.at - worth - (t.warmth > 0 and unpaid(c, warmth) - unpaid(c, t.warmth) or 0)
+    -- Not beyond full, or a longer burst could claim it.
+    return { at = c.kind == BURSTY and max(at, min(t.at, fullest(c, 0))) or at, warmth = warmth }
   end)
   back_off(s, c)
-  earn_excess(s, c, 0)
+  earn_excess(s, c)
 end
 
 -- Fixed windows, as in `flavors/fixed.rs`. A run has the windows up to a number from the current one,
@@ -343,7 +351,11 @@ end
 local function take(s, c, at, permits)
   if c.kind == SLIDING then
     local due = log_due(s, c, at, permits)
-    s.closed_until = permits > c.capacity and due or s.closed_until
+    if permits > c.capacity then
+      -- An earlier request above the limit gets an entry, to keep its place if this one is refunded.
+      if s.closed_until > 0 then log(s, c, s.closed_until - c.period, c.capacity) end
+      s.closed_until = due
+    end
     log(s, c, due, (permits - 1) % c.capacity + 1)
     return due
   end
@@ -388,11 +400,12 @@ end
 
 local function convert_bucket(s, old, c, t, at, is_at_restart)
   local visible, added = max(0, t.at - fullest(old, at)) / old.interval, max(0, c.capacity - old.capacity)
-  local shown = min(visible + min(s.excess, added), c.capacity + max(0, visible - old.capacity))
+  local hidden = excess_at(s, old, t, at)
+  local shown = min(visible + min(hidden, added), c.capacity + max(0, visible - old.capacity))
   shown = is_at_restart and max(0, c.capacity + visible - old.capacity) or shown
-  local interval = max(s.excess > added and s.excess_interval or 0, visible > shown and old.interval or 0)
+  local interval = max(hidden > added and s.excess_interval or 0, visible > shown and old.interval or 0)
   return { at = min(fullest(c, at) + shown * c.interval, FOREVER), warmth = 0 },
-    interval > 0 and visible + s.excess - shown or 0, interval
+    interval > 0 and visible + hidden - shown or 0, interval
 end
 
 -- Each has its permits, when they were due, when they are all back, and the time between returns.
@@ -471,9 +484,10 @@ local function convert(s, c)
   elseif c.kind == FIXED then
     set_runs(s, c, runs_of(s, old))
   elseif c.kind == BUCKET or c.kind == STEPPED then
-    local paused, at = s.unpaused and convert_bucket(s, old, c, s.ticket, s.gate), restart(s, old)
+    local at = restart(s, old)
+    local paused = s.unpaused and convert_bucket(s, old, c, s.ticket, s.gate, s.gate == at)
     s.ticket, s.excess, s.excess_interval = convert_bucket(s, old, c, s.unpaused or s.ticket, at, at > 0)
-    s.ticket, s.unpaused = paused or s.ticket, paused and s.ticket
+    s.ticket, s.unpaused, s.excess_since = paused or s.ticket, paused and s.ticket, at
   end
   s.policy, s.has_moved = c, true
   back_off(s, c)
@@ -488,7 +502,7 @@ local BACK_OFF_END, BOOKED, UNPAUSED_WARMTH, EXCESS_SINCE, WARMTH, WARM_UP, COLD
 local function idle(c)
   return {
     policy = c, ticket = { at = -FOREVER, warmth = 0 }, entries = {}, closed_until = 0,
-    gate = 0, back_off = 0, excess = 0, excess_interval = 0,
+    gate = 0, back_off = 0, excess = 0, excess_interval = 0, excess_since = 0,
   }
 end
 
@@ -520,7 +534,8 @@ local function read(key, c)
     return not stored and s or nil
   elseif string.sub(stored, 1, 2) == '2 ' and (#stored == 42 or #stored >= 122 and #stored % 16 == 10) then
     _, s.seconds, s.nanos, interval, capacity, mark = unpack(HEAD, stored)
-    if s.seconds == LONG_AGO and #stored == 42 then return s end
+    -- A key that was reset has no policy. One that is merely idle keeps its own.
+    if s.seconds == LONG_AGO and #stored == 42 and mark >= 0 and mark <= 1 then return s end
   else
     local seconds, nanos, coolness = string.match(stored, '^1 (%-?%d+) (%d+%.%d+) (%d%.%d+)$')
     if not seconds then return nil, string.match(stored, '^[12] ') end
@@ -563,7 +578,8 @@ local function read(key, c)
   if s.excess > 0 and c.kind == FIXED then
     s.entries, s.excess = { { c.period - c.phase, max(0, c.capacity - balance(c, s.ticket, 0)) + ceil(s.excess - 1e-6) } }, 0
   end
-  earn_excess(s, c, notes[EXCESS_SINCE] and max(0, -c.phase - instant(notes[EXCESS_SINCE])) or 0)
+  s.excess_since = notes[EXCESS_SINCE] and instant(notes[EXCESS_SINCE]) + c.phase or 0
+  earn_excess(s, c)
   local it = notes[UNCOUNTED] and { notes[UNCOUNTED], instant(notes[UNCOUNTED + 1]), instant(notes[UNCOUNTED + 2]), notes[UNCOUNTED + 3] }
   s.uncounted = it and left_of(it, it[1])
   return s
@@ -586,7 +602,7 @@ local function write(key, s)
   end
   note(BACK_OFF_END, s.back_off > 0 and micros(s.back_off))
   note(BOOKED, s.unpaused and s.booked)
-  note(EXCESS_SINCE, s.excess > 0 and micros(-c.phase))
+  note(EXCESS_SINCE, s.excess > 0 and micros(s.excess_since - c.phase))
   for at, value in ipairs(it and { it[1], micros(it[2]), micros(it[3]), it[4] } or {}) do note(UNCOUNTED + at - 1, value) end
   for _, entry in ipairs(s.entries) do pairs[#pairs + 1] = pack('<dd', micros(entry[1]), entry[2]) end
   local value = pack(HEAD, '2 ', seconds, nanos, c.interval, c.capacity, mark)
@@ -612,7 +628,9 @@ local function obey(s, call)
   elseif verb == GIVE_BACK then
     -- Only as far as they have yet to be earned back. Any more would be another caller's.
     local booked_at = last_step(c, min(0, instant(call.detail)))
-    local is_last = c.interval == call.old_interval and (s.unpaused or s.ticket).at <= booked_at - c.window + call.span + 1000
+    local rounding = c.slack + (call.span - booked_at) * 1e-15
+    local is_last = c.interval == call.old_interval
+      and (s.unpaused or s.ticket).at <= booked_at - c.window + call.span + rounding
     local earned = is_last and -FOREVER or last_step(c, 0) - booked_at
     local repriced = c.kind < BUCKET and 1 or c.interval / call.old_interval
     undo(s, c, max(0, min(call.least * c.interval, call.span * repriced - earned * max(1, repriced))))
@@ -625,7 +643,9 @@ local function obey(s, call)
     s.back_off = verb == BACK_OFF and max(s.back_off, span) or s.back_off
     s.gate = verb == RESUME and s.back_off or max(gate, span)
     if s.gate < gate or s.gate == FOREVER then drop_pause(s) end
-    if verb == BACK_OFF and span == 0 and c.kind <= BUCKET then s.ticket = backed_off(c, s.ticket, 0) end
+    if verb == BACK_OFF and span == 0 and c.kind <= BUCKET then
+      change_both(s, function(t) return backed_off(c, t, 0) end)
+    end
     back_off(s, c)
   end
 end
@@ -654,7 +674,9 @@ local function prepare(call)
   if call.verb >= CHARGE and call.verb ~= LOOK or call.permits == 0 then
     return true
   end
-  call.wait = s.gate == FOREVER and FOREVER or due_of(s, c, s.gate, call.permits, call.detail)
+  -- What is at hand needs no wait, even if there is too much of it to count exactly.
+  call.wait = s.gate == FOREVER and FOREVER or call.permits > call.least and 0
+    or due_of(s, c, s.gate, call.permits, call.detail)
   return s.gate < FOREVER and call.wait <= call.span and (call.verb ~= TAKE_UNLESS_PAUSED or s.gate == 0)
 end
 
@@ -673,7 +695,9 @@ local function finish(call, is_granted)
     write(call.key, s)
   end
   local open = s.gate < FOREVER and s.gate or 0
-  local used = c.kind == SLIDING and due + c.period or s.ticket.at - fullest(c, 0)
+  -- A charge is for now, and not for the end of a pause.
+  local ticket = call.verb == CHARGE and s.unpaused or s.ticket
+  local used = c.kind == SLIDING and due + c.period or ticket.at - fullest(c, 0)
   return pack(REPLY, taken, min(call.wait or 0, FOREVER), min(available(s, c, open), s.gate > 0 and 0 or FOREVER),
     min(max(s.gate, due_of(s, c, open, 1)), FOREVER), min(max(s.gate, full_at(s, c, open)), FOREVER), s.gate,
     s.unpaused and balance(c, s.unpaused, restart(s, c)) or available(s, c, restart(s, c)),
