@@ -7,17 +7,16 @@ local TAKE, TAKE_UNLESS_PAUSED, CHARGE, CAP, LOOK = 0, 1, 2, 3, 4
 local REFUND, GIVE_BACK, PAUSE, BACK_OFF, RESUME, RESET, REPORT, PROBE = 5, 6, 7, 8, 9, 10, 11, 12
 local BURSTY, WARMING_UP, BUCKET, STEPPED, FIXED, SLIDING = 0, 1, 2, 3, 4, 5
 local CALL, HEAD, REPLY = '<BBddddddddddd', '<c2ddddd', '<dddddddddd'
-local min, max, floor, ceil, fmod = math.min, math.max, math.floor, math.ceil, math.fmod
-local spread, pack, unpack = unpack, struct.pack, struct.unpack
+local floor, ceil, pack, unpack = math.floor, math.ceil, struct.pack, struct.unpack
 
 -- In the order of `CALL`, for the first key.
-local verb, kind, interval, capacity, window, period, parameter, least, most, _, detail, owed = unpack(CALL, ARGV[1])
+local verb, kind, interval, capacity, window, period, parameter, least, most, span, detail, owed = unpack(CALL, ARGV[1])
 
 -- Fails if a decision would. It writes nothing, as its key is that of no limit.
 if verb == PROBE then
   local key = KEYS[1]
   for _, command in ipairs({ { 'TIME' }, key and { 'GET', key }, key and { 'SET', key, '', 'XX' } }) do
-    local reply = redis.pcall(spread(command))
+    local reply = redis.pcall(_G.unpack(command))
     local code = type(reply) == 'table' and reply.err and string.match(reply.err, '^%u*')
     if code and code ~= 'WRONGTYPE' then
       -- A command that a script may not run has no code of its own.
@@ -28,63 +27,80 @@ if verb == PROBE then
 end
 
 local time = redis.call('TIME')
-local now_seconds, now_nanos = tonumber(time[1]), floor(time[2] * 1000 + 0.5)
+local now_seconds, now_nanos = time[1] + 0, floor(time[2] * 1000 + 0.5)
 local now_micros = now_seconds * 1e6 + now_nanos / 1000
+
+-- Every call pays for defining the functions above the hot path, and for each outer local that they use.
 
 -- A ticket is stored as seconds and nanoseconds, so that charges add up exactly however far off it is.
 local function add(seconds, nanos, span)
-  local rest = fmod(span, SECOND)
-  local carry = floor((nanos + rest) / SECOND)
-  return seconds + floor((span - rest) / SECOND + 0.5) + carry, nanos + rest - carry * SECOND
+  local rest = span % 1e9
+  local sum = (nanos + rest) % 1e9
+  return seconds + (span - rest) / 1e9 + (nanos + rest - sum) / 1e9, sum
 end
 
--- What follows from a policy: a margin above the doubles' rounding, so that no permit is missing at a
--- round time; the number that stands for it in the stored state; the time since its last step; and
--- that step as a pair. Without steps, that is now.
-local function derive(kind, interval, window, period, parameter)
-  local slack = min(0.25, interval / 16) + window * 1e-15
-  if kind ~= STEPPED and kind ~= FIXED then
-    return slack, kind == BUCKET and 2 or kind == SLIDING and 3 or kind == BURSTY and 8 + window or 1, 0, now_seconds, now_nanos
+-- How long before an instant the last step was, where steps come `offset` after each whole `period`.
+local function phase_of(seconds, nanos, period, offset)
+  if period % 1e9 == 0 and offset % 1e9 == 0 then
+    return (seconds - offset / 1e9) % (period / 1e9) * 1e9 + nanos
   end
-  local mark = kind == FIXED and -1 - parameter or 8 + period
-  if fmod(period, SECOND) == 0 and fmod(parameter, SECOND) == 0 then
-    local past = fmod(now_seconds + (period - parameter) / SECOND, period / SECOND)
-    return slack, mark, past * SECOND + now_nanos, now_seconds - past, 0
-  end
-  -- Seconds times 10^9 are exact, as 2^9 goes into the exponent.
-  local phase = fmod(fmod(now_seconds * SECOND, period) + now_nanos + period - parameter, period)
-  return slack, mark, phase, add(now_seconds, now_nanos, -phase)
+  -- Seconds times 10^9 are exact, as 2^9 goes into the exponent. So is `fmod`, unlike `%`.
+  return math.fmod(math.fmod(seconds * 1e9, period) + nanos + period - offset, period)
 end
 
-local function store(key, value, lifetime)
-  redis.call('SET', key, value, 'PX', floor(min(lifetime, FOREVER) / 1e6 + 1000.5))
-end
+-- A margin above the doubles' rounding, so that no permit is missing at a round time.
+local function slack_of(interval, window) return (interval < 4 and interval / 16 or 0.25) + window * 1e-15 end
 
--- The hot path: permits that a bucket or a fixed window has at hand, under unchanged settings. It
--- comes first, as just defining the functions below takes longer than it does.
+-- The hot path: a bucket or a fixed window with unchanged settings grants what it has at hand, or refuses.
+-- It comes first, as just defining the functions below takes longer than it does.
 if verb < CHARGE and kind >= BUCKET and kind <= FIXED and least == most and detail + owed == 0 and #KEYS == 1 then
-  local slack, mark, phase, step_seconds, step_nanos = derive(kind, interval, window, period, parameter)
-  local stored, debt, seconds, nanos = redis.pcall('GET', KEYS[1]), -FOREVER, 0, 0
+  local key, slack, mark, phase = KEYS[1], slack_of(interval, window), 2, 0
+  if kind ~= BUCKET then
+    mark, phase = kind == FIXED and -1 - parameter or 8 + period, phase_of(now_seconds, now_nanos, period, parameter)
+  end
+  local stored = redis.pcall('GET', key)
+  -- `debt` is how far the ticket lies beyond the last step.
+  local is_plain, debt, seconds, nanos = not stored, -FOREVER, 0, 0
   if type(stored) == 'string' and #stored == 42 then
     local version, old_interval, old_capacity, old_mark
     version, seconds, nanos, old_interval, old_capacity, old_mark = unpack(HEAD, stored)
+    local step_seconds, step_nanos = add(now_seconds, now_nanos, -phase)
     debt = (seconds - step_seconds) * SECOND + (nanos - step_nanos)
-    stored = version ~= '2 ' or old_interval ~= interval or old_capacity ~= capacity or old_mark ~= mark
+    is_plain = version == '2 ' and old_interval == interval and old_capacity == capacity and old_mark == mark
   end
   if debt < -window then
-    debt, seconds, nanos = -window, add(step_seconds, step_nanos, -window)
+    seconds, nanos = add(now_seconds, now_nanos, -phase)
+    debt, seconds, nanos = -window, add(seconds, nanos, -window)
   end
-  debt = debt + least * interval
-  if not stored and debt <= slack then
-    local next, full = max(0, ceil(debt + interval - slack)), ceil(debt + window - slack)
+  local cost = least * interval
+  local is_granted = debt + cost <= slack
+  -- A window may put more than one permit later than a bucket would.
+  local is_refused = span == 0 and (kind ~= FIXED or least == 1) and debt + cost + window < FOREVER
+  if is_plain and least > 0 and (is_granted or is_refused) then
+    local wait = is_granted and 0 or debt + cost - slack
+    debt = is_granted and debt + cost or debt
+    local next, full = debt + interval - slack, debt + window - slack
     if kind ~= BUCKET then
-      next, full = next > 0 and period - phase or 0, ceil((debt + window - slack) / period) * period - phase
+      wait = ceil(wait / period) * period - phase - slack
+      next = ceil(next / period) * period - phase - slack
+      full = ceil(full / period) * period - phase - slack
     end
-    seconds, nanos = add(seconds, nanos, least * interval)
-    store(KEYS[1], pack(HEAD, '2 ', seconds, nanos, interval, capacity, mark), full)
-    local left = floor((slack - debt) / interval)
-    return pack(REPLY, least, 0, left, next, full, 0, left, now_micros, now_micros, debt + window)
+    wait, next, full = wait > 0 and ceil(wait) or 0, next > 0 and ceil(next) or 0, full > 0 and ceil(full) or 0
+    if is_granted then
+      seconds, nanos = add(seconds, nanos, cost)
+      local value = pack(HEAD, '2 ', seconds, nanos, interval, capacity, mark)
+      redis.call('SET', key, value, 'PX', floor(full / 1e6 + 1000.5))
+    end
+    local taken, left = is_granted and least or 0, floor((slack - debt) / interval)
+    return pack(REPLY, taken, wait, left, next, full, 0, left, now_micros, now_micros, debt + window)
   end
+end
+
+local min, max = math.min, math.max
+
+-- It expires a second after its `lifetime`.
+local function store(key, value, lifetime)
+  redis.call('SET', key, value, 'PX', floor(min(lifetime, FOREVER) / 1e6 + 1000.5))
 end
 
 -- Keeps the list of a limit's replicas, each with the share that it may use while it is cut off.
@@ -121,11 +137,16 @@ end
 local function instant(micros) return (micros - now_micros) * 1000 end
 local function micros(at) return now_micros + ceil(min(at, FOREVER) / 1000) end
 
+-- Its `mark` stands for it in the stored state. `seconds` and `nanos` are its last step, or now if it has none.
 local function policy(kind, interval, capacity, window, period, parameter)
-  local slack, mark, phase, step_seconds, step_nanos = derive(kind, interval, window, period, parameter)
+  local has_steps = kind == STEPPED or kind == FIXED
+  local phase = has_steps and phase_of(now_seconds, now_nanos, period, parameter) or 0
+  local mark = kind == BURSTY and 8 + window or kind == WARMING_UP and 1 or kind == BUCKET and 2
+    or kind == STEPPED and 8 + period or kind == FIXED and -1 - parameter or 3
+  local step_seconds, step_nanos = add(now_seconds, now_nanos, -phase)
   return {
     kind = kind, interval = interval, capacity = capacity, window = window, period = period,
-    parameter = parameter, phase = phase, slack = slack, mark = mark, has_steps = kind == STEPPED or kind == FIXED,
+    parameter = parameter, phase = phase, slack = slack_of(interval, window), mark = mark, has_steps = has_steps,
     seconds = step_seconds, nanos = step_nanos,
   }
 end
@@ -313,7 +334,8 @@ local function refund_log(s, c, permits, due)
     if entry[2] == 0 and math.abs(entry[1] - c.period - s.closed_until) < 1000 and s.closed_until > 0 then
       -- It is the last window of a request above the limit, and the one before takes its place.
       entry[1], entry[2], s.closed_until = s.closed_until, c.capacity, s.closed_until - c.period
-      local skipped = floor(min(permits / c.capacity, max(0, s.closed_until - (at > 1 and entries[at - 1][1] or 0)) / c.period))
+      local gap = max(0, s.closed_until - (at > 1 and entries[at - 1][1] or 0))
+      local skipped = floor(min(permits / c.capacity, gap / c.period))
       entry[1], s.closed_until = entry[1] - skipped * c.period, s.closed_until - skipped * c.period
       permits, due = permits - skipped * c.capacity, due and s.closed_until
       if at > 1 and s.closed_until < entries[at - 1][1] + 1000 or s.closed_until <= 0 then s.closed_until = 0 end
@@ -424,7 +446,9 @@ local function uses_of(s, c)
   else
     drop_pause(s)
     local t, at, between = s.ticket, restart(s, c), c.has_steps and 0 or c.interval
-    local function since(it) return max(0, ceil((min(t.at - it, t.warmth > 0 and t.warmth or FOREVER) - c.slack) / c.interval)) end
+    -- A warm-up's surcharge is no permit.
+    local longest = t.warmth > 0 and t.warmth or FOREVER
+    local function since(it) return max(0, ceil((min(t.at - it, longest) - c.slack) / c.interval)) end
     local all, owing, due = since(fullest(c, at)), since(last_step(c, at)), max(0, next_step(c, t.at) - c.phase)
     uses[#uses + 1] = { all - owing, 0, full_at(s, c, 0), between }
     uses[#uses + 1] = { owing, due, full_at(s, c, 0), between }
@@ -438,6 +462,12 @@ local function left_of(it, permits)
   return permits > 0 and { permits, it[2], it[3], it[4] } or nil
 end
 
+-- Both go on coming back, side by side.
+local function sum_of(one, other)
+  local between = one[4] * other[4] / max(1e-300, one[4] + other[4])
+  return { one[1] + other[1], max(one[2], other[2]), max(one[3], other[3]), between }
+end
+
 local function convert_uses(s, old, c)
   local uses, room = uses_of(s, old), c.capacity > 0 and c.capacity or floor((c.window + c.slack) / c.interval) + 1
   table.sort(uses, function(one, other) return one[2] > other[2] or one[2] == other[2] and one[3] > other[3] end)
@@ -449,8 +479,7 @@ local function convert_uses(s, old, c)
     local more, rest = left_of(it, it[1] - permits), s.uncounted
     room, sum = room - (it[2] > 0 and 0 or permits), sum + permits
     if permits > 0 then table.insert(counted, 1, { it[2], permits }) end
-    s.uncounted = more and rest and { more[1] + rest[1], max(more[2], rest[2]), max(more[3], rest[3]), more[4] * rest[4] / max(1e-300, more[4] + rest[4]) }
-      or more or rest
+    s.uncounted = more and rest and sum_of(more, rest) or more or rest
   end
   local in_window = 0
   for at, it in ipairs(counted) do
@@ -497,7 +526,8 @@ end
 
 -- An idle ticket's seconds. The epoch won't do, as a step of many years can begin there.
 local LONG_AGO = -2 ^ 34
-local BACK_OFF_END, BOOKED, UNPAUSED_WARMTH, EXCESS_SINCE, WARMTH, WARM_UP, COLD_FACTOR, UNCOUNTED = 1, 2, 3, 4, 5, 6, 7, 8
+local BACK_OFF_END, BOOKED, UNPAUSED_WARMTH, EXCESS_SINCE = 1, 2, 3, 4
+local WARMTH, WARM_UP, COLD_FACTOR, UNCOUNTED = 5, 6, 7, 8
 
 local function idle(c)
   return {
@@ -515,7 +545,8 @@ local function stored_policy(s, c, interval, capacity, mark, notes)
   elseif #s.entries > 0 or s.closed_until > 0 or mark == 3 and s.seconds == LONG_AGO then
     return policy(SLIDING, interval, capacity, window, max(1, floor(window + 0.5)), 0)
   elseif capacity > 0 and (mark > 3 or is_unmarked and c.kind == STEPPED) then
-    return policy(STEPPED, interval, capacity, window, (is_unmarked or mark == c.mark and c.kind == STEPPED) and c.period or mark - 8, 0)
+    local period = (is_unmarked or mark == c.mark and c.kind == STEPPED) and c.period or mark - 8
+    return policy(STEPPED, interval, capacity, window, period, 0)
   elseif capacity > 0 then
     return policy(BUCKET, interval, capacity, window, 0, 0)
   elseif mark > 3 or not notes[WARMTH] and c.kind ~= WARMING_UP then
@@ -539,11 +570,13 @@ local function read(key, c)
   else
     local seconds, nanos, coolness = string.match(stored, '^1 (%-?%d+) (%d+%.%d+) (%d%.%d+)$')
     if not seconds then return nil, string.match(stored, '^[12] ') end
-    s.seconds, s.nanos, interval, capacity, mark, stored = tonumber(seconds), tonumber(nanos), c.interval, c.capacity, tonumber(coolness), ''
+    s.seconds, s.nanos, mark = tonumber(seconds), tonumber(nanos), tonumber(coolness)
+    interval, capacity, stored = c.interval, c.capacity, ''
   end
   local pause_end, skipped, excess_until, closed_until, paused_at = 0, 0, 0, 0, 0
   if #stored > 42 then
-    pause_end, skipped, s.excess, excess_until, s.excess_interval, closed_until, paused_at = unpack('<ddddddd', stored, 43)
+    pause_end, skipped, s.excess, excess_until, s.excess_interval, closed_until, paused_at =
+      unpack('<ddddddd', stored, 43)
   end
   for at = 123, #stored, 16 do
     local first, second = unpack('<dd', stored, at)
@@ -553,7 +586,9 @@ local function read(key, c)
       s.entries[#s.entries + 1] = { instant(first), second }
     end
   end
-  local function future(it) return it and it > now_micros and (instant(it) > FOREVER / 2 and FOREVER or instant(it)) or 0 end
+  local function future(it)
+    return it and it > now_micros and (instant(it) > FOREVER / 2 and FOREVER or instant(it)) or 0
+  end
   s.back_off, s.closed_until, s.is_stored = future(notes[BACK_OFF_END]), future(closed_until), true
   s.gate = max(future(pause_end), s.back_off)
   local is_changed = interval ~= c.interval
@@ -576,11 +611,13 @@ local function read(key, c)
     s.excess = max(0, min(s.excess, (instant(excess_until) + c.phase) / s.excess_interval))
   end
   if s.excess > 0 and c.kind == FIXED then
-    s.entries, s.excess = { { c.period - c.phase, max(0, c.capacity - balance(c, s.ticket, 0)) + ceil(s.excess - 1e-6) } }, 0
+    local count = max(0, c.capacity - balance(c, s.ticket, 0)) + ceil(s.excess - 1e-6)
+    s.entries, s.excess = { { c.period - c.phase, count } }, 0
   end
   s.excess_since = notes[EXCESS_SINCE] and instant(notes[EXCESS_SINCE]) + c.phase or 0
   earn_excess(s, c)
-  local it = notes[UNCOUNTED] and { notes[UNCOUNTED], instant(notes[UNCOUNTED + 1]), instant(notes[UNCOUNTED + 2]), notes[UNCOUNTED + 3] }
+  local it = notes[UNCOUNTED]
+    and { notes[UNCOUNTED], instant(notes[UNCOUNTED + 1]), instant(notes[UNCOUNTED + 2]), notes[UNCOUNTED + 3] }
   s.uncounted = it and left_of(it, it[1])
   return s
 end
@@ -592,7 +629,8 @@ local function write(key, s)
     seconds, nanos = add(t.added and s.seconds or c.seconds, t.added and s.nanos or c.nanos, t.added or t.at)
   end
   local function note(number, value) pairs[#pairs + 1] = value and pack('<dd', -number, value) or nil end
-  local excess_until = lifetime + s.excess * max(s.excess_interval, c.interval) + (c.has_steps and s.excess > 0 and c.period or 0)
+  local excess_until = lifetime + s.excess * max(s.excess_interval, c.interval)
+    + (c.has_steps and s.excess > 0 and c.period or 0)
   if c.kind == WARMING_UP then
     mark, lifetime = c.period > 0 and max(0, 1 - t.warmth / c.period / cooling(c)) or 1, lifetime + c.period
     note(WARMTH, t.warmth)
@@ -603,13 +641,15 @@ local function write(key, s)
   note(BACK_OFF_END, s.back_off > 0 and micros(s.back_off))
   note(BOOKED, s.unpaused and s.booked)
   note(EXCESS_SINCE, s.excess > 0 and micros(s.excess_since - c.phase))
-  for at, value in ipairs(it and { it[1], micros(it[2]), micros(it[3]), it[4] } or {}) do note(UNCOUNTED + at - 1, value) end
+  for at, value in ipairs(it and { it[1], micros(it[2]), micros(it[3]), it[4] } or {}) do
+    note(UNCOUNTED + at - 1, value)
+  end
   for _, entry in ipairs(s.entries) do pairs[#pairs + 1] = pack('<dd', micros(entry[1]), entry[2]) end
   local value = pack(HEAD, '2 ', seconds, nanos, c.interval, c.capacity, mark)
   if #pairs > 0 or s.gate > 0 or s.closed_until > 0 then
-    value = value .. pack(REPLY, s.gate > 0 and micros(s.gate) or 0, s.unpaused and t.at - s.unpaused.at or 0, s.excess,
-      s.excess > 0 and micros(excess_until) or 0, s.excess_interval, s.closed_until > 0 and micros(s.closed_until) or 0, 0, 0, 0, 0)
-      .. table.concat(pairs)
+    value = value .. pack(REPLY, s.gate > 0 and micros(s.gate) or 0, s.unpaused and t.at - s.unpaused.at or 0,
+      s.excess, s.excess > 0 and micros(excess_until) or 0, s.excess_interval,
+      s.closed_until > 0 and micros(s.closed_until) or 0, 0, 0, 0, 0) .. table.concat(pairs)
   end
   store(key, value, max(lifetime, excess_until, it and it[3] or 0))
 end
