@@ -7,6 +7,7 @@ use nextfree::Policy;
 use super::calls::{Answer, Call};
 use super::tally::Tally;
 use super::{Dice, Holder, Log, Referee, Subject};
+use crate::model::exact::span;
 
 const AWAY: Duration = Duration::from_micros(10);
 
@@ -47,10 +48,21 @@ impl Check {
         let answer = self.subject.play(call);
         self.tally.note(&self.subject, &self.referee, call, answer);
         self.referee.judge(call, answer);
+        if self.subject.holder.has_doubles {
+            self.log.tolerance = span(self.subject.holder.tick) + self.referee.allowance();
+        }
         self.log.note(self.subject.policy(), now, call, answer);
 
         // Where the model allows a range, the limit still has to agree with itself.
+        let Holder { tick, has_doubles, .. } = *self.subject.holder;
         match (call, answer) {
+            // It may book at the end of a pause, where doubles round in another way.
+            (_, Answer::Wait(wait)) if has_doubles && call.blocks() => {
+                assert!(
+                    wait.abs_diff(foretold.unwrap()) <= tick,
+                    "{call:?} differs from wait_time"
+                );
+            }
             (_, Answer::Wait(wait)) if call.request().is_some() && foretold.is_some() => {
                 assert_eq!(Some(wait), foretold, "{call:?} differs from wait_time");
             }

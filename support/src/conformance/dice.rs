@@ -5,6 +5,7 @@ use std::time::Duration;
 use nextfree::{Bucket, Bursty, Policy, Rate, WarmingUp, Window};
 
 use super::calls::{Call, Verb};
+use super::holders::Holder;
 use super::subject::Subject;
 use crate::model::exact::{YEAR, duration, interval, span, whole};
 use crate::model::{Kind, Model, Scope, with_rate};
@@ -213,7 +214,7 @@ impl Dice<'_> {
 
     /// One that the subject's holder has, and that doesn't block for ever.
     pub fn call(&mut self, subject: &Subject) -> Call {
-        let call = self.any_call(subject);
+        let call = in_reach(subject.holder, self.any_call(subject));
         let is_possible = subject.holder.has(call.verb(), subject.kind()) && subject.can_play(call);
         if is_possible { call } else { Call::Try(1) }
     }
@@ -297,6 +298,25 @@ impl Dice<'_> {
         let (grant, charged) = self.pick(&grants[grants.len().saturating_sub(3)..]);
         let (less, more) = (self.up_to(charged), charged.saturating_add(permits));
         Call::Settle(grant, self.pick(&[0, less, less, more, more]))
+    }
+}
+
+/// Keeps the spans in `call` to those that `holder` can tell exactly.
+fn in_reach(holder: &Holder, call: Call) -> Call {
+    let at_most = |most: Duration, span| match holder.has_doubles && span < Duration::MAX {
+        true => most.min(span),
+        false => span,
+    };
+    // Doubles have every nanosecond up to 104 days. A window also counts the permits in a pause.
+    let (patience, pause) = (|it| at_most(100 * DAY, it), |it| holder.on_tick(at_most(DAY, it)));
+    match call {
+        Call::Advance(by) => Call::Advance(holder.on_tick(by)),
+        Call::Pause(scope, span) => Call::Pause(scope, pause(span)),
+        Call::BackOff(scope, span) => Call::BackOff(scope, pause(span)),
+        Call::ReserveWithin(permits, span) => Call::ReserveWithin(permits, patience(span)),
+        Call::AcquireWithin(permits, span) => Call::AcquireWithin(permits, patience(span)),
+        Call::Request(permits, span) => Call::Request(permits, patience(span)),
+        _ => call,
     }
 }
 

@@ -11,6 +11,8 @@ use crate::model::exact::{Exact, eighths, interval, span, whole};
 /// Permits are counted as the time that they take to earn.
 #[derive(Debug, Default)]
 pub struct Envelope {
+    /// How much more than a nanosecond the next grant may be early.
+    pub(super) tolerance: Exact,
     /// All that was granted, less refunds and the allowance for rounding.
     spent: Exact,
     /// The least that `spent` was ahead of the clock at any grant: the worst start for a span.
@@ -28,6 +30,8 @@ impl Envelope {
             return *self = Self::default();
         }
         match (call, call.grant(answer)) {
+            // A debt needn't be kept in full past the horizon.
+            (_, Some((_, wait))) if self.may_have_saturated && now + wait > HORIZON => {}
             (_, Some((permits, wait))) if !is_forever(wait) => {
                 self.has_booked |= !wait.is_zero() && !call.blocks();
                 self.grant(policy, permits, span(now) + span(wait));
@@ -75,7 +79,11 @@ impl Envelope {
         // Above 100,000/s, rounding errs on the slow side.
         self.spent += cost - eighths(2 * u32::from(policy.rate().as_per_second() <= 1e5));
         let excess = &self.spent - &self.latest_due - &least_lead - burst;
-        assert!(excess <= whole(1), "{policy:?} is {} ns over its envelope", excess.ceil());
+        assert!(
+            excess <= whole(1) + &self.tolerance,
+            "{policy:?} is {} ns over its envelope",
+            excess.ceil()
+        );
         self.least_lead = Some(least_lead);
     }
 }

@@ -29,6 +29,10 @@ pub struct Holder {
     pub is_sharded: bool,
     /// Otherwise `reserve_within` takes only what needs no wait.
     pub books: bool,
+    /// What its clock moves by, and its waits are rounded up to.
+    pub tick: Duration,
+    /// It computes in `f64`, so its rounding grows with the burst and the debt.
+    pub has_doubles: bool,
 }
 
 impl Verb {
@@ -51,6 +55,20 @@ impl Holder {
         let is_common = !Verb::SPECIAL.contains(&verb) && !self.lacks.contains(&verb);
         fits_kind && (is_common || self.adds.contains(&verb))
     }
+
+    /// Rounds up to whole ticks.
+    pub fn on_tick(&self, span: Duration) -> Duration {
+        let nanos = span.as_nanos();
+        let rest = nanos.next_multiple_of(self.tick.as_nanos()) - nanos;
+        span.saturating_add(Duration::from_nanos(rest as u64))
+    }
+
+    /// False if the steps or windows of `policy` would begin between ticks.
+    pub fn can_time(&self, policy: Policy) -> bool {
+        let offset = if let Policy::Window(it) = policy { it.get_offset() } else { Duration::ZERO };
+        Kind::of(policy).is_continuous()
+            || [policy.rate().period(), offset].into_iter().all(|it| self.on_tick(it) == it)
+    }
 }
 
 pub const LIMITER: Holder = Holder {
@@ -62,6 +80,8 @@ pub const LIMITER: Holder = Holder {
     is_key: false,
     is_sharded: false,
     books: true,
+    tick: Duration::from_nanos(1),
+    has_doubles: false,
 };
 
 pub const HOLDERS: &[Holder] = &[

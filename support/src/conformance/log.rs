@@ -11,9 +11,12 @@ use super::calls::{Answer, Call};
 use super::envelope::Envelope;
 use super::referee::HORIZON;
 use crate::model::Scope;
+use crate::model::exact::{Exact, duration};
 
 #[derive(Debug, Default)]
 pub struct Log {
+    /// For the envelope, and for a time to retry after that is days away.
+    pub(super) tolerance: Exact,
     /// The policy that the envelope is for.
     policy: Option<Policy>,
     envelope: Envelope,
@@ -41,6 +44,7 @@ impl Log {
         if self.policy.replace(policy) != Some(policy) {
             self.envelope = Envelope::default();
         }
+        self.envelope.tolerance = self.tolerance.clone();
         self.envelope.note(policy, now, call, answer);
         self.check_promise(now, call, answer);
         if let Some((permits, wait)) = call.grant(answer) {
@@ -87,7 +91,9 @@ impl Log {
             "{call:?} was refused after its retry_after"
         );
         let retry_after = answer.retry_after().filter(|_| matches!(call, Call::Try(_)));
-        self.promise = retry_after.map(|wait| (call, now + wait));
+        let rounding =
+            |wait| duration(&self.tolerance) * u32::from(wait > Duration::from_secs(86_400));
+        self.promise = retry_after.map(|wait| (call, now + wait + rounding(wait)));
     }
 
     /// A request above the limit is spread over the periods before it falls due.

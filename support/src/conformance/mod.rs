@@ -21,7 +21,7 @@ pub use calls::{Answer, Call, Verb};
 pub use check::Check;
 pub use dice::Dice;
 pub use envelope::Envelope;
-pub use holders::{HOLDERS, Holder, LIMITER, put_to_limiter};
+pub use holders::{HOLDERS, Holder, LIMITER, Player, put_to_limiter};
 pub use log::Log;
 pub use referee::Referee;
 pub use scripts::run_script;

@@ -102,7 +102,7 @@ impl Referee {
             early: -&allowance,
             late: &allowance + self.lateness(),
             to_horizon: span(HORIZON) - self.model.now(),
-            books: self.holder.books,
+            holder: self.holder,
         }
     }
 
@@ -220,6 +220,7 @@ impl Referee {
             };
             return assert_eq!(answer, expected, "{call:?}");
         }
+        self.allow_for_doubles(call);
         let bounds = self.bounds();
         assert!(bounds.admit(call, answer), "{call:?} = {answer:?}, {}", bounds.show(call));
         match call.grant(answer) {
@@ -359,6 +360,24 @@ impl Referee {
         }
     }
 
+    /// Each call may be off by 2^-48 of the longest span in it. That is nothing below three days.
+    fn allow_for_doubles(&mut self, call: Call) {
+        if !self.holder.has_doubles || self.model.kind().is_window() {
+            return;
+        }
+        let policy = self.model.policy();
+        let permits = match call {
+            Call::WaitTime(permits) | Call::Settle(_, permits) => permits,
+            _ => call.request().map_or(0, |(permits, _)| permits),
+        };
+        let warm_up = if let Policy::WarmingUp(it) = policy { it.period() } else { Duration::ZERO };
+        let debt = self.model.view().full_at(&whole(0)) - self.model.now();
+        let longest = (burst(policy) + whole(permits) + whole(1)) * interval(policy.rate())
+            + debt.max(whole(0))
+            + span(warm_up);
+        self.drift += (longest.min(span(40 * YEAR)) / whole(1_u64 << 48)).floor();
+    }
+
     /// How far one charge may be off.
     fn rounding(&self) -> Exact {
         eighths(2 * u32::from(matches!(self.model.policy(), Policy::WarmingUp(_))))
@@ -411,13 +430,13 @@ struct Bounds {
     early: Exact,
     late: Exact,
     to_horizon: Exact,
-    books: bool,
+    holder: &'static Holder,
 }
 
 impl Bounds {
     fn admit(&self, call: Call, answer: Answer) -> bool {
         match (call, call.request(), answer) {
-            (Call::ReserveWithin(permits, _), ..) if !self.books => {
+            (Call::ReserveWithin(permits, _), ..) if !self.holder.books => {
                 self.admit_request(permits, Duration::ZERO, answer)
             }
             // It can refuse however patient it is, so no window has to spread it.
@@ -475,7 +494,14 @@ impl Bounds {
     fn admit_time(&self, time: Duration, exact: impl Fn(&Exact) -> Exact) -> bool {
         let (least, most) = (exact(&self.early), exact(&self.late));
         let may_saturate = most > self.to_horizon && self.view.paused_for() != Some(Duration::MAX);
-        (least..=most).contains(&span(time)) || is_forever(time) && may_saturate
+        // In doubles, a debt saturates at a distance from now, and then runs down like any other.
+        let is_saturated =
+            is_forever(time) || self.holder.has_doubles && span(time) > self.to_horizon;
+        // The time of a step is rounded too, which no lag of the debt shows.
+        let rounding = whole(u128::from(self.holder.has_doubles) * (time.as_nanos() >> 50));
+        let (least, most) =
+            (least - &rounding, most + rounding + span(self.holder.tick) - whole(1));
+        (least..=most).contains(&span(time)) || is_saturated && may_saturate
     }
 
     /// The whole debt needn't show if it has saturated, or a sliding window had no room to log it.

@@ -15,7 +15,8 @@ pub fn run_script(holder: &'static Holder, kind: Kind, seed: u64) -> Result<Tall
     let mut random = Random(seed);
     let bytes = Vec::from_iter((0..64 * CALLS).map(|_| random.below(256) as u8));
     let mut dice = Dice(&bytes);
-    let policy = dice.policy_of(kind);
+    let mut policies = std::iter::repeat_with(|| dice.policy_of(kind));
+    let policy = policies.find(|&it| holder.can_time(it)).expect("they never end");
     let mut check = Check::new(holder, policy);
     let Some(mut failure) = attempt(&mut check, |it| (0..CALLS).for_each(|_| it.roll(&mut dice)))
     else {
