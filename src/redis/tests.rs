@@ -1,5 +1,7 @@
 //! The real script on a real server, with the time and the starting state injected.
 
+mod conformance;
+
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -42,6 +44,8 @@ fn own_policy(policy: library::Policy) -> Policy {
             let bucket = Bucket::new(rate, it.capacity());
             if it.is_stepped() { bucket.stepped() } else { bucket }.into()
         }
+        library::Policy::Window(it) if it.is_sliding() => Window::sliding(rate).into(),
+        library::Policy::Window(it) => Window::fixed(rate).offset(it.get_offset()).into(),
         _ => panic!("no test here uses {policy:?}"),
     }
 }
@@ -245,6 +249,15 @@ fn a_warm_up_goes_on_from_version_1_of_the_state() {
     );
 }
 
+#[test]
+#[ignore = "starts a redis-server"]
+fn a_probe_writes_nothing() {
+    let mut script = Script::start();
+    let probe = Request::Probe.pack(&Terms::default(), 0);
+    let reply = script.script.key("state").arg(&probe[..]).invoke::<String>(&mut script.connection);
+    assert_eq!((reply.unwrap(), script.server.run::<u64>("DBSIZE")), (String::new(), 0));
+}
+
 /// Random calls of every verb, under two policies in turn, on the script and on a local key.
 #[test]
 #[ignore = "starts a redis-server"]
@@ -351,7 +364,9 @@ fn play(script: &mut Script, policies: [Policy; 2], random: &mut Random) -> Resu
         ];
         let wait = if is_take && reply.taken.permits > 0 { reply.wait } else { YEAR };
         let theirs = [wait, reply.next, reply.until_full, reply.pause_left];
-        if status.available() != reply.available
+        // Neither need show the whole debt of requests above a sliding window's limit.
+        let shown = |available: i64| if is_spread { available.max(0) } else { available };
+        if shown(status.available()) != shown(reply.available)
             || (0..4).any(|it| ours[it].abs_diff(theirs[it]) > nanos(2_000))
         {
             return Err(format!(
