@@ -39,13 +39,16 @@ local function add(seconds, nanos, span)
   return seconds + (span - rest) / 1e9 + (nanos + rest - sum) / 1e9, sum
 end
 
--- How long before an instant the last step was, where steps come `offset` after each whole `period`.
-local function phase_of(seconds, nanos, period, offset)
+-- How long before an instant the last step was, and that step as a pair, which is exact however long ago.
+-- Steps come `offset` after each whole `period`.
+local function step_before(seconds, nanos, period, offset)
   if period % 1e9 == 0 and offset % 1e9 == 0 then
-    return (seconds - offset / 1e9) % (period / 1e9) * 1e9 + nanos
+    local past = (seconds - offset / 1e9) % (period / 1e9)
+    return past * 1e9 + nanos, seconds - past, 0
   end
   -- Seconds times 10^9 are exact, as 2^9 goes into the exponent. So is `fmod`, unlike `%`.
-  return math.fmod(math.fmod(seconds * 1e9, period) + nanos + period - offset, period)
+  local phase = math.fmod(math.fmod(seconds * 1e9, period) + nanos + period - offset, period)
+  return phase, add(seconds, nanos, -phase)
 end
 
 -- A margin above the doubles' rounding, so that no permit is missing at a round time.
@@ -54,9 +57,11 @@ local function slack_of(interval, window) return (interval < 4 and interval / 16
 -- The hot path: a bucket or a fixed window with unchanged settings grants what it has at hand, or refuses.
 -- It comes first, as just defining the functions below takes longer than it does.
 if verb < CHARGE and kind >= BUCKET and kind <= FIXED and least == most and detail + owed == 0 and #KEYS == 1 then
-  local key, slack, mark, phase = KEYS[1], slack_of(interval, window), 2, 0
+  local key, slack, mark = KEYS[1], slack_of(interval, window), 2
+  local phase, step_seconds, step_nanos = 0, now_seconds, now_nanos
   if kind ~= BUCKET then
-    mark, phase = kind == FIXED and -1 - parameter or 8 + period, phase_of(now_seconds, now_nanos, period, parameter)
+    mark = kind == FIXED and -1 - parameter or 8 + period
+    phase, step_seconds, step_nanos = step_before(now_seconds, now_nanos, period, parameter)
   end
   local stored = redis.pcall('GET', key)
   -- `debt` is how far the ticket lies beyond the last step.
@@ -64,13 +69,11 @@ if verb < CHARGE and kind >= BUCKET and kind <= FIXED and least == most and deta
   if type(stored) == 'string' and #stored == 42 then
     local version, old_interval, old_capacity, old_mark
     version, seconds, nanos, old_interval, old_capacity, old_mark = unpack(HEAD, stored)
-    local step_seconds, step_nanos = add(now_seconds, now_nanos, -phase)
     debt = (seconds - step_seconds) * SECOND + (nanos - step_nanos)
     is_plain = version == '2 ' and old_interval == interval and old_capacity == capacity and old_mark == mark
   end
   if debt < -window then
-    seconds, nanos = add(now_seconds, now_nanos, -phase)
-    debt, seconds, nanos = -window, add(seconds, nanos, -window)
+    debt, seconds, nanos = -window, add(step_seconds, step_nanos, -window)
   end
   local cost = least * interval
   local is_granted = debt + cost <= slack
@@ -140,10 +143,10 @@ local function micros(at) return now_micros + ceil(min(at, FOREVER) / 1000) end
 -- Its `mark` stands for it in the stored state. `seconds` and `nanos` are its last step, or now if it has none.
 local function policy(kind, interval, capacity, window, period, parameter)
   local has_steps = kind == STEPPED or kind == FIXED
-  local phase = has_steps and phase_of(now_seconds, now_nanos, period, parameter) or 0
+  local phase, step_seconds, step_nanos = 0, now_seconds, now_nanos
+  if has_steps then phase, step_seconds, step_nanos = step_before(now_seconds, now_nanos, period, parameter) end
   local mark = kind == BURSTY and 8 + window or kind == WARMING_UP and 1 or kind == BUCKET and 2
     or kind == STEPPED and 8 + period or kind == FIXED and -1 - parameter or 3
-  local step_seconds, step_nanos = add(now_seconds, now_nanos, -phase)
   return {
     kind = kind, interval = interval, capacity = capacity, window = window, period = period,
     parameter = parameter, phase = phase, slack = slack_of(interval, window), mark = mark, has_steps = has_steps,
