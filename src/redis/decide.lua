@@ -7,17 +7,16 @@ local TAKE, TAKE_UNLESS_PAUSED, CHARGE, CAP, LOOK = 0, 1, 2, 3, 4
 local REFUND, GIVE_BACK, PAUSE, BACK_OFF, RESUME, RESET, REPORT, PROBE = 5, 6, 7, 8, 9, 10, 11, 12
 local BURSTY, WARMING_UP, BUCKET, STEPPED, FIXED, SLIDING = 0, 1, 2, 3, 4, 5
 local CALL, HEAD, REPLY = '<BBddddddddddd', '<c2ddddd', '<dddddddddd'
-local min, max, floor, ceil, fmod = math.min, math.max, math.floor, math.ceil, math.fmod
-local spread, pack, unpack = unpack, struct.pack, struct.unpack
+local floor, ceil, pack, unpack = math.floor, math.ceil, struct.pack, struct.unpack
 
 -- In the order of `CALL`, for the first key.
-local verb, kind, interval, capacity, window, period, parameter, least, most, _, detail, owed = unpack(CALL, ARGV[1])
+local verb, kind, interval, capacity, window, period, parameter, least, most, span, detail, owed = unpack(CALL, ARGV[1])
 
 -- Fails if a decision would. It writes nothing, as its key is that of no limit.
 if verb == PROBE then
   local key = KEYS[1]
   for _, command in ipairs({ { 'TIME' }, key and { 'GET', key }, key and { 'SET', key, '', 'XX' } }) do
-    local reply = redis.pcall(spread(command))
+    local reply = redis.pcall(_G.unpack(command))
     local code = type(reply) == 'table' and reply.err and string.match(reply.err, '^%u*')
     if code and code ~= 'WRONGTYPE' then
       -- A command that a script may not run has no code of its own.
@@ -28,63 +27,83 @@ if verb == PROBE then
 end
 
 local time = redis.call('TIME')
-local now_seconds, now_nanos = tonumber(time[1]), floor(time[2] * 1000 + 0.5)
+local now_seconds, now_nanos = time[1] + 0, floor(time[2] * 1000 + 0.5)
 local now_micros = now_seconds * 1e6 + now_nanos / 1000
+
+-- Every call pays for defining the functions above the hot path, and for each outer local that they use.
 
 -- A ticket is stored as seconds and nanoseconds, so that charges add up exactly however far off it is.
 local function add(seconds, nanos, span)
-  local rest = fmod(span, SECOND)
-  local carry = floor((nanos + rest) / SECOND)
-  return seconds + floor((span - rest) / SECOND + 0.5) + carry, nanos + rest - carry * SECOND
+  local rest = span % 1e9
+  local sum = (nanos + rest) % 1e9
+  return seconds + (span - rest) / 1e9 + (nanos + rest - sum) / 1e9, sum
 end
 
--- What follows from a policy: a margin above the doubles' rounding, so that no permit is missing at a
--- round time; the number that stands for it in the stored state; the time since its last step; and
--- that step as a pair. Without steps, that is now.
-local function derive(kind, interval, window, period, parameter)
-  local slack = min(0.25, interval / 16) + window * 1e-15
-  if kind ~= STEPPED and kind ~= FIXED then
-    return slack, kind == BUCKET and 2 or kind == SLIDING and 3 or kind == BURSTY and 8 + window or 1, 0, now_seconds, now_nanos
+-- How long before an instant the last step was, and that step as a pair, which is exact however long ago.
+-- Steps come `offset` after each whole `period`.
+local function step_before(seconds, nanos, period, offset)
+  if period % 1e9 == 0 and offset % 1e9 == 0 then
+    local past = (seconds - offset / 1e9) % (period / 1e9)
+    return past * 1e9 + nanos, seconds - past, 0
   end
-  local mark = kind == FIXED and -1 - parameter or 8 + period
-  if fmod(period, SECOND) == 0 and fmod(parameter, SECOND) == 0 then
-    local past = fmod(now_seconds + (period - parameter) / SECOND, period / SECOND)
-    return slack, mark, past * SECOND + now_nanos, now_seconds - past, 0
-  end
-  -- Seconds times 10^9 are exact, as 2^9 goes into the exponent.
-  local phase = fmod(fmod(now_seconds * SECOND, period) + now_nanos + period - parameter, period)
-  return slack, mark, phase, add(now_seconds, now_nanos, -phase)
+  -- Seconds times 10^9 are exact, as 2^9 goes into the exponent. So is `fmod`, unlike `%`.
+  local phase = math.fmod(math.fmod(seconds * 1e9, period) + nanos + period - offset, period)
+  return phase, add(seconds, nanos, -phase)
 end
 
-local function store(key, value, lifetime)
-  redis.call('SET', key, value, 'PX', floor(min(lifetime, FOREVER) / 1e6 + 1000.5))
-end
+-- A margin above the doubles' rounding, so that no permit is missing at a round time.
+local function slack_of(interval, window) return (interval < 4 and interval / 16 or 0.25) + window * 1e-15 end
 
--- The hot path: permits that a bucket or a fixed window has at hand, under unchanged settings. It
--- comes first, as just defining the functions below takes longer than it does.
+-- The hot path: a bucket or a fixed window with unchanged settings grants what it has at hand, or refuses.
+-- It comes first, as just defining the functions below takes longer than it does.
 if verb < CHARGE and kind >= BUCKET and kind <= FIXED and least == most and detail + owed == 0 and #KEYS == 1 then
-  local slack, mark, phase, step_seconds, step_nanos = derive(kind, interval, window, period, parameter)
-  local stored, debt, seconds, nanos = redis.pcall('GET', KEYS[1]), -FOREVER, 0, 0
+  local key, slack, mark = KEYS[1], slack_of(interval, window), 2
+  local phase, step_seconds, step_nanos = 0, now_seconds, now_nanos
+  if kind ~= BUCKET then
+    mark = kind == FIXED and -1 - parameter or 8 + period
+    phase, step_seconds, step_nanos = step_before(now_seconds, now_nanos, period, parameter)
+  end
+  local stored = redis.pcall('GET', key)
+  -- `debt` is how far the ticket lies beyond the last step.
+  local is_plain, debt, seconds, nanos = not stored, -FOREVER, 0, 0
   if type(stored) == 'string' and #stored == 42 then
     local version, old_interval, old_capacity, old_mark
     version, seconds, nanos, old_interval, old_capacity, old_mark = unpack(HEAD, stored)
     debt = (seconds - step_seconds) * SECOND + (nanos - step_nanos)
-    stored = version ~= '2 ' or old_interval ~= interval or old_capacity ~= capacity or old_mark ~= mark
+    is_plain = version == '2 ' and old_interval == interval and old_capacity == capacity and old_mark == mark
   end
   if debt < -window then
     debt, seconds, nanos = -window, add(step_seconds, step_nanos, -window)
   end
-  debt = debt + least * interval
-  if not stored and debt <= slack then
-    local next, full = max(0, ceil(debt + interval - slack)), ceil(debt + window - slack)
+  local cost = least * interval
+  local is_granted = debt + cost <= slack
+  -- A window may put more than one permit later than a bucket would.
+  local is_refused = span == 0 and (kind ~= FIXED or least == 1) and debt + cost + window < FOREVER
+  if is_plain and least > 0 and (is_granted or is_refused) then
+    local wait = is_granted and 0 or debt + cost - slack
+    debt = is_granted and debt + cost or debt
+    local next, full = debt + interval - slack, debt + window - slack
     if kind ~= BUCKET then
-      next, full = next > 0 and period - phase or 0, ceil((debt + window - slack) / period) * period - phase
+      wait = ceil(wait / period) * period - phase - slack
+      next = ceil(next / period) * period - phase - slack
+      full = ceil(full / period) * period - phase - slack
     end
-    seconds, nanos = add(seconds, nanos, least * interval)
-    store(KEYS[1], pack(HEAD, '2 ', seconds, nanos, interval, capacity, mark), full)
-    local left = floor((slack - debt) / interval)
-    return pack(REPLY, least, 0, left, next, full, 0, left, now_micros, now_micros, debt + window)
+    wait, next, full = wait > 0 and ceil(wait) or 0, next > 0 and ceil(next) or 0, full > 0 and ceil(full) or 0
+    if is_granted then
+      seconds, nanos = add(seconds, nanos, cost)
+      local value = pack(HEAD, '2 ', seconds, nanos, interval, capacity, mark)
+      redis.call('SET', key, value, 'PX', floor(full / 1e6 + 1000.5))
+    end
+    local taken, left = is_granted and least or 0, floor((slack - debt) / interval)
+    return pack(REPLY, taken, wait, left, next, full, 0, left, now_micros, now_micros, debt + window)
   end
+end
+
+local min, max = math.min, math.max
+
+-- It expires a second after its `lifetime`.
+local function store(key, value, lifetime)
+  redis.call('SET', key, value, 'PX', floor(min(lifetime, FOREVER) / 1e6 + 1000.5))
 end
 
 -- Keeps the list of a limit's replicas, each with the share that it may use while it is cut off.
@@ -121,11 +140,16 @@ end
 local function instant(micros) return (micros - now_micros) * 1000 end
 local function micros(at) return now_micros + ceil(min(at, FOREVER) / 1000) end
 
+-- Its `mark` stands for it in the stored state. `seconds` and `nanos` are its last step, or now if it has none.
 local function policy(kind, interval, capacity, window, period, parameter)
-  local slack, mark, phase, step_seconds, step_nanos = derive(kind, interval, window, period, parameter)
+  local has_steps = kind == STEPPED or kind == FIXED
+  local phase, step_seconds, step_nanos = 0, now_seconds, now_nanos
+  if has_steps then phase, step_seconds, step_nanos = step_before(now_seconds, now_nanos, period, parameter) end
+  local mark = kind == BURSTY and 8 + window or kind == WARMING_UP and 1 or kind == BUCKET and 2
+    or kind == STEPPED and 8 + period or kind == FIXED and -1 - parameter or 3
   return {
     kind = kind, interval = interval, capacity = capacity, window = window, period = period,
-    parameter = parameter, phase = phase, slack = slack, mark = mark, has_steps = kind == STEPPED or kind == FIXED,
+    parameter = parameter, phase = phase, slack = slack_of(interval, window), mark = mark, has_steps = has_steps,
     seconds = step_seconds, nanos = step_nanos,
   }
 end
@@ -161,7 +185,7 @@ end
 
 -- The ticket after `permits` are booked as of `at`, when they are due, and where they begin.
 local function book(c, t, at, permits, may_split)
-  local start, cost, warmth = max(t.at, fullest(c, at)), min(permits * c.interval, FOREVER), 0
+  local start, cost, warmth = max(t.at, fullest(c, at)), min(permits * c.interval, 2 * FOREVER), 0
   if c.kind == FIXED and not may_split and start + cost > next_step(c, start) + c.slack then
     start = next_step(c, start)
   elseif c.kind == WARMING_UP then
@@ -193,12 +217,18 @@ local function back_off(s, c)
   if restart(s, c) > 0 then change_both(s, function(t) return backed_off(c, t, s.back_off) end) end
 end
 
--- Counts down the excess of `flavors/excess.rs`, for the time `passed` and for the time spent full.
-local function earn_excess(s, c, passed)
+-- What is left at an instant of the excess of `flavors/excess.rs`, which time and being full earn back.
+local function excess_at(s, c, t, at)
+  if s.excess == 0 then return 0 end
+  local passed, slower = max(0, last_step(c, at) - s.excess_since), max(s.excess_interval, c.interval)
+  local left = s.excess - passed * (1 / s.excess_interval - 1 / slower) - max(0, fullest(c, at) - t.at) / slower
+  return left > 1e-6 and left or 0
+end
+
+local function earn_excess(s, c)
   if s.excess > 0 then
-    local t, slower = s.unpaused or s.ticket, max(s.excess_interval, c.interval)
-    s.excess = s.excess - passed * (1 / s.excess_interval - 1 / slower) - max(0, fullest(c, 0) - t.at) / slower
-    s.excess = s.excess > 1e-6 and s.excess or 0
+    local t = s.unpaused or s.ticket
+    s.excess, s.excess_since = excess_at(s, c, t, 0), max(0, s.excess_since)
     if t.at < fullest(c, 0) then t.at, t.added = fullest(c, 0), nil end
   end
 end
@@ -206,10 +236,12 @@ end
 local function undo(s, c, worth)
   change_both(s, function(t)
     local warmth = max(0, t.warmth - worth)
-    return { at = t.at - worth - (t.warmth > 0 and unpaid(c, warmth) - unpaid(c, t.warmth) or 0), warmth = warmth }
+    local at = t.at - worth - (t.warmth > 0 and unpaid(c, warmth) - unpaid(c, t.warmth) or 0)
+    -- Not beyond full, or a longer burst could claim it.
+    return { at = c.kind == BURSTY and max(at, min(t.at, fullest(c, 0))) or at, warmth = warmth }
   end)
   back_off(s, c)
-  earn_excess(s, c, 0)
+  earn_excess(s, c)
 end
 
 -- Fixed windows, as in `flavors/fixed.rs`. A run has the windows up to a number from the current one,
@@ -305,7 +337,8 @@ local function refund_log(s, c, permits, due)
     if entry[2] == 0 and math.abs(entry[1] - c.period - s.closed_until) < 1000 and s.closed_until > 0 then
       -- It is the last window of a request above the limit, and the one before takes its place.
       entry[1], entry[2], s.closed_until = s.closed_until, c.capacity, s.closed_until - c.period
-      local skipped = floor(min(permits / c.capacity, max(0, s.closed_until - (at > 1 and entries[at - 1][1] or 0)) / c.period))
+      local gap = max(0, s.closed_until - (at > 1 and entries[at - 1][1] or 0))
+      local skipped = floor(min(permits / c.capacity, gap / c.period))
       entry[1], s.closed_until = entry[1] - skipped * c.period, s.closed_until - skipped * c.period
       permits, due = permits - skipped * c.capacity, due and s.closed_until
       if at > 1 and s.closed_until < entries[at - 1][1] + 1000 or s.closed_until <= 0 then s.closed_until = 0 end
@@ -343,7 +376,11 @@ end
 local function take(s, c, at, permits)
   if c.kind == SLIDING then
     local due = log_due(s, c, at, permits)
-    s.closed_until = permits > c.capacity and due or s.closed_until
+    if permits > c.capacity then
+      -- An earlier request above the limit gets an entry, to keep its place if this one is refunded.
+      if s.closed_until > 0 then log(s, c, s.closed_until - c.period, c.capacity) end
+      s.closed_until = due
+    end
     log(s, c, due, (permits - 1) % c.capacity + 1)
     return due
   end
@@ -388,11 +425,12 @@ end
 
 local function convert_bucket(s, old, c, t, at, is_at_restart)
   local visible, added = max(0, t.at - fullest(old, at)) / old.interval, max(0, c.capacity - old.capacity)
-  local shown = min(visible + min(s.excess, added), c.capacity + max(0, visible - old.capacity))
+  local hidden = excess_at(s, old, t, at)
+  local shown = min(visible + min(hidden, added), c.capacity + max(0, visible - old.capacity))
   shown = is_at_restart and max(0, c.capacity + visible - old.capacity) or shown
-  local interval = max(s.excess > added and s.excess_interval or 0, visible > shown and old.interval or 0)
+  local interval = max(hidden > added and s.excess_interval or 0, visible > shown and old.interval or 0)
   return { at = min(fullest(c, at) + shown * c.interval, FOREVER), warmth = 0 },
-    interval > 0 and visible + s.excess - shown or 0, interval
+    interval > 0 and visible + hidden - shown or 0, interval
 end
 
 -- Each has its permits, when they were due, when they are all back, and the time between returns.
@@ -411,7 +449,9 @@ local function uses_of(s, c)
   else
     drop_pause(s)
     local t, at, between = s.ticket, restart(s, c), c.has_steps and 0 or c.interval
-    local function since(it) return max(0, ceil((min(t.at - it, t.warmth > 0 and t.warmth or FOREVER) - c.slack) / c.interval)) end
+    -- A warm-up's surcharge is no permit.
+    local longest = t.warmth > 0 and t.warmth or FOREVER
+    local function since(it) return max(0, ceil((min(t.at - it, longest) - c.slack) / c.interval)) end
     local all, owing, due = since(fullest(c, at)), since(last_step(c, at)), max(0, next_step(c, t.at) - c.phase)
     uses[#uses + 1] = { all - owing, 0, full_at(s, c, 0), between }
     uses[#uses + 1] = { owing, due, full_at(s, c, 0), between }
@@ -425,6 +465,12 @@ local function left_of(it, permits)
   return permits > 0 and { permits, it[2], it[3], it[4] } or nil
 end
 
+-- Both go on coming back, side by side.
+local function sum_of(one, other)
+  local between = one[4] * other[4] / max(1e-300, one[4] + other[4])
+  return { one[1] + other[1], max(one[2], other[2]), max(one[3], other[3]), between }
+end
+
 local function convert_uses(s, old, c)
   local uses, room = uses_of(s, old), c.capacity > 0 and c.capacity or floor((c.window + c.slack) / c.interval) + 1
   table.sort(uses, function(one, other) return one[2] > other[2] or one[2] == other[2] and one[3] > other[3] end)
@@ -436,8 +482,7 @@ local function convert_uses(s, old, c)
     local more, rest = left_of(it, it[1] - permits), s.uncounted
     room, sum = room - (it[2] > 0 and 0 or permits), sum + permits
     if permits > 0 then table.insert(counted, 1, { it[2], permits }) end
-    s.uncounted = more and rest and { more[1] + rest[1], max(more[2], rest[2]), max(more[3], rest[3]), more[4] * rest[4] / max(1e-300, more[4] + rest[4]) }
-      or more or rest
+    s.uncounted = more and rest and sum_of(more, rest) or more or rest
   end
   local in_window = 0
   for at, it in ipairs(counted) do
@@ -471,9 +516,10 @@ local function convert(s, c)
   elseif c.kind == FIXED then
     set_runs(s, c, runs_of(s, old))
   elseif c.kind == BUCKET or c.kind == STEPPED then
-    local paused, at = s.unpaused and convert_bucket(s, old, c, s.ticket, s.gate), restart(s, old)
+    local at = restart(s, old)
+    local paused = s.unpaused and convert_bucket(s, old, c, s.ticket, s.gate, s.gate == at)
     s.ticket, s.excess, s.excess_interval = convert_bucket(s, old, c, s.unpaused or s.ticket, at, at > 0)
-    s.ticket, s.unpaused = paused or s.ticket, paused and s.ticket
+    s.ticket, s.unpaused, s.excess_since = paused or s.ticket, paused and s.ticket, at
   end
   s.policy, s.has_moved = c, true
   back_off(s, c)
@@ -483,12 +529,13 @@ end
 
 -- An idle ticket's seconds. The epoch won't do, as a step of many years can begin there.
 local LONG_AGO = -2 ^ 34
-local BACK_OFF_END, BOOKED, UNPAUSED_WARMTH, EXCESS_SINCE, WARMTH, WARM_UP, COLD_FACTOR, UNCOUNTED = 1, 2, 3, 4, 5, 6, 7, 8
+local BACK_OFF_END, BOOKED, UNPAUSED_WARMTH, EXCESS_SINCE = 1, 2, 3, 4
+local WARMTH, WARM_UP, COLD_FACTOR, UNCOUNTED = 5, 6, 7, 8
 
 local function idle(c)
   return {
     policy = c, ticket = { at = -FOREVER, warmth = 0 }, entries = {}, closed_until = 0,
-    gate = 0, back_off = 0, excess = 0, excess_interval = 0,
+    gate = 0, back_off = 0, excess = 0, excess_interval = 0, excess_since = 0,
   }
 end
 
@@ -501,7 +548,8 @@ local function stored_policy(s, c, interval, capacity, mark, notes)
   elseif #s.entries > 0 or s.closed_until > 0 or mark == 3 and s.seconds == LONG_AGO then
     return policy(SLIDING, interval, capacity, window, max(1, floor(window + 0.5)), 0)
   elseif capacity > 0 and (mark > 3 or is_unmarked and c.kind == STEPPED) then
-    return policy(STEPPED, interval, capacity, window, (is_unmarked or mark == c.mark and c.kind == STEPPED) and c.period or mark - 8, 0)
+    local period = (is_unmarked or mark == c.mark and c.kind == STEPPED) and c.period or mark - 8
+    return policy(STEPPED, interval, capacity, window, period, 0)
   elseif capacity > 0 then
     return policy(BUCKET, interval, capacity, window, 0, 0)
   elseif mark > 3 or not notes[WARMTH] and c.kind ~= WARMING_UP then
@@ -520,15 +568,18 @@ local function read(key, c)
     return not stored and s or nil
   elseif string.sub(stored, 1, 2) == '2 ' and (#stored == 42 or #stored >= 122 and #stored % 16 == 10) then
     _, s.seconds, s.nanos, interval, capacity, mark = unpack(HEAD, stored)
-    if s.seconds == LONG_AGO and #stored == 42 then return s end
+    -- A key that was reset has no policy. One that is merely idle keeps its own.
+    if s.seconds == LONG_AGO and #stored == 42 and mark >= 0 and mark <= 1 then return s end
   else
     local seconds, nanos, coolness = string.match(stored, '^1 (%-?%d+) (%d+%.%d+) (%d%.%d+)$')
     if not seconds then return nil, string.match(stored, '^[12] ') end
-    s.seconds, s.nanos, interval, capacity, mark, stored = tonumber(seconds), tonumber(nanos), c.interval, c.capacity, tonumber(coolness), ''
+    s.seconds, s.nanos, mark = tonumber(seconds), tonumber(nanos), tonumber(coolness)
+    interval, capacity, stored = c.interval, c.capacity, ''
   end
   local pause_end, skipped, excess_until, closed_until, paused_at = 0, 0, 0, 0, 0
   if #stored > 42 then
-    pause_end, skipped, s.excess, excess_until, s.excess_interval, closed_until, paused_at = unpack('<ddddddd', stored, 43)
+    pause_end, skipped, s.excess, excess_until, s.excess_interval, closed_until, paused_at =
+      unpack('<ddddddd', stored, 43)
   end
   for at = 123, #stored, 16 do
     local first, second = unpack('<dd', stored, at)
@@ -538,7 +589,9 @@ local function read(key, c)
       s.entries[#s.entries + 1] = { instant(first), second }
     end
   end
-  local function future(it) return it and it > now_micros and (instant(it) > FOREVER / 2 and FOREVER or instant(it)) or 0 end
+  local function future(it)
+    return it and it > now_micros and (instant(it) > FOREVER / 2 and FOREVER or instant(it)) or 0
+  end
   s.back_off, s.closed_until, s.is_stored = future(notes[BACK_OFF_END]), future(closed_until), true
   s.gate = max(future(pause_end), s.back_off)
   local is_changed = interval ~= c.interval
@@ -561,10 +614,13 @@ local function read(key, c)
     s.excess = max(0, min(s.excess, (instant(excess_until) + c.phase) / s.excess_interval))
   end
   if s.excess > 0 and c.kind == FIXED then
-    s.entries, s.excess = { { c.period - c.phase, max(0, c.capacity - balance(c, s.ticket, 0)) + ceil(s.excess - 1e-6) } }, 0
+    local count = max(0, c.capacity - balance(c, s.ticket, 0)) + ceil(s.excess - 1e-6)
+    s.entries, s.excess = { { c.period - c.phase, count } }, 0
   end
-  earn_excess(s, c, notes[EXCESS_SINCE] and max(0, -c.phase - instant(notes[EXCESS_SINCE])) or 0)
-  local it = notes[UNCOUNTED] and { notes[UNCOUNTED], instant(notes[UNCOUNTED + 1]), instant(notes[UNCOUNTED + 2]), notes[UNCOUNTED + 3] }
+  s.excess_since = notes[EXCESS_SINCE] and instant(notes[EXCESS_SINCE]) + c.phase or 0
+  earn_excess(s, c)
+  local it = notes[UNCOUNTED]
+    and { notes[UNCOUNTED], instant(notes[UNCOUNTED + 1]), instant(notes[UNCOUNTED + 2]), notes[UNCOUNTED + 3] }
   s.uncounted = it and left_of(it, it[1])
   return s
 end
@@ -576,7 +632,8 @@ local function write(key, s)
     seconds, nanos = add(t.added and s.seconds or c.seconds, t.added and s.nanos or c.nanos, t.added or t.at)
   end
   local function note(number, value) pairs[#pairs + 1] = value and pack('<dd', -number, value) or nil end
-  local excess_until = lifetime + s.excess * max(s.excess_interval, c.interval) + (c.has_steps and s.excess > 0 and c.period or 0)
+  local excess_until = lifetime + s.excess * max(s.excess_interval, c.interval)
+    + (c.has_steps and s.excess > 0 and c.period or 0)
   if c.kind == WARMING_UP then
     mark, lifetime = c.period > 0 and max(0, 1 - t.warmth / c.period / cooling(c)) or 1, lifetime + c.period
     note(WARMTH, t.warmth)
@@ -586,14 +643,16 @@ local function write(key, s)
   end
   note(BACK_OFF_END, s.back_off > 0 and micros(s.back_off))
   note(BOOKED, s.unpaused and s.booked)
-  note(EXCESS_SINCE, s.excess > 0 and micros(-c.phase))
-  for at, value in ipairs(it and { it[1], micros(it[2]), micros(it[3]), it[4] } or {}) do note(UNCOUNTED + at - 1, value) end
+  note(EXCESS_SINCE, s.excess > 0 and micros(s.excess_since - c.phase))
+  for at, value in ipairs(it and { it[1], micros(it[2]), micros(it[3]), it[4] } or {}) do
+    note(UNCOUNTED + at - 1, value)
+  end
   for _, entry in ipairs(s.entries) do pairs[#pairs + 1] = pack('<dd', micros(entry[1]), entry[2]) end
   local value = pack(HEAD, '2 ', seconds, nanos, c.interval, c.capacity, mark)
   if #pairs > 0 or s.gate > 0 or s.closed_until > 0 then
-    value = value .. pack(REPLY, s.gate > 0 and micros(s.gate) or 0, s.unpaused and t.at - s.unpaused.at or 0, s.excess,
-      s.excess > 0 and micros(excess_until) or 0, s.excess_interval, s.closed_until > 0 and micros(s.closed_until) or 0, 0, 0, 0, 0)
-      .. table.concat(pairs)
+    value = value .. pack(REPLY, s.gate > 0 and micros(s.gate) or 0, s.unpaused and t.at - s.unpaused.at or 0,
+      s.excess, s.excess > 0 and micros(excess_until) or 0, s.excess_interval,
+      s.closed_until > 0 and micros(s.closed_until) or 0, 0, 0, 0, 0) .. table.concat(pairs)
   end
   store(key, value, max(lifetime, excess_until, it and it[3] or 0))
 end
@@ -612,7 +671,9 @@ local function obey(s, call)
   elseif verb == GIVE_BACK then
     -- Only as far as they have yet to be earned back. Any more would be another caller's.
     local booked_at = last_step(c, min(0, instant(call.detail)))
-    local is_last = c.interval == call.old_interval and (s.unpaused or s.ticket).at <= booked_at - c.window + call.span + 1000
+    local rounding = c.slack + (call.span - booked_at) * 1e-15
+    local is_last = c.interval == call.old_interval
+      and (s.unpaused or s.ticket).at <= booked_at - c.window + call.span + rounding
     local earned = is_last and -FOREVER or last_step(c, 0) - booked_at
     local repriced = c.kind < BUCKET and 1 or c.interval / call.old_interval
     undo(s, c, max(0, min(call.least * c.interval, call.span * repriced - earned * max(1, repriced))))
@@ -625,7 +686,9 @@ local function obey(s, call)
     s.back_off = verb == BACK_OFF and max(s.back_off, span) or s.back_off
     s.gate = verb == RESUME and s.back_off or max(gate, span)
     if s.gate < gate or s.gate == FOREVER then drop_pause(s) end
-    if verb == BACK_OFF and span == 0 and c.kind <= BUCKET then s.ticket = backed_off(c, s.ticket, 0) end
+    if verb == BACK_OFF and span == 0 and c.kind <= BUCKET then
+      change_both(s, function(t) return backed_off(c, t, 0) end)
+    end
     back_off(s, c)
   end
 end
@@ -654,7 +717,9 @@ local function prepare(call)
   if call.verb >= CHARGE and call.verb ~= LOOK or call.permits == 0 then
     return true
   end
-  call.wait = s.gate == FOREVER and FOREVER or due_of(s, c, s.gate, call.permits, call.detail)
+  -- What is at hand needs no wait, even if there is too much of it to count exactly.
+  call.wait = s.gate == FOREVER and FOREVER or call.permits > call.least and 0
+    or due_of(s, c, s.gate, call.permits, call.detail)
   return s.gate < FOREVER and call.wait <= call.span and (call.verb ~= TAKE_UNLESS_PAUSED or s.gate == 0)
 end
 
@@ -673,7 +738,9 @@ local function finish(call, is_granted)
     write(call.key, s)
   end
   local open = s.gate < FOREVER and s.gate or 0
-  local used = c.kind == SLIDING and due + c.period or s.ticket.at - fullest(c, 0)
+  -- A charge is for now, and not for the end of a pause.
+  local ticket = call.verb == CHARGE and s.unpaused or s.ticket
+  local used = c.kind == SLIDING and due + c.period or ticket.at - fullest(c, 0)
   return pack(REPLY, taken, min(call.wait or 0, FOREVER), min(available(s, c, open), s.gate > 0 and 0 or FOREVER),
     min(max(s.gate, due_of(s, c, open, 1)), FOREVER), min(max(s.gate, full_at(s, c, open)), FOREVER), s.gate,
     s.unpaused and balance(c, s.unpaused, restart(s, c)) or available(s, c, restart(s, c)),
