@@ -25,6 +25,7 @@ pub struct Client {
 impl Rule {
     /// The client that goes by `name`: an address if the rule tells clients by theirs, which stands
     /// for its whole IPv6 prefix, and otherwise a header's value or the name of a `ClientKey`.
+    /// It is in the rule's own table, not in one that a layer's [`tier`](super::RateLimitLayer::tier) picks.
     ///
     /// ```
     /// use nextfree::middleware::{KeyBy, Rule};

@@ -124,14 +124,18 @@ impl Bill {
         for at in order {
             let (item, rule) = (&bill.items[at], &rules[bill.items[at].rule]);
             if let Some(limit) = item.shared(rule).filter(|_| passes || rule.is_shadow) {
-                // Settling a charge of nothing needs a receipt too.
-                let cost = item.cost.max(rule.settle.is_some().into());
+                let cost = item.deposit(rule);
                 let taken = Arc::clone(limit).take(item.caller, cost, Some(Duration::ZERO));
                 let taken = taken.await.map(State::Held);
                 passes &= bill.items[at].note(rule, taken) || rule.is_shadow;
             }
         }
-        let passes = bill.charge(&config);
+        if passes {
+            passes = bill.charge(&config);
+        } else {
+            // A local limit may have refilled since it refused, but the databases weren't asked.
+            bill.conclude(&config, false);
+        }
         let mut bill = std::mem::take(bill);
         if !passes || !bill.chores.is_empty() {
             bill.catch_up(&config, !passes).await;

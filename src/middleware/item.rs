@@ -127,7 +127,7 @@ impl Item {
         let cost = self.cost;
         let taken = on_limit!(self, rule, it => match check_size(it, cost) {
             Err(denied) => Err(denied),
-            Ok(()) if rule.needs_response() => return self.note(rule, grant(it, cost)),
+            Ok(()) if rule.needs_response() => return self.note(rule, grant(it, self.deposit(rule))),
             Ok(()) if cost == 0 => return true,
             Ok(()) => it.take_with(cost, clock),
         }, _ => return self.refusal().is_none());
@@ -136,6 +136,11 @@ impl Item {
             Err(denied) => self.state = State::Refused(denied),
         }
         matches!(self.state, State::Tried(_))
+    }
+
+    /// What is charged first. One permit at least if the response names the cost, so that a debt refuses.
+    pub(super) fn deposit(&self, rule: &Rule) -> u64 {
+        self.cost.max(rule.settle.is_some().into())
     }
 
     pub(super) fn note(&mut self, rule: &Rule, outcome: Result<State, Denied>) -> bool {
@@ -193,7 +198,7 @@ impl Item {
                 return self.command(rule, Command::Reset);
             }
             () if rule.count_if.as_ref().is_some_and(|counts| !counts(response)) => 0,
-            () => rule.settle.as_ref()?(response)?,
+            () => rule.settle.as_ref()?(response).or((self.cost == 0).then_some(0))?,
         };
         self.settle(rule, used)
     }

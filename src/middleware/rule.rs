@@ -145,7 +145,7 @@ impl Rule {
     }
 
     /// Corrects a request's charge to what `cost` says of its response, as [`Grant::settle`](crate::Grant::settle)
-    /// does. `None` leaves it.
+    /// does. `None` leaves it. A request of no cost holds one permit until then.
     #[must_use]
     pub fn settle<T: Into<Option<u64>>>(
         self,

@@ -110,7 +110,7 @@ impl<T> Visitor<'_> for Scalar<T> {
         if self.0 == WHOLE_NUMBER && (1.0..1_000.0).contains(&value) {
             let thousands = (value * 1e3).round();
             let allowed = format!(
-                "written without a point, which could set off thousands, as in {thousands}"
+                "a whole number, written without a point, which could set off thousands, as in {thousands}"
             );
             return Err(E::custom(ConfigError::new("count", format!("{value:?}"), allowed)));
         }

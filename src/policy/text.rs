@@ -38,8 +38,8 @@ const NOT_NOUNS: [&str; 36] = [
     "second", "minute", "hour", "days", "week",
 ];
 /// Those that are shorter than four letters could be abbreviations of anything, but for these.
-const SHORT_NOUNS: [&str; 12] =
-    ["api", "hit", "job", "key", "log", "msg", "op", "ops", "row", "run", "sms", "try"];
+const SHORT_NOUNS: [&str; 13] =
+    ["api", "hit", "job", "key", "log", "msg", "op", "ops", "req", "row", "run", "sms", "try"];
 
 /// What to write instead.
 type Advice = Cow<'static, str>;
@@ -351,7 +351,7 @@ fn without_nouns(mut unit: &str) -> &str {
         let (rest, word) =
             unit.trim_end().rsplit_once(char::is_whitespace).unwrap_or(("", unit.trim()));
         let lowercase = word.to_lowercase();
-        let is_word = word.chars().all(|it| it.is_ascii_alphabetic()) && unit_size(word).is_err();
+        let is_word = word.chars().all(|it| it.is_ascii_alphabetic());
         let is_plain = word.len() >= 4
             && !NOT_NOUNS.iter().any(|it| lowercase.contains(it))
             && !lowercase.ends_with("ib")

@@ -82,3 +82,32 @@ fn numbers_and_flags_are_read_from_strings() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn an_offset_is_read_or_the_error_offers_its_spellings() {
+    let read = |it| {
+        toml::from_str::<Policy>(&format!("kind = 'fixed_window'\nrate = '5/day'\noffset = '{it}'"))
+    };
+    for (text, minutes) in [("0", 0), ("08:00", 480), ("5:30", 330), ("15h", 900)] {
+        let window = nextfree::Window::fixed(Rate::per_day(5)).offset(secs(minutes * 60));
+        assert_eq!(read(text), Ok(window.into()));
+    }
+    for text in ["-9h", "+9h", "+09:00"] {
+        let error = read(text).unwrap_err().to_string();
+        assert!(error.contains(r#""9h" begins"#) && error.contains(r#""15h" in UTC+"#), "{error}");
+    }
+}
+
+#[test]
+fn a_count_with_a_point_is_not_taken_for_a_small_one() {
+    let error = toml::from_str::<Bucket>("rate = '1/s'\ncapacity = 2.000").unwrap_err();
+    assert!(error.to_string().contains("as in 2000"), "{error}");
+}
+
+#[test]
+fn a_kind_may_end_in_any_space() {
+    for space in ['\t', '\u{a0}'] {
+        let text = format!("kind = 'bucket{space}'\nrate = '10/s'\ncapacity = 5");
+        assert_eq!(toml::from_str::<Policy>(&text), Ok(bucket(10, 5).into()));
+    }
+}

@@ -104,3 +104,12 @@ fn a_stepped_cap_works_and_a_bad_file_is_named_without_its_keys() {
     let gateway = Gateway::start(&arguments);
     assert_eq!(passed(gateway.address, 5, &[]), 2);
 }
+
+#[test]
+fn a_tier_may_be_of_another_kind_than_the_default() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let limit = "{ kind = 'sliding_window', rate = '3/day' }";
+    fs::write(&file, format!("[tiers.daily]\nkeys = ['a']\nlimit = {limit}")).unwrap();
+    let gateway = Gateway::start(&["--config", file.path().to_str().unwrap()]);
+    assert_eq!(passed(gateway.address, 9, &[("x-api-key", "a")]), 3);
+}

@@ -3,50 +3,15 @@
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
-use http::{Request, Response, StatusCode};
+use http::{Response, StatusCode};
 use nextfree::middleware::{ClientKey, KeyBy, RateLimitLayer, Rule};
 use nextfree::{Bucket, Policy, Rate, Window};
 use nextfree_support::web::{get, passed};
 use nextfree_support::*;
 use tower::{Layer, Service, ServiceExt};
 
+use crate::calls::{by_account, call, echo, header, logging, request};
 use crate::middleware::{peer, serve, table};
-
-fn by_account() -> KeyBy {
-    KeyBy::header("account").unwrap()
-}
-
-/// Answers with the status in the request's header `status`, or with 200.
-async fn echo(request: Request<()>) -> Result<Response<()>, Infallible> {
-    let status = request.headers().get("status").map_or(&b"200"[..], |it| it.as_bytes());
-    Ok(Response::builder().status(status).body(()).unwrap())
-}
-
-fn request(path: &str, headers: &[(&str, &str)]) -> Request<()> {
-    headers
-        .iter()
-        .fold(Request::get(path), |it, &(name, value)| it.header(name, value))
-        .body(())
-        .unwrap()
-}
-
-fn call(layer: &RateLimitLayer, path: &str, headers: &[(&str, &str)]) -> Response<()> {
-    let service = layer.layer(tower::service_fn(echo));
-    futures::executor::block_on(service.oneshot(request(path, headers))).unwrap()
-}
-
-fn header<'a>(response: &'a Response<()>, name: &str) -> &'a str {
-    response.headers().get(name).map_or("", |value| value.to_str().unwrap())
-}
-
-fn logging(layer: RateLimitLayer) -> (RateLimitLayer, Arc<Mutex<Vec<String>>>) {
-    let log = Arc::<Mutex<Vec<_>>>::default();
-    let lines = Arc::clone(&log);
-    let hooked = layer.on_decision(move |it| {
-        lines.lock().unwrap().push(format!("{} {} {}", it.rule, it.key, it.outcome.label()));
-    });
-    (hooked, log)
-}
 
 #[test]
 fn made_up_keys_share_their_address_and_leave_the_cap_to_customers() {
@@ -68,10 +33,9 @@ fn a_missing_peer_address_is_a_500_that_names_the_cause() {
         assert!(header(&response, "x-ratelimit-error").contains("no peer address"));
         assert_eq!(*log.lock().unwrap(), ["client anonymous failed"]);
         assert_eq!(call(&layer, "/", &[("account", "a")]).status(), 200);
-        assert_eq!(
-            header(&call(&layer, "/", &[("content-type", "application/grpc")]), "grpc-status"),
-            "13"
-        );
+        let grpc = [("content-type", "application/grpc")];
+        assert_eq!(call(&layer, "/", &grpc).status(), 500);
+        assert_eq!(header(&call(&layer.grpc(), "/", &grpc), "grpc-status"), "13");
     }
     assert_eq!(keyed.key(&ClientKey::ANONYMOUS).available(), 9);
 }
@@ -179,7 +143,10 @@ fn a_shadow_rule_is_counted_and_reported_and_refuses_nobody() {
         responses.each_ref().map(|it| (it.status().as_u16(), header(it, "x-ratelimit-limit")));
     assert_eq!(seen, [(200, "2"), (200, "2"), (429, "2")]);
     let lines = log.lock().unwrap().join(", ").replace(" anonymous", "");
-    assert_eq!(lines, "new granted, old granted, new would_refuse, old granted, old refused");
+    assert_eq!(
+        lines,
+        "old granted, new granted, old granted, new would_refuse, old refused, new would_refuse"
+    );
 
     let broken = Rule::new("new", table(bucket(1, 1)).0, KeyBy::address(peer())).shadow();
     assert_eq!(call(&RateLimitLayer::with_rules([broken]), "/", &[]).status(), 200);

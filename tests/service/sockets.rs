@@ -47,7 +47,7 @@ impl Decoder for Empty {
 #[test]
 fn a_tonic_client_is_refused_with_resource_exhausted() {
     let (server, runtime) =
-        serve(RateLimitLayer::new(table(bucket(1, 2)).0, KeyBy::address(peer())));
+        serve(RateLimitLayer::new(table(bucket(1, 2)).0, KeyBy::address(peer())).grpc());
     let codes = runtime.block_on(async {
         let endpoint = tonic::transport::Endpoint::new(format!("http://{server}")).unwrap();
         let channel = endpoint.connect().await.unwrap();

@@ -51,7 +51,7 @@ fn rates_are_read_as_people_write_them() {
 #[test]
 fn what_is_unclear_is_an_error_that_says_what_to_write() {
     let long = "1".repeat(1_000_000);
-    let errors: [(&str, &[&str]); 17] = [
+    let errors: [(&str, &[&str]); 18] = [
         ("either 1 or 1_000", &["1.000 req/s", "1/1.000s"]),
         ("either 100 or 100_000", &["100.000 requests per day"]),
         ("either 1.2340 or 1_234", &["1.234/s"]),
@@ -63,10 +63,11 @@ fn what_is_unclear_is_an_error_that_says_what_to_write() {
         ("capital B", &["10 Mb/s", "10 mb/s", "64 Kib/s", "100 Mbps", "1 MBPS"]),
         ("M for a million", &["10m/s"]),
         ("minute or a month", &["5/M"]),
-        ("as in 5s", &["5/", "5/10", "5/s/s", "5/s 2", "5/s2s", "5/1h30"]),
+        ("as in 5s", &["5/", "5/10", "5/1h30"]),
+        ("left over", &["5/s/s", "5/s 2", "5/s2s"]),
         ("more than zero", &["0/s", "-1/s", "1/0s", "1/-1s"]),
         ("a single number", &["1 5/s", "1.2.3/s", "1. 5/s"]),
-        ("a count of permits", &["5 apples/s", "5 iB/s", "5x/s", "5é/s"]),
+        ("a count of permits", &["5 iB/s", "5x/s", "5é/s"]),
         (
             "neither this large",
             &["1e999/s", "1e-999/s", "1e30/h", "1/0.5ns", "1/1e30s", "1e99999/s"],
@@ -111,5 +112,36 @@ fn binary_prefixes_may_be_spelled_with_whole_units() {
     let spellings = [("8 Kibit/s", 1_024), ("2 MiBytes/s", 2 << 20), ("1.5k/s", 1_500)];
     for (text, per_second) in spellings {
         assert_eq!(text.parse::<Rate>().unwrap(), Rate::per_second(per_second), "{text}");
+    }
+}
+
+#[test]
+fn a_noun_is_skipped_unless_it_could_be_a_unit_or_a_multiplier() {
+    for (text, rate) in [
+        ("1 message per minute", Rate::per_minute(1)),
+        ("100 queries/s", Rate::per_second(100)),
+        ("1000 connections every 10 seconds", Rate::new(1_000, secs(10))),
+        ("5k API calls a day", Rate::per_day(5_000)),
+        ("100 HTTP req/s", Rate::per_second(100)),
+        ("2 Mtokens/s", Rate::per_second(2_000_000)),
+        ("2 M input tokens/s", Rate::per_second(2_000_000)),
+    ] {
+        assert_eq!(text.parse(), Ok(rate), "{text}");
+    }
+    for word in ["million", "thousand requests", "dozen", "megabytes", "kilobits", "gigs", "mn"] {
+        let read = format!("5 {word} per second").parse::<Rate>();
+        assert_ne!(read, Ok(Rate::per_second(5)), "{word}");
+    }
+}
+
+#[test]
+fn an_error_points_at_what_is_left_over() {
+    for (text, rest) in [
+        ("10/m/ip", "/ip"),
+        ("100 requests per minute per user", "per user"),
+        ("60/minute (burst: 300)", "(burst: 300)"),
+    ] {
+        let error = text.parse::<Rate>().unwrap_err().to_string();
+        assert!(error.contains(&format!("{rest:?}, which is left over")), "{error}");
     }
 }
