@@ -102,3 +102,13 @@ fn requests_in_flight_lock_nobody_out_until_they_have_counted() {
         assert_eq!(ask(&layer, GOOD), then);
     }
 }
+
+#[test]
+fn a_short_lock_out_lasts_until_the_limit_has_room_so_that_no_retry_starts_another() {
+    let (keyed, clock) = table(Bucket::new(Rate::new(1, secs(15)), 1));
+    let layer = only(Rule::new("a", keyed, by_account()).lock_out(secs(4)));
+    for (wait, answer) in [(0, "200"), (0, "429 in 15"), (14, "429 in 1"), (1, "200")] {
+        clock.advance(secs(wait));
+        assert_eq!(ask(&layer, GOOD), answer);
+    }
+}
