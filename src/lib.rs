@@ -33,6 +33,10 @@ mod limiter;
 
 mod sharded;
 
+mod adaptive;
+
+mod shares;
+
 pub mod io;
 
 mod throttle;
@@ -54,6 +58,7 @@ pub mod middleware;
 pub mod manual;
 
 pub use account::Status;
+pub use adaptive::{Adaptive, Feedback};
 pub use error::{ConfigError, Denied, Unsupported};
 pub use flavors::Snapshot;
 #[cfg(feature = "keyed")]
@@ -64,6 +69,7 @@ pub use limit::{All, Limit, Members, Times};
 pub use limiter::Limiter;
 pub use policy::{Bucket, Bursty, Policy, Rate, WarmingUp, Window};
 pub use sharded::Sharded;
+pub use shares::{Class, Shares};
 #[cfg(feature = "async")]
 pub use throttle::{Throttle, ThrottleExt, ThrottleSink, ThrottleSinkExt};
 pub use throttle::{ThrottleIter, ThrottleIterExt};

@@ -9,6 +9,7 @@ use crate::flavors::{Single, Snapshot};
 use crate::limit::{Limit, one_account, single_verbs, verbs};
 use crate::policy::{Policy, Rate};
 use crate::time::Clock;
+use crate::wait::Grant;
 
 /// A rate limiter. Share it by reference, `Arc` or `LazyLock`.
 ///
@@ -62,6 +63,34 @@ impl Limiter {
 
     verbs!(&);
     single_verbs!(single &);
+
+    /// The permits of the [requests](Self::request) that it has granted after `grant`. Zero for a grant
+    /// that wasn't charged to it.
+    pub fn granted_since(&self, grant: &Grant) -> u64 {
+        let then = grant.first_charge(self.single.id());
+        then.map_or(0, |(_, tally)| self.single.tally(0).wrapping_sub(tally))
+    }
+
+    /// Follows an upstream which said that it had `left` permits after the call of `grant`.
+    ///
+    /// That is [`cap_available`](Self::cap_available), less the requests that were granted since, which the
+    /// upstream hadn't counted. It does nothing once the grant's window has ended.
+    ///
+    /// ```
+    /// use nextfree::{Limiter, Rate, Window};
+    ///
+    /// let api = Limiter::new(Window::sliding(Rate::per_minute(60)))?;
+    /// let (first, _in_flight) = (api.request(1).wait()?, api.request(7).wait()?);
+    /// api.follow_remaining(&first, 39);
+    /// assert_eq!(api.available(), 32);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn follow_remaining(&self, grant: &Grant, left: u64) {
+        let charge = grant.first_charge(self.single.id());
+        if charge.is_some_and(|(mut receipt, _)| !self.single.follow(&mut receipt).has_lapsed) {
+            self.cap_available(left.saturating_sub(self.granted_since(grant)));
+        }
+    }
 
     /// What it has used, to [`restore`](Self::restore) after a restart.
     ///

@@ -10,6 +10,7 @@ macro_rules! pages {
 }
 
 pages! {
+    adaptive: "../docs/adaptive.md",
     changelog: "../CHANGELOG.md",
     configuration: "../docs/configuration.md",
     design: "../docs/design.md",
@@ -20,6 +21,7 @@ pages! {
     pacing: "../docs/pacing.md",
     performance: "../docs/rustdoc/chart.md" "../docs/performance.md",
     redis: "../docs/redis.md",
+    shares: "../docs/shares.md",
     verbs: "../docs/verbs.md",
     verification: "../docs/verification.md",
     windows: "../docs/windows.md",

@@ -4,7 +4,7 @@
 
 #[cfg(all(feature = "keyed", not(nextfree_loom)))]
 pub(crate) use arc_swap::ArcSwapOption;
-/// For a `static` that orders nothing. loom's atomics can't be made at compile time.
+/// For a `static` or a count that orders nothing. loom's atomics can't be made at compile time.
 pub(crate) use portable_atomic::AtomicU64 as StaticU64;
 /// For a word that changes only who goes first, which loom needn't explore.
 pub(crate) use portable_atomic::AtomicUsize as Hint;

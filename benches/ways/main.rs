@@ -17,7 +17,7 @@ use futures::AsyncReadExt;
 use governor::middleware::StateInformationMiddleware;
 use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, Quota, RateLimiter};
 use nextfree::io::Reader;
-use nextfree::{All, Bucket, Keyed, Limiter, Policy, Rate, Sharded, WarmingUp, Window};
+use nextfree::{All, Bucket, Keyed, Limiter, Policy, Rate, Sharded, Shares, WarmingUp, Window};
 use nextfree_support::bench::report::{publish, row};
 use nextfree_support::bench::{
     PLENTY, granting_governor, granting_policies, refusing_governor, refusing_like,
@@ -176,6 +176,9 @@ fn other_verbs(table: &mut Table) {
         }),
         check_n(),
     );
+    let shares = || Shares::new(BUCKET, [6, 3, 1]).unwrap();
+    let in_turn = calls(shares, |it, n| it.class(n as usize % 3).try_acquire(1).is_ok());
+    table.add("a class of `Shares`, granted", GRANTED, in_turn, check());
     table.add("`reserve`", GRANTED, calls(limiter, |it, _| it.reserve(1).is_zero()), check());
     table.add(
         "a try, and then `refund`",

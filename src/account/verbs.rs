@@ -71,6 +71,11 @@ pub(crate) trait Account: Sync {
 
     fn age(&self) -> Duration;
 
+    /// Adds `permits` to its count of those in grants, and returns the sum. Zero if it keeps none.
+    fn tally(&self, _permits: u64) -> u64 {
+        0
+    }
+
     /// Calls `look` with the queue of its waiters, if it has one.
     fn look_at_queue(&self, look: &mut dyn FnMut(&Queue));
 

@@ -187,7 +187,9 @@ pub(crate) trait Flavor: Arithmetic + Sync {
             ledger.drop_pause();
         }
         if ledger.unpaused().is_some() {
-            let at_gate = change.no_sooner_than(old.params.gate);
+            let mut at_gate = change.no_sooner_than(old.params.gate);
+            at_gate.is_at_restart =
+                at_gate.old.now > old.now && at_gate.old.now == self.restart(old.params);
             let mut excess = ledger.excess().copied();
             ledger.state = self.converted(&at_gate, ledger.state, &mut excess);
         }

@@ -97,4 +97,9 @@ pub(crate) trait Holder: Sync {
 
     /// See [`Account::left_queue`](crate::account::Account::left_queue).
     fn release_queue(&self) {}
+
+    /// See [`Account::tally`](crate::account::Account::tally).
+    fn add_to_tally(&self, _permits: u64) -> u64 {
+        0
+    }
 }

@@ -16,11 +16,20 @@ use crate::time::{BIRTH, Clock, SharedReading};
 #[repr(C)]
 pub(crate) struct Settings<X = ()> {
     pub(crate) algorithm: Algorithm,
+    /// In two parts, which fit in the padding here.
+    serial_high: u16,
+    serial_low: u32,
     pub(crate) engine: Engine,
-    /// Odd, and different for each in the process.
-    pub(crate) serial: u64,
     /// Takers never touch this.
     writer: Mutex<(Policy, X)>,
+}
+
+impl<X> Settings<X> {
+    /// Odd, and different for each in the process.
+    #[inline]
+    pub(crate) fn serial(&self) -> u64 {
+        u64::from(self.serial_high) << 32 | u64::from(self.serial_low)
+    }
 }
 
 impl<X: Default> Settings<X> {
@@ -28,10 +37,12 @@ impl<X: Default> Settings<X> {
         static SERIALS: StaticU64 = StaticU64::new(1);
         check(policy)?;
         let stopwatch = select::stopwatch(policy, clock);
+        let serial = SERIALS.fetch_add(2, Relaxed);
         Ok(Self {
             algorithm: policy.algorithm(),
             engine: Engine::new(select::params(policy, &stopwatch, Duration::ZERO), stopwatch),
-            serial: SERIALS.fetch_add(2, Relaxed),
+            serial_high: (serial >> 32) as u16,
+            serial_low: serial as u32,
             writer: Mutex::new((policy, X::default())),
         })
     }

@@ -17,7 +17,7 @@ use crate::packed::{
 use crate::policy::{Algorithm, Policy};
 use crate::queue::Queue;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicU64, OnceLock};
+use crate::sync::{AtomicU64, OnceLock, StaticU64};
 use crate::time::{BIRTH, Clock, NEVER, Reading, SharedReading, Stopwatch, Ticks};
 
 /// The notes of its ledger, which are under the writers' lock.
@@ -39,6 +39,8 @@ pub(crate) struct Single {
     /// Until when bookings and refunds need the notes. Relaxed: it is stored before the CAS that
     /// makes it so, and loaded after the word.
     noted_until: AtomicU64,
+    /// The permits in its grants, wrapping. Relaxed: it orders nothing.
+    tally: StaticU64,
     /// A sliding window's state, in place of the words.
     pub(super) log: Option<Box<CachePadded<Log>>>,
     pub(super) settings: Settings<LockedNotes>,
@@ -128,6 +130,7 @@ impl Single {
             narrow: State64::new(word),
             idle_left: AtomicU64::new(0),
             noted_until: AtomicU64::new(0),
+            tally: StaticU64::new(0),
             log: settings.flavor().is_none().then(|| Box::new(Log::with_room().into())),
             settings,
             queue: OnceLock::new(),
@@ -283,7 +286,7 @@ impl Holder for Single {
 
     #[inline(always)]
     fn identity(&self) -> AccountId {
-        AccountId { owner: self.settings.serial, key: 0 }
+        AccountId { owner: self.settings.serial(), key: 0 }
     }
 
     fn params(&self) -> Params {
@@ -339,6 +342,11 @@ impl Holder for Single {
         if let Some(queue) = self.queue.get() {
             look(queue);
         }
+    }
+
+    #[inline]
+    fn add_to_tally(&self, permits: u64) -> u64 {
+        self.tally.fetch_add(permits, Relaxed).wrapping_add(permits)
     }
 
     fn shared_queue(&self) -> Arc<Queue> {

@@ -140,6 +140,11 @@ impl<H: Holder> Account for H {
         self.identity()
     }
 
+    #[inline]
+    fn tally(&self, permits: u64) -> u64 {
+        self.add_to_tally(permits)
+    }
+
     #[inline(always)]
     fn check(&self, permits: u64, shared: &mut SharedReading) -> Result<(), Denied> {
         match self.try_quickly::<false>(permits, shared) {

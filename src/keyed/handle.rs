@@ -231,7 +231,7 @@ impl<T: Deref<Target = Table> + Sync> Holder for Handle<T> {
 
     #[inline(always)]
     fn identity(&self) -> AccountId {
-        AccountId { owner: self.table.common.settings.serial, key: self.key }
+        AccountId { owner: self.table.common.settings.serial(), key: self.key }
     }
 
     fn params(&self) -> Params {

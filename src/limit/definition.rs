@@ -62,6 +62,9 @@ pub trait Limit: Sync + AsUserLimit {
     /// It is `Duration::MAX` during a stop, and for more than a limit of your own ever grants.
     #[must_use]
     fn wait_time(&self, permits: u64) -> Duration {
+        if let Some(inner) = self.stands_for() {
+            return inner.wait_time(permits);
+        }
         let checked = self.check_with(permits, &mut SharedReading::default());
         checked.map_or_else(|it| it.retry_after().unwrap_or(Duration::MAX), |()| Duration::ZERO)
     }
@@ -69,6 +72,9 @@ pub trait Limit: Sync + AsUserLimit {
     /// Takes as many of `permits` as are available, and returns how many that is.
     #[must_use = "it may have taken fewer permits than asked for"]
     fn try_acquire_up_to(&self, permits: u64) -> u64 {
+        if let Some(inner) = self.stands_for() {
+            return inner.try_acquire_up_to(permits);
+        }
         let available = || self.available().max(0).unsigned_abs();
         let mut wanted = permits.min(available());
         while wanted > 0 && self.try_acquire(wanted).is_err() {
@@ -182,8 +188,7 @@ pub trait Limit: Sync + AsUserLimit {
     /// # Errors
     /// For a limit of your own that doesn't implement it.
     fn cap_available(&self, permits: u64) -> Result<(), Unsupported> {
-        let _ = permits;
-        Err(Unsupported::new("cap_available"))
+        self.stands_for().ok_or(Unsupported::new("cap_available"))?.cap_available(permits)
     }
 
     /// Grants nothing for `duration`. The balance goes on as if nobody had called.
@@ -205,8 +210,7 @@ pub trait Limit: Sync + AsUserLimit {
     /// # Errors
     /// For a limit of your own that doesn't implement it.
     fn pause_for(&self, duration: Duration) -> Result<(), Unsupported> {
-        let _ = duration;
-        Err(Unsupported::new("pause_for"))
+        self.stands_for().ok_or(Unsupported::new("pause_for"))?.pause_for(duration)
     }
 
     /// Pauses for an upstream's `Retry-After`, and has callers restart at the rate.
@@ -227,8 +231,7 @@ pub trait Limit: Sync + AsUserLimit {
     /// # Errors
     /// For a limit of your own that doesn't implement it.
     fn back_off(&self, duration: Duration) -> Result<(), Unsupported> {
-        let _ = duration;
-        Err(Unsupported::new("back_off"))
+        self.stands_for().ok_or(Unsupported::new("back_off"))?.back_off(duration)
     }
 
     /// Ends a pause now. No debt is forgiven, and a back-off goes on.
@@ -236,7 +239,7 @@ pub trait Limit: Sync + AsUserLimit {
     /// # Errors
     /// For a limit of your own that doesn't implement it.
     fn resume(&self) -> Result<(), Unsupported> {
-        Err(Unsupported::new("resume"))
+        self.stands_for().ok_or(Unsupported::new("resume"))?.resume()
     }
 
     /// Goes back to the policy's starting state, forgetting any debt, pause or back-off.
@@ -246,25 +249,38 @@ pub trait Limit: Sync + AsUserLimit {
     /// # Errors
     /// For a limit of your own that doesn't implement it.
     fn reset(&self) -> Result<(), Unsupported> {
-        Err(Unsupported::new("reset"))
+        self.stands_for().ok_or(Unsupported::new("reset"))?.reset()
     }
 
     /// The clock that its waiters sleep on. For a limit of your own it is [`Clock::system`], unless
     /// you say otherwise.
     fn clock(&self) -> Clock {
-        Clock::system()
+        self.stands_for().map_or_else(Clock::system, Limit::clock)
+    }
+
+    /// The limit that a wrapper passes the three required methods on to, if it does no more than that.
+    ///
+    /// The wrapper then is that limit in every other way: it has its queue, its clock and its controls,
+    /// and can book if that can.
+    #[inline]
+    fn stands_for(&self) -> Option<&dyn Limit> {
+        None
     }
 
     /// Shows `visitor` each account in it.
     #[doc(hidden)]
+    #[inline]
     fn visit<'a>(&'a self, visitor: Visitor<'_, 'a>) {
-        visitor.show_user(self.as_user_limit());
+        match self.stands_for() {
+            Some(inner) => inner.visit(visitor),
+            None => visitor.show_user(self.as_user_limit()),
+        }
     }
 
     /// Its account, if it has just one.
     #[doc(hidden)]
     fn sole_account(&self) -> Option<AccountId> {
-        Some(self.as_user_limit().user_id())
+        self.stands_for().map_or_else(|| Some(self.as_user_limit().user_id()), Limit::sole_account)
     }
 
     /// Whether a request is no more than a try, as nobody is waiting.
@@ -276,8 +292,10 @@ pub trait Limit: Sync + AsUserLimit {
 
     /// What a try on its sole account would answer.
     #[doc(hidden)]
-    fn check_with(&self, permits: u64, _: &mut SharedReading) -> Result<(), Denied> {
-        if permits == 0 || u64::try_from(self.available()).is_ok_and(|it| it >= permits) {
+    fn check_with(&self, permits: u64, shared: &mut SharedReading) -> Result<(), Denied> {
+        if let Some(inner) = self.stands_for() {
+            return inner.check_with(permits, shared);
+        } else if permits == 0 || u64::try_from(self.available()).is_ok_and(|it| it >= permits) {
             return Ok(());
         }
         // Only a refusal knows the wait.
@@ -286,8 +304,11 @@ pub trait Limit: Sync + AsUserLimit {
 
     /// A try on its sole account. Returns what it takes to undo that.
     #[doc(hidden)]
-    fn take_with(&self, permits: u64, _: &mut SharedReading) -> Result<u64, Denied> {
-        self.try_acquire(permits).map(|()| 0)
+    fn take_with(&self, permits: u64, shared: &mut SharedReading) -> Result<u64, Denied> {
+        match self.stands_for() {
+            Some(inner) => inner.take_with(permits, shared),
+            None => self.try_acquire(permits).map(|()| 0),
+        }
     }
 }
 

@@ -109,7 +109,7 @@ impl ClientAddress {
     }
 
     /// Reads the header `name` in place of `X-Forwarded-For`: `Forwarded`, or one that holds
-    /// addresses, such as `X-Real-IP`.
+    /// addresses, such as `X-Real-IP`. It too counts only from trusted proxies or hops.
     ///
     /// # Errors
     /// If `name` can't be the name of a header.
@@ -144,11 +144,14 @@ impl ClientAddress {
     fn forwarded(&self, request: &Parts) -> Option<IpAddr> {
         let lines = request.headers.get_all(&self.header).into_iter().rev();
         // From the right, so that a client's stray quote can't hide what a proxy has added.
-        let entries = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
+        let entries = lines.flat_map(|line| rsplit_unquoted(line.as_bytes(), b','));
         let mut client = None;
         for (entry, hop) in entries.filter(|it| !it.trim_ascii().is_empty()).zip(1..) {
-            let text = std::str::from_utf8(entry).ok();
-            let text = if self.header == FORWARDED { text.and_then(for_parameter) } else { text };
+            let text = if self.header == FORWARDED {
+                for_parameter(entry)
+            } else {
+                str::from_utf8(entry).ok()
+            };
             let address = text.and_then(parse_address);
             client = address.or(client);
             if hop >= self.hops && address.is_none_or(|it| !self.is_proxy(it)) {
@@ -203,9 +206,25 @@ fn unwrap_ipv4(address: IpAddr) -> IpAddr {
     }
 }
 
+/// The parts of `text` from the right. A `separator` in quotes is text, which a client may have chosen.
+fn rsplit_unquoted(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let (text, mut is_quoted) = (rest?, false);
+        let found = (0..text.len()).rev().find(|&at| {
+            let backslashes = || text[..at].iter().rev().take_while(|&&it| it == b'\\').count();
+            is_quoted ^= text[at] == b'"' && backslashes() % 2 == 0;
+            text[at] == separator && !is_quoted
+        });
+        rest = found.map(|at| &text[..at]);
+        Some(&text[found.map_or(0, |at| at + 1)..])
+    })
+}
+
 /// That of one element of a `Forwarded` header.
-fn for_parameter(element: &str) -> Option<&str> {
-    let mut pairs = element.split(';').filter_map(|pair| pair.split_once('='));
+fn for_parameter(element: &[u8]) -> Option<&str> {
+    let mut pairs = rsplit_unquoted(element, b';')
+        .filter_map(|pair| str::from_utf8(pair).ok()?.split_once('='));
     Some(
         pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("for"))?.1.trim().trim_matches('"'),
     )

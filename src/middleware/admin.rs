@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::async_limit::{BoxError, Caller};
 use super::client::ClientKey;
+use super::in_flight::Flights;
 use super::limits::{Kind, Source};
 use super::rule::Rule;
 use crate::account::{AnyLimit, Command, Status, with_parts};
@@ -20,6 +21,7 @@ use crate::account::{AnyLimit, Command, Status, with_parts};
 pub struct Client {
     source: Source,
     caller: Caller,
+    in_flight: Flights,
 }
 
 impl Rule {
@@ -47,7 +49,11 @@ impl Rule {
 
     /// The client with the `key` that the [hook](super::Decision) was given.
     pub fn client_with_key(&self, key: ClientKey) -> Client {
-        Client { source: self.source.clone(), caller: Caller { key, policy: None } }
+        Client {
+            source: self.source.clone(),
+            caller: Caller { key, policy: None },
+            in_flight: self.in_flight.clone(),
+        }
     }
 }
 
@@ -76,13 +82,14 @@ impl Client {
         self.obey(Command::Pause(duration)).await
     }
 
-    /// Ends its pause or its lock-out.
+    /// Ends its pause or its lock-out. If it is still over the limit, its next request starts another.
     pub async fn resume(&self) -> Result<(), BoxError> {
         self.obey(Command::Resume).await
     }
 
     /// Forgets its use, and ends its pause or its lock-out.
     pub async fn reset(&self) -> Result<(), BoxError> {
+        self.in_flight.note_reset(self.caller.key);
         self.obey(Command::Reset).await
     }
 

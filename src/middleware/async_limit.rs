@@ -90,7 +90,8 @@ pub trait AsyncLimit: Send + Sync + 'static {
         }
     }
 
-    /// Grants nothing for `duration`. [`Rule::lock_out`](super::Rule::lock_out) needs it.
+    /// Grants nothing for `duration`. [`Rule::lock_out`](super::Rule::lock_out) needs it, and needs the
+    /// refusals meanwhile to be [`Denied::paused`].
     fn pause_for(
         &self,
         caller: Caller,

@@ -13,6 +13,7 @@ use super::async_limit::Chore;
 use super::client::ClientKey;
 use super::config::LayerConfig;
 use super::decision::Outcome;
+use super::grpc;
 use super::headers::{Fields, Quota, Quotas};
 use super::item::{Cause, Item, State};
 use crate::account::Status;
@@ -126,8 +127,9 @@ impl Bill {
             if let Some(limit) = item.shared(rule).filter(|_| passes || rule.is_shadow) {
                 let cost = item.deposit(rule);
                 let taken = Arc::clone(limit).take(item.caller, cost, Some(Duration::ZERO));
+                bill.items[at].take_off(rule);
                 let taken = taken.await.map(State::Held);
-                passes &= bill.items[at].note(rule, taken) || rule.is_shadow;
+                passes &= bill.items[at].note(taken) || rule.is_shadow;
             }
         }
         if passes {
@@ -136,11 +138,10 @@ impl Bill {
             // A local limit may have refilled since it refused, but the databases weren't asked.
             bill.conclude(&config, false);
         }
-        let mut bill = std::mem::take(bill);
         if !passes || !bill.chores.is_empty() {
             bill.catch_up(&config, !passes).await;
         }
-        (bill, passes)
+        (std::mem::take(bill), passes)
     }
 
     /// Waits for what it has left to limits in a database. Then it may ask how they stand.
@@ -190,6 +191,8 @@ impl Bill {
 
     /// Corrects the charges by the `response`.
     pub(super) fn close(&mut self, config: &LayerConfig, response: &response::Parts) {
+        let disguised = grpc::as_http(response);
+        let response = disguised.as_ref().unwrap_or(response);
         self.chores.extend(
             self.items.iter_mut().filter_map(|it| it.close(&config.rules[it.rule], response)),
         );

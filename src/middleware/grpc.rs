@@ -21,13 +21,24 @@ pub(super) fn content_type(request: &request::Parts) -> Option<&HeaderValue> {
         .filter(|it| it.as_bytes().get(..GRPC.len()).is_some_and(is_grpc))
 }
 
+/// What one of our answers would have had, had it not been for gRPC.
+#[derive(Clone)]
+struct HttpStatus(StatusCode);
+
+/// An inner layer's refusal with that status, so that no rule takes it for a success.
+pub(super) fn as_http(response: &response::Parts) -> Option<response::Parts> {
+    let (status, mut copy) = (response.extensions.get::<HttpStatus>()?.0, response.clone());
+    copy.status = status;
+    Some(copy)
+}
+
 pub(super) fn set_status(
     response: &mut response::Parts,
     content_type: &HeaderValue,
     code: u8,
     message: &str,
 ) {
-    response.status = StatusCode::OK;
+    response.extensions.insert(HttpStatus(std::mem::replace(&mut response.status, StatusCode::OK)));
     response.headers.insert(CONTENT_TYPE, content_type.clone());
     response.headers.insert("grpc-status", u16::from(code).into());
     response.headers.insert("grpc-message", text_value(message));

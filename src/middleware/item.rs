@@ -9,8 +9,9 @@ use http::{request, response};
 use super::async_limit::{AnyAsyncLimit, Caller, Chore, Held};
 use super::config::LayerConfig;
 use super::headers::Quota;
+use super::in_flight::InFlight;
 use super::limits::{Kind, Source, Tier};
-use super::rule::{InFlight, Rule};
+use super::rule::Rule;
 use crate::account::{Command, Status, with_parts};
 use crate::error::{ConfigError, Denied};
 use crate::keyed::own_policy;
@@ -125,9 +126,12 @@ impl Item {
     #[inline(always)]
     pub(super) fn take(&mut self, rule: &Rule, clock: &mut SharedReading) -> bool {
         let cost = self.cost;
+        if rule.needs_response() && self.shared(rule).is_none() {
+            self.take_off(rule);
+        }
         let taken = on_limit!(self, rule, it => match check_size(it, cost) {
-            Err(denied) => Err(denied),
-            Ok(()) if rule.needs_response() => return self.note(rule, grant(it, self.deposit(rule))),
+            Err(denied) => return self.note(Err(denied)),
+            Ok(()) if rule.needs_response() => return self.note(grant(it, self.deposit(rule))),
             Ok(()) if cost == 0 => return true,
             Ok(()) => it.take_with(cost, clock),
         }, _ => return self.refusal().is_none());
@@ -143,9 +147,14 @@ impl Item {
         self.cost.max(rule.settle.is_some().into())
     }
 
-    pub(super) fn note(&mut self, rule: &Rule, outcome: Result<State, Denied>) -> bool {
+    /// Before it is charged, so that a request which that charge refuses can't miss it.
+    pub(super) fn take_off(&mut self, rule: &Rule) {
+        self.in_flight = rule.needs_response().then(|| rule.in_flight.start(self.caller.key));
+    }
+
+    pub(super) fn note(&mut self, outcome: Result<State, Denied>) -> bool {
         let passes = outcome.is_ok();
-        self.in_flight = passes.then(|| rule.in_flight(self.caller.key)).flatten();
+        self.in_flight.take_if(|_| !passes);
         self.state = outcome.unwrap_or_else(State::Refused);
         passes
     }
@@ -179,7 +188,7 @@ impl Item {
     /// Makes a refusal what the client should be told, and starts a lock-out.
     pub(super) fn answer_refusal(&mut self, rule: &Rule) -> Option<Chore> {
         let wait = self.refusal().filter(|it| !it.is_paused())?.retry_after()?;
-        if rule.has_in_flight(self.caller.key) {
+        if rule.needs_response() && rule.in_flight.has(self.caller.key) {
             self.state = State::Refused(Denied::after(wait.min(SOON)));
             return None;
         }
@@ -194,13 +203,28 @@ impl Item {
         let used = match () {
             // A shadow that would have refused would never have seen the response.
             () if self.refusal().is_some() => return None,
-            () if rule.reset_if.as_ref().is_some_and(|it| it(response)) => {
-                return self.command(rule, Command::Reset);
-            }
+            () if rule.reset_if.as_ref().is_some_and(|it| it(response)) => return self.clear(rule),
             () if rule.count_if.as_ref().is_some_and(|counts| !counts(response)) => 0,
             () => rule.settle.as_ref()?(response).or((self.cost == 0).then_some(0))?,
         };
-        self.settle(rule, used)
+        let was_reset = self.in_flight.as_ref().is_some_and(InFlight::was_reset);
+        self.settle(rule, if was_reset { used.max(self.deposit(rule)) } else { used })
+    }
+
+    /// Resets the client unless it is paused, as an admin may have done that meanwhile.
+    fn clear(&self, rule: &Rule) -> Option<Chore> {
+        let (flights, caller) = (rule.in_flight.clone(), self.caller);
+        let may_clear = move |status: Status| {
+            status.paused_for().is_none().then(|| flights.note_reset(caller.key))
+        };
+        on_limit!(self, rule, it => may_clear(it.status()).and_then(|()| self.command(rule, Command::Reset)), shared => {
+            let shared = Arc::clone(shared);
+            Some(Chore::new(async move {
+                if Arc::clone(&shared).look(caller, true).await.and_then(may_clear).is_some() {
+                    drop(shared.obey(caller, Command::Reset).await);
+                }
+            }))
+        })
     }
 
     /// `shared` is the status of a limit in a database.

@@ -24,6 +24,7 @@ mod config;
 mod decision;
 mod grpc;
 mod headers;
+mod in_flight;
 mod item;
 mod layer;
 mod limits;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tower_service::Service;
 use super::async_limit::BoxError;
 use super::limits::{GlobalCap, Kind};
 use super::turn::{Permits, Turn};
+use crate::adaptive::{Adaptive, Feedback};
 use crate::error::Denied;
 use crate::wait::Grant;
 
@@ -87,7 +88,22 @@ impl<Response> Observe<Response> for Unobserved {
     fn observe(&self, _: &Grant, _: &Response) {}
 }
 
+impl<B> Observe<http::Response<B>> for Arc<Adaptive> {
+    fn observe(&self, grant: &Grant, response: &http::Response<B>) {
+        self.report(grant, Feedback::from_response(response));
+    }
+}
+
 impl PaceLayer {
+    /// Paces HTTP requests by `limit`, and reports each response to it, as [`Feedback::from_response`]
+    /// reads that. A refusal is passed on, and not retried.
+    pub fn adaptive(limit: impl Into<Arc<Adaptive>>) -> PaceLayer<OnePermit, Arc<Adaptive>> {
+        let observer = limit.into();
+        let Self { limit, cost, max_wait, has_back_pressure, .. } =
+            Self::new(Arc::clone(&observer));
+        PaceLayer { limit, cost, observer, max_wait, has_back_pressure }
+    }
+
     /// Charges each request one permit of `limit`: any [`Limit`](crate::Limit), one on Redis, or a
     /// [`GlobalCap`].
     pub fn new(limit: impl Into<GlobalCap>) -> Self {
@@ -118,6 +134,7 @@ impl<C, O> PaceLayer<C, O> {
     /// and balancers see the limit. A request that costs more waits for the rest in its future.
     ///
     /// As tower has it, a service that has said it is ready then holds both until it is called or dropped.
+    /// A limit in a database is ready only after a trip, so `load_shed` needs a local one.
     #[must_use]
     pub fn back_pressure(self) -> Self {
         Self { has_back_pressure: true, ..self }
@@ -188,12 +205,16 @@ where
         let PaceLayer { limit, cost, max_wait, observer, .. } = &self.layer;
         let (cost, readiness) =
             (cost.of(&request), self.readiness.get_mut().unwrap_or_else(PoisonError::into_inner));
-        // For another cost the one permit goes back, and the request waits as it would have without.
+        let turn = |max_wait| Turn::new(limit, cost, max_wait, self.inner.clone());
         let progress = match readiness.take().map(|it| *it) {
-            Some(Progress::Done(outcome)) if cost == 1 || outcome.is_err() => {
-                Progress::Done(outcome)
+            Some(Progress::Done(Ok(both))) if cost == 1 => Progress::Done(Ok(both)),
+            // For another cost the one permit goes back.
+            Some(Progress::Done(Ok((_, service)))) => {
+                Progress::Waiting(turn(*max_wait).holding(Some(service)))
             }
-            _ => Progress::Waiting(Turn::new(limit, cost, *max_wait, self.inner.clone())),
+            // Its time is up, but that may have been long ago.
+            Some(Progress::Done(Err(_))) => Progress::Waiting(turn(Some(Duration::ZERO))),
+            _ => Progress::Waiting(turn(*max_wait)),
         };
         PaceFuture {
             waiting: Some(Box::new((progress, request))),

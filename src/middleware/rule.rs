@@ -1,6 +1,5 @@
 //! One named limit of a layer, and the requests that it applies to.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,11 +8,11 @@ use http::request::Parts;
 use http::response;
 
 use super::address::FromRequest;
-use super::client::{ClientKey, KeyBy};
+use super::client::KeyBy;
 use super::headers::field_name;
+use super::in_flight::Flights;
 use super::limits::{GlobalCap, Source, Tier};
 use crate::policy::Policy;
-use crate::sync::{Mutex, lock};
 
 /// One of the limits of a [`RateLimitLayer`](super::RateLimitLayer).
 ///
@@ -45,27 +44,11 @@ pub struct Rule {
     pub(super) reset_if: Option<FromResponse<bool>>,
     pub(super) settle: Option<FromResponse<Option<u64>>>,
     pub(super) lock_out: Option<Duration>,
-    in_flight: Arc<Counts>,
+    pub(super) in_flight: Flights,
     pub(super) is_shadow: bool,
 }
 
 type FromResponse<T> = Arc<dyn Fn(&response::Parts) -> T + Send + Sync>;
-
-/// For each client, its requests that were charged and may yet turn out not to count.
-type Counts = Mutex<HashMap<ClientKey, usize>>;
-
-/// One of those.
-pub(super) struct InFlight(Arc<Counts>, ClientKey);
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        let mut counts = lock(&self.0);
-        match counts.get_mut(&self.1) {
-            Some(count @ 2..) => *count -= 1,
-            _ => _ = counts.remove(&self.1),
-        }
-    }
-}
 
 impl Rule {
     /// A limit for each client. `name` is what the hook and the IETF headers call it.
@@ -136,6 +119,7 @@ impl Rule {
     }
 
     /// Forgets all of a client's use if `clears` is true of a response, as for a login that succeeds.
+    /// One that is paused by then stays as it is.
     #[must_use]
     pub fn reset_if(
         self,
@@ -155,7 +139,7 @@ impl Rule {
     }
 
     /// Keeps a client that exceeds the limit out for `duration`, or until it is within the limit again
-    /// if that is later. Its retries meanwhile don't lengthen that.
+    /// if that is later. Its retries meanwhile don't lengthen that. On a global rule, that goes for everyone.
     #[must_use]
     pub fn lock_out(self, duration: Duration) -> Self {
         Self { lock_out: Some(duration), ..self }
@@ -170,24 +154,7 @@ impl Rule {
 
     #[inline(always)]
     pub(super) fn needs_response(&self) -> bool {
-        self.may_not_count() || self.settle.is_some()
-    }
-
-    #[inline(always)]
-    fn may_not_count(&self) -> bool {
-        self.count_if.is_some() || self.reset_if.is_some()
-    }
-
-    /// Notes a request of `client` that has been charged, if its response may undo that.
-    pub(super) fn in_flight(&self, client: ClientKey) -> Option<InFlight> {
-        self.may_not_count().then(|| {
-            *lock(&self.in_flight).entry(client).or_default() += 1;
-            InFlight(Arc::clone(&self.in_flight), client)
-        })
-    }
-
-    pub(super) fn has_in_flight(&self, client: ClientKey) -> bool {
-        self.may_not_count() && lock(&self.in_flight).contains_key(&client)
+        self.count_if.is_some() || self.reset_if.is_some() || self.settle.is_some()
     }
 }
 

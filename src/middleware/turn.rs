@@ -47,10 +47,11 @@ fn ask(
     limit: &Kind,
     permits: u64,
     max_wait: Option<Duration>,
+    priority: i8,
 ) -> BoxFuture<Result<Permits, Denied>> {
     match limit.clone() {
         Kind::Cap(limit, _) => Box::pin(async move {
-            let request = Request::new(Arc::clone(&limit), permits);
+            let request = Request::new(Arc::clone(&limit), permits).priority(priority);
             let grant = if let Some(it) = max_wait { request.within(it) } else { request }.await?;
             Ok(Permits(Some(Charge::Local(Box::new(grant), limit))))
         }),
@@ -71,15 +72,21 @@ pub(super) struct Turn<S> {
     /// It is never asked whether it is ready, so that it holds nothing. Its clones are.
     idle: S,
     stage: Stage<S>,
+    /// It has been first once, so it goes before those who came later.
+    has_had_permits: bool,
 }
 
 enum Stage<S> {
     New,
     Permits(BoxFuture<Result<Permits, Denied>>),
     /// With the end of the time that it may wait.
-    Service(S, Option<Timer>),
-    /// The service is ready, and the permits are being tried for.
-    Try(Option<S>, BoxFuture<Result<Permits, Denied>>),
+    Service(Option<S>, Option<Timer>),
+    /// The service is ready, and the permits are being tried for, or else waited for.
+    Ready {
+        service: Option<S>,
+        permits: BoxFuture<Result<Permits, Denied>>,
+        is_try: bool,
+    },
 }
 
 impl<S: Clone> Turn<S> {
@@ -90,7 +97,19 @@ impl<S: Clone> Turn<S> {
             max_wait: max_wait.map(|it| (it, None)),
             idle,
             stage: Stage::New,
+            has_had_permits: false,
         }
+    }
+
+    /// The same wait, with a `service` that has promised to be ready.
+    pub(super) fn holding(mut self, service: Option<S>) -> Self {
+        self.stage = Stage::Ready { service, permits: self.ask(), is_try: false };
+        self
+    }
+
+    fn ask(&mut self) -> BoxFuture<Result<Permits, Denied>> {
+        let left = self.time_left();
+        ask(&self.limit, self.permits, left, self.has_had_permits.into())
     }
 
     fn clock(limit: &Kind) -> Clock {
@@ -111,34 +130,42 @@ impl<S: Clone> Turn<S> {
     {
         loop {
             self.stage = match &mut self.stage {
-                Stage::New => {
-                    let left = self.time_left();
-                    Stage::Permits(ask(&self.limit, self.permits, left))
-                }
+                Stage::New => Stage::Permits(self.ask()),
                 Stage::Permits(permits) => {
                     let (permits, mut service) =
                         (ready!(permits.as_mut().poll(cx))?, self.idle.clone());
                     if service.poll_ready(cx).map_err(Into::into)?.is_ready() {
                         return Poll::Ready(Ok((permits, service)));
                     }
+                    self.has_had_permits = true;
                     Stage::Service(
-                        service,
+                        Some(service),
                         self.time_left().map(|left| Self::clock(&self.limit).timer(left)),
                     )
                 }
                 Stage::Service(service, deadline) => {
-                    if service.poll_ready(cx).map_err(Into::into)?.is_pending() {
+                    let readiness = service.as_mut().map_or(Poll::Pending, |it| it.poll_ready(cx));
+                    if readiness.map_err(Into::into)?.is_pending() {
                         ready!(deadline.as_mut().map_or(Poll::Pending, |it| Pin::new(it).poll(cx)));
                         let max_wait = self.max_wait.as_ref().map_or(Duration::ZERO, |it| it.0);
                         return Poll::Ready(Err(Denied::after(max_wait).into()));
                     }
-                    let service = std::mem::replace(service, self.idle.clone());
-                    Stage::Try(Some(service), ask(&self.limit, self.permits, Some(Duration::ZERO)))
+                    let permits = ask(&self.limit, self.permits, Some(Duration::ZERO), 1);
+                    Stage::Ready { service: service.take(), permits, is_try: true }
                 }
-                Stage::Try(service, permits) => {
-                    match ready!(permits.as_mut().poll(cx)).ok().zip(service.take()) {
-                        Some(both) => return Poll::Ready(Ok(both)),
-                        None => Stage::New,
+                Stage::Ready { service, permits, is_try } => {
+                    match (ready!(permits.as_mut().poll(cx)), service.take(), *is_try) {
+                        (Ok(permits), Some(service), _) => {
+                            return Poll::Ready(Ok((permits, service)));
+                        }
+                        (Err(denied), _, false) => return Poll::Ready(Err(denied.into())),
+                        // No try gets more than a bucket's capacity.
+                        (Err(denied), service, _)
+                            if denied.retry_after().is_none() && !denied.is_paused() =>
+                        {
+                            Stage::Ready { service, permits: self.ask(), is_try: false }
+                        }
+                        _ => Stage::New,
                     }
                 }
             };

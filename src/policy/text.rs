@@ -96,7 +96,7 @@ impl FromStr for Rate {
     }
 }
 
-#[cfg(feature = "serde")]
+#[cfg(any(feature = "serde", feature = "tower"))]
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, ConfigError> {
     parse("duration", text, |scanner| scanner.duration_or_zero())
 }
@@ -247,7 +247,7 @@ impl<'a> Scanner<'a> {
         rate_of(permits, period).ok_or(IN_RANGE)
     }
 
-    #[cfg(feature = "serde")]
+    #[cfg(any(feature = "serde", feature = "tower"))]
     fn duration_or_zero(&mut self) -> Result<Duration, Advice> {
         if self.0 == "0" { Ok(Duration::ZERO) } else { self.duration(None) }
     }

@@ -182,7 +182,11 @@ impl Grant {
 
     /// Leaves just `used` charged. Returns whether it could.
     pub(crate) async fn settle_at(&self, used: u64) -> bool {
-        let mut receipts = self.receipts.lock().await;
+        // Tokio may have `lock` yield even if it is free, and a dropped request polls this only once.
+        let mut receipts = match self.receipts.try_lock() {
+            Ok(receipts) => receipts,
+            Err(_) => self.receipts.lock().await,
+        };
         let mut charged: u64 = receipts.iter().map(|it| it.permits).sum();
         while let Some(newest) = receipts.last_mut().filter(|_| charged > used) {
             let unused = newest.split(charged - used);

@@ -145,9 +145,9 @@ impl Clock {
         self.parts.as_ref().map_or(&Source::Os, |parts| &parts.source)
     }
 
-    /// The time since the clock's own zero.
+    /// The time since the clock's own zero, for a [`Limit`](crate::Limit) of your own.
     #[inline]
-    pub(super) fn now(&self) -> Duration {
+    pub fn now(&self) -> Duration {
         match self.source() {
             Source::Os => steady_time(),
             #[cfg(feature = "tokio")]

@@ -14,8 +14,9 @@ pub struct Grant {
     charges: Mutex<Charges>,
 }
 
-/// In the order in which they were made. Settling for more adds some.
-type Charges = Receipts<(AccountId, Receipt), 2>;
+/// In the order in which they were made. Settling for more adds some. The last number is the
+/// account's [`tally`](crate::account::Account::tally) with the charge.
+type Charges = Receipts<(AccountId, Receipt, u64), 2>;
 
 impl Grant {
     /// A try, on all the accounts of `limit` or on none.
@@ -36,12 +37,38 @@ impl Grant {
 
     #[inline(always)]
     pub(super) fn record(&mut self, part: &Part<'_>, receipt: Receipt) {
-        self.charges.get_mut().unwrap_or_else(PoisonError::into_inner).push((part.id(), receipt));
+        self.charges.get_mut().unwrap_or_else(PoisonError::into_inner).push((
+            part.id(),
+            receipt,
+            part.tally(receipt.permits),
+        ));
     }
 
     /// How long the request waited.
     pub fn waited(&self) -> Duration {
         self.waited
+    }
+
+    /// How many permits stand charged to `limit`, or to the first member of an `All`.
+    pub fn permits(&self, limit: impl AnyLimit) -> u64 {
+        let charges = self.charges.lock().unwrap_or_else(PoisonError::into_inner);
+        let id = with_parts(&limit, |parts| parts.first().map(|part| part.id()));
+        charges.iter().filter(|it| Some(it.0) == id).map(|it| it.1.permits).sum()
+    }
+
+    /// How long ago it was granted, by the clock of `limit`. `None` if it wasn't charged to that, or
+    /// that is a limit of your own, which records no time.
+    pub fn age(&self, limit: impl AnyLimit) -> Option<Duration> {
+        with_parts(&limit, |parts| {
+            let part = parts.first().filter(|it| it.is_built_in())?;
+            Some(part.age().saturating_sub(self.first_charge(part.id())?.0.due_age()))
+        })
+    }
+
+    /// With the account's tally.
+    pub(crate) fn first_charge(&self, id: AccountId) -> Option<(Receipt, u64)> {
+        let charges = self.charges.lock().unwrap_or_else(PoisonError::into_inner);
+        charges.iter().find(|it| it.0 == id).map(|it| (it.1, it.2))
     }
 
     /// Corrects the charge to `limit`, once it is known that the call `used` so many of its permits.
@@ -75,7 +102,7 @@ impl Grant {
         let mut charges = self.charges.lock().unwrap_or_else(PoisonError::into_inner);
         let mut settle = |part: &Part<'_>| {
             let used = if part.index.is_some() { part.cost(used) } else { used };
-            let was_charged = charges.iter().any(|(account, _)| *account == part.id());
+            let was_charged = charges.iter().any(|(account, ..)| *account == part.id());
             was_charged.then(|| settle(&mut charges, part, used))
         };
         with_parts(limit, |parts| parts.iter().filter_map(&mut settle).min() == Some(true))
@@ -86,7 +113,7 @@ impl Grant {
 fn settle(charges: &mut Charges, part: &Part<'_>, used: u64) -> bool {
     let id = part.id();
     let mut charged: u64 = charges.iter().filter(|it| it.0 == id).map(|it| it.1.permits).sum();
-    for (_, receipt) in charges.iter_mut().rev().filter(|it| it.0 == id) {
+    for (_, receipt, _) in charges.iter_mut().rev().filter(|it| it.0 == id) {
         let unused = receipt.permits.min(charged.saturating_sub(used));
         part.give_back(*receipt, unused);
         (*receipt, charged) = (receipt.without(unused), charged - unused);
@@ -97,7 +124,7 @@ fn settle(charges: &mut Charges, part: &Part<'_>, used: u64) -> bool {
         // Those that were taken back whole are the newest, so the order holds.
         let emptied = charges.iter_mut().find(|it| it.0 == id && it.1.permits == 0);
         if emptied.map(|it| it.1 = receipt).is_none() {
-            charges.push((id, receipt));
+            charges.push((id, receipt, 0));
         }
         charged += receipt.permits;
     }

@@ -15,6 +15,7 @@ pub mod server;
 pub mod tasks;
 pub mod threads;
 pub mod trace;
+pub mod upstream;
 pub mod web;
 
 use std::time::Duration;

@@ -1,5 +1,7 @@
 //! Waiting, several limits at once, and byte streams.
 
+#[cfg(feature = "tokio")]
+mod adaptive;
 mod all;
 #[cfg(feature = "tokio")]
 mod all_async;
@@ -25,6 +27,8 @@ mod own_limit;
 mod own_window;
 #[cfg(feature = "tokio")]
 mod requests;
+#[cfg(feature = "tokio")]
+mod shares;
 #[cfg(feature = "tokio")]
 mod simulation;
 #[cfg(all(feature = "tokio", feature = "keyed"))]

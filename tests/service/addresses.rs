@@ -39,6 +39,8 @@ fn another_header_takes_the_place_of_x_forwarded_for() {
         ("Forwarded", r#"for="[2001:db8::5]:4711", for=10.0.0.2"#, "2001:db8::"),
         ("Forwarded", r#"for="192.0.2.1:_port""#, "192.0.2.1"),
         ("Forwarded", r#"for="192.0.2.66, for=192.0.2.1"#, "192.0.2.1"),
+        ("Forwarded", r#"for=192.0.2.1;host="a,for=192.0.2.66""#, "192.0.2.1"),
+        ("Forwarded", r#"for=192.0.2.1;host="\";for=192.0.2.66;\\""#, "192.0.2.1"),
         ("Forwarded", "for=192.0.2.66, for=_hidden", "10.0.0.1"),
     ] {
         let headers = [(name, line), ("x-forwarded-for", "192.0.2.99")];

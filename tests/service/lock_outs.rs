@@ -112,3 +112,45 @@ fn a_short_lock_out_lasts_until_the_limit_has_room_so_that_no_retry_starts_anoth
         assert_eq!(ask(&layer, GOOD), answer);
     }
 }
+
+#[test]
+fn a_success_in_flight_lifts_no_ban() {
+    let rule = Rule::new("a", table(bucket(1, 5)).0, by_account()).reset_if(succeeded);
+    let (layer, ada): (_, Headers) = (only(rule.clone()), &[("account", "ada")]);
+    let slow = start(&layer, ada);
+    futures::executor::block_on(rule.client("ada").pause_for(secs(600))).unwrap();
+    assert_eq!([slow(), ask(&layer, ada)], ["200", "429 in 600"]);
+}
+
+#[test]
+fn a_refund_from_before_a_reset_frees_no_later_failure() {
+    let rule = Rule::new("a", table(Window::sliding(RATE)).0, by_account());
+    let layer = only(rule.count_if(failed).reset_if(succeeded));
+    let slow = [(); 2].map(|()| start(&layer, &[("status", "500")]));
+    assert_eq!([GOOD, BAD, BAD, BAD].map(|it| ask(&layer, it)), ["200", "401", "401", "401"]);
+    assert_eq!(slow.map(|it| it()), ["500"; 2]);
+    assert_eq!(ask(&layer, BAD), "429 in 15");
+}
+
+#[test]
+fn estimates_in_flight_lock_nobody_out() {
+    let rule = Rule::new("a", table(bucket(1, 100)).0, by_account()).cost(|_| 50);
+    let layer = only(rule.settle(used).lock_out(secs(600)));
+    let slow = [(); 2].map(|()| start(&layer, &[("used", "1")]));
+    assert_eq!(ask(&layer, GOOD), "429 in 1");
+    assert_eq!(slow.map(|it| it()), ["200"; 2]);
+    assert_eq!(ask(&layer, GOOD), "200");
+}
+
+#[test]
+fn an_inner_refusal_in_grpc_form_is_no_success() {
+    use tower::{Layer, ServiceExt};
+
+    let rule = Rule::new("a", table(Window::sliding(RATE)).0, by_account()).reset_if(succeeded);
+    let (outer, inner) =
+        (only(rule), only(Rule::new("b", table(bucket(1, 1)).0, by_account())).weight(|_| 2));
+    let service = outer.layer(inner.grpc().layer(tower::service_fn(echo)));
+    let grpc = || service.clone().oneshot(request("/", &[("content-type", "application/grpc")]));
+    let statuses = [(); 4].map(|()| futures::executor::block_on(grpc()).unwrap().status());
+    assert_eq!(statuses, [200, 200, 200, 429]);
+}

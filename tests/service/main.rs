@@ -16,6 +16,8 @@ mod config;
 mod database;
 #[cfg(feature = "tower")]
 mod debug;
+#[cfg(all(feature = "tower", feature = "tokio"))]
+mod feedback;
 #[cfg(all(feature = "tower", feature = "serde"))]
 mod gateway;
 #[cfg(feature = "tower")]

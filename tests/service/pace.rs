@@ -123,3 +123,22 @@ async fn under_back_pressure_each_request_pays_its_cost_and_none_bunch_up() {
     let went = service.call_all(stream::iter([10, 0, 0, 0])).map(Result::unwrap);
     assert_eq!(went.collect::<Vec<_>>().await, [0, 10, 13, 16]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dearer_request_keeps_the_service_that_was_made_ready_for_it() {
+    let inner = ConcurrencyLimit::new(service_fn(async |cost: u64| Ok::<_, Infallible>(cost)), 1);
+    let layer = PaceLayer::new(on_tokio_clock(bucket(1, 2))).cost(|cost: &u64| *cost);
+    let mut service = layer.back_pressure().layer(inner);
+    let first = tokio::spawn(service.ready().await.unwrap().call(2));
+    service.ready().await.unwrap();
+    assert_eq!(tokio::time::timeout(secs(9), first).await.unwrap().unwrap().unwrap(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_ran_out_in_poll_ready_fails_no_later_request() {
+    let layer = PaceLayer::new(on_tokio_clock(bucket(1, 1).starting_with(0))).max_wait(millis(1));
+    let mut service = layer.back_pressure().layer(service_fn(async |()| Ok::<_, Infallible>(())));
+    service.ready().await.unwrap();
+    sleep(secs(5)).await;
+    assert!(service.call(()).await.is_ok());
+}

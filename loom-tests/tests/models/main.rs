@@ -10,4 +10,5 @@ mod pairs;
 mod queue;
 mod races;
 mod sharded;
+mod shares;
 mod windows;

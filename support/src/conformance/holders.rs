@@ -33,6 +33,8 @@ pub struct Holder {
     pub tick: Duration,
     /// It computes in `f64`, so its rounding grows with the burst and the debt.
     pub has_doubles: bool,
+    /// The nearest policy that it can have, if it can't have all of its kinds.
+    pub narrow: Option<fn(Policy) -> Policy>,
 }
 
 impl Verb {
@@ -82,6 +84,7 @@ pub const LIMITER: Holder = Holder {
     books: true,
     tick: Duration::from_nanos(1),
     has_doubles: false,
+    narrow: None,
 };
 
 pub const HOLDERS: &[Holder] = &[
@@ -108,6 +111,39 @@ pub const HOLDERS: &[Holder] = &[
     keys::OWN_POLICY,
     #[cfg(feature = "keyed")]
     keys::RECORD,
+    Holder {
+        name: "Adaptive",
+        build: adaptive,
+        kinds: &[Kind::Bursty],
+        lacks: &[Verb::Reserve, Verb::SetRate, Verb::Reconfigure],
+        adds: &[],
+        narrow: Some(|it| Bursty::new(it.rate()).max_burst(Duration::from_millis(2)).into()),
+        ..LIMITER
+    },
+    Holder {
+        name: "Class",
+        build: class,
+        kinds: &[Kind::Bucket],
+        lacks: {
+            use Verb::*;
+            &[
+                Reserve,
+                Acquire,
+                AcquireWithin,
+                Request,
+                Settle,
+                Cap,
+                Pause,
+                Stop,
+                BackOff,
+                Resume,
+                Reset,
+            ]
+        },
+        adds: &[],
+        books: false,
+        ..LIMITER
+    },
 ];
 
 /// Answers the verbs of `Limit`. As a macro, it reaches the inherent methods of a type that has them.
@@ -196,8 +232,28 @@ fn all(policy: Policy, clock: ManualClock) -> Player {
     })
 }
 
+fn bucket(policy: Policy) -> Bucket {
+    if let Policy::Bucket(it) = policy { it } else { unreachable!() }
+}
+
+/// It gets no reports, so it stays at its lowest rate.
+fn adaptive(policy: Policy, clock: ManualClock) -> Player {
+    let adaptive = nextfree::Adaptive::with_clock(policy.rate(), policy.rate(), clock).unwrap();
+    let mut grants = Vec::new();
+    Box::new(move |call| answer!(&adaptive, call, &mut grants))
+}
+
+/// The only class of its bucket.
+fn class(policy: Policy, clock: ManualClock) -> Player {
+    let shares = nextfree::Shares::with_clock(bucket(policy), [3], clock).unwrap();
+    Box::new(move |call| match call {
+        Call::SetRate(rate) => shares.set_rate(rate).into(),
+        Call::Reconfigure(policy) => shares.reconfigure(bucket(policy)).into(),
+        _ => answer!(shares.class(0), call, &mut Vec::new()),
+    })
+}
+
 fn sharded(policy: Policy, clock: ManualClock) -> Player {
-    let bucket = |policy| if let Policy::Bucket(it) = policy { it } else { unreachable!() };
     let mut sharded = Sharded::with_clock(bucket(policy), &clock).unwrap();
     let mut grants = Vec::new();
     Box::new(move |call| match call {

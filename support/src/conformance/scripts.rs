@@ -17,6 +17,7 @@ pub fn run_script(holder: &'static Holder, kind: Kind, seed: u64) -> Result<Tall
     let mut dice = Dice(&bytes);
     let mut policies = std::iter::repeat_with(|| dice.policy_of(kind));
     let policy = policies.find(|&it| holder.can_time(it)).expect("they never end");
+    let policy = holder.narrow.map_or(policy, |narrow| narrow(policy));
     let mut check = Check::new(holder, policy);
     let Some(mut failure) = attempt(&mut check, |it| (0..CALLS).for_each(|_| it.roll(&mut dice)))
     else {

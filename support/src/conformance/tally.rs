@@ -66,14 +66,26 @@ impl Tally {
     pub fn missing(&self, holder: &Holder, kind: Kind, least: u32) -> Vec<String> {
         let (is_bucket, is_window) =
             (matches!(kind, Kind::Bucket | Kind::Stepped), kind.is_window());
-        let everywhere = ["granted", "waited", "just in time", "1 ns early", "refused", "paused"];
-        let more = ["stopped", "taken in a pause", "settled up", "settled down"];
+        let everywhere = ["granted", "1 ns early", "refused"];
+        let needing_verbs = [
+            (Verb::Acquire, &["waited", "just in time"][..]),
+            (Verb::Pause, &["paused", "stopped", "taken in a pause"]),
+            (Verb::Settle, &["settled up", "settled down"]),
+        ];
+        let more = needing_verbs
+            .into_iter()
+            .filter(|it| holder.has(it.0, kind))
+            .flat_map(|it| it.1)
+            .copied();
         let some = [
             ("too large", is_bucket || is_window),
             ("saturated", !is_window && holder.has(Verb::Reserve, kind)),
             ("change with an excess", is_bucket),
             ("resumed after a booking", !is_window && holder.books),
-            ("change after a booking in a pause", !is_window && holder.books),
+            (
+                "change after a booking in a pause",
+                !is_window && holder.books && holder.has(Verb::SetRate, kind),
+            ),
         ];
         let some = some.into_iter().filter_map(|(case, applies)| applies.then_some(case));
         let cases = everywhere.into_iter().chain(more).chain(some);

@@ -1,0 +1,186 @@
+//! One bucket, divided by weight.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use nextfree::{All, Clock, Limiter, ManualClock, Rate, Shares};
+use nextfree_support::tasks::largest_burst;
+use nextfree_support::*;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+const RATE: u64 = 100_000;
+const CAPACITY: u64 = 2_000;
+
+struct Disk {
+    shares: Shares,
+    start: Instant,
+    taken: [AtomicU64; 3],
+    uses: Mutex<Vec<(f64, u64)>>,
+}
+
+#[derive(Clone, Copy)]
+enum Way {
+    Waits,
+    /// Tries until it is refused, every so many milliseconds.
+    Polls(u64),
+    /// One try every so many milliseconds.
+    Trickles(u64),
+    Streams,
+}
+
+impl Disk {
+    fn new() -> Arc<Self> {
+        let shares = Shares::with_clock(bucket(RATE, CAPACITY), [6, 3, 1], Clock::tokio()).unwrap();
+        Arc::new(Self {
+            shares,
+            start: Instant::now(),
+            taken: Default::default(),
+            uses: Mutex::default(),
+        })
+    }
+
+    fn start(self: &Arc<Self>, index: usize, way: Way, size: u64) -> JoinHandle<()> {
+        let (disk, class) = (Arc::clone(self), self.shares.class(index).clone());
+        tokio::spawn(async move {
+            let mut stream = nextfree::io::Writer::new(tokio::io::sink(), class.clone());
+            loop {
+                let taken = match way {
+                    Way::Waits => (class.acquire_async(size).await, size).1,
+                    Way::Polls(gap) | Way::Trickles(gap) => {
+                        sleep(millis(gap)).await;
+                        let most = if matches!(way, Way::Polls(_)) { usize::MAX } else { 1 };
+                        size * (0..most).take_while(|_| class.try_acquire(size).is_ok()).count()
+                            as u64
+                    }
+                    Way::Streams => {
+                        let bytes = vec![0; size as usize];
+                        tokio::io::AsyncWriteExt::write(&mut stream, &bytes).await.unwrap() as u64
+                    }
+                };
+                disk.taken[index].fetch_add(taken, Relaxed);
+                disk.uses.lock().unwrap().push((disk.start.elapsed().as_secs_f64(), taken));
+            }
+        })
+    }
+
+    /// Each class gets its percentage of `RATE` within 5% over the next `span` of milliseconds.
+    async fn expect(&self, span: u64, percentages: [f64; 3]) {
+        self.taken.iter().for_each(|it| it.store(0, Relaxed));
+        sleep(millis(span)).await;
+        let got =
+            self.taken.each_ref().map(|it| it.load(Relaxed) as f64 * 1e5 / (RATE * span) as f64);
+        let is_near = |(got, due): (&f64, f64)| (got - due).abs() <= 0.05 * due;
+        assert!(got.iter().zip(percentages).all(is_near), "{got:?} for {percentages:?}");
+        assert!(got.iter().sum::<f64>() >= 0.97 * percentages.iter().sum::<f64>(), "{got:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn busy_classes_get_their_shares_whatever_their_callers_and_sizes() {
+    use Way::*;
+    let mixes = [
+        [(Waits, 1, 100), (Waits, 1, 100), (Waits, 1, 100)],
+        [(Waits, 1, 50), (Waits, 5, 700), (Waits, 100, 300)],
+        [(Waits, 30, 1_000), (Waits, 1, 20), (Waits, 2, 1_500)],
+        [(Polls(3), 1, 10), (Polls(1), 2, 400), (Polls(1), 8, 5)],
+        [(Waits, 1, 64), (Streams, 3, 4_096), (Polls(1), 4, 10)],
+    ];
+    for mix in mixes {
+        let disk = Disk::new();
+        let classes = mix.into_iter().enumerate();
+        let tasks = Vec::from_iter(classes.flat_map(|(index, (way, count, size))| {
+            Vec::from_iter((0..count).map(|_| disk.start(index, way, size)))
+        }));
+        sleep(millis(100)).await;
+        disk.expect(4_000, [60.0, 30.0, 10.0]).await;
+        tasks.iter().for_each(JoinHandle::abort);
+        let burst = largest_burst(&disk.uses.lock().unwrap(), RATE);
+        assert!(burst <= CAPACITY as f64 + 0.01, "{burst} {:?}", mix.map(|it| it.2));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_idle_is_lent_by_weight_and_earns_no_credit() {
+    let disk = Disk::new();
+    let _backup = disk.start(2, Way::Waits, 50);
+    sleep(millis(100)).await;
+    disk.expect(2_000, [0.0, 0.0, 100.0]).await;
+    let _middle = disk.start(1, Way::Waits, 50);
+    sleep(millis(20)).await;
+    disk.expect(500, [0.0, 75.0, 25.0]).await;
+    // It never retries, so each of its tries has to pass.
+    let light = disk.start(0, Way::Trickles(2), 40);
+    sleep(millis(20)).await;
+    disk.expect(2_000, [20.0, 60.0, 20.0]).await;
+    light.abort();
+    let busy = disk.start(0, Way::Waits, 50);
+    sleep(millis(20)).await;
+    disk.expect(200, [60.0, 30.0, 10.0]).await;
+    busy.abort();
+    sleep(millis(50)).await;
+    disk.expect(500, [0.0, 75.0, 25.0]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn weights_and_the_rate_change_live() {
+    let disk = Disk::new();
+    let _tasks = [0, 1, 2].map(|class| disk.start(class, Way::Waits, 50));
+    sleep(millis(100)).await;
+    disk.shares.set_weight(2, 11).unwrap();
+    disk.shares.set_rate(Rate::per_second(RATE / 2)).unwrap();
+    sleep(millis(100)).await;
+    disk.expect(2_000, [15.0, 7.5, 27.5]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_bucket_of_one_is_divided_too() {
+    let shares = Shares::with_clock(bucket(10, 1), [3, 1], Clock::tokio()).unwrap();
+    let end = Instant::now() + secs(100);
+    let count = async |class| {
+        let mut count = 0;
+        while tokio::time::timeout_at(end, shares.class(class).acquire_async(1)).await.is_ok() {
+            count += 1;
+        }
+        count
+    };
+    let counts = tokio::join!(count(0), count(1));
+    assert!(matches!(counts, (745..=755, 245..=255)), "{counts:?}");
+}
+
+#[test]
+fn a_class_in_an_all_is_charged_only_with_the_others() {
+    let clock = ManualClock::new();
+    let shares = Shares::with_clock(bucket(1, 10), [1, 1], &clock).unwrap();
+    let own = Limiter::with_clock(bucket(1, 3), &clock).unwrap();
+    let both = All::new((shares.class(0), shares.class(0).clone(), &own));
+    assert_eq!([2, 2].map(|it| both.try_acquire(it).is_ok()), [true, false]);
+    assert_eq!(shares.class(1).available(), 8);
+}
+
+#[test]
+fn bad_settings_are_named_and_change_nothing() {
+    let error = |weights: Vec<u32>| Shares::new(bucket(1, 1), weights).unwrap_err().to_string();
+    assert_eq!(error(vec![]), "invalid number of classes 0: must be from 1 to 1,024");
+    assert_eq!(error(vec![1, 0]), "invalid weight 0: must be at least 1");
+    assert!(Shares::new(bucket(1, 1), std::iter::repeat(1)).is_err());
+    let shares = Shares::new(bucket(1, 1), [1, 1]).unwrap();
+    assert_eq!(shares.try_class(2).unwrap_err().to_string(), "invalid class 2: must be below 2");
+    assert_eq!(
+        [(2, 1), (1, 0)].map(|it| shares.set_weight(it.0, it.1).unwrap_err().setting()),
+        ["class", "weight"]
+    );
+    assert_eq!(shares.class(0).try_acquire(2).unwrap_err().retry_after(), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_request_gets_past_small_ones_of_its_own_class_and_of_others() {
+    let disk = Disk::new();
+    let _small = [(0, Way::Polls(1)), (1, Way::Waits), (2, Way::Polls(1))]
+        .map(|it| disk.start(it.0, it.1, 10));
+    sleep(millis(100)).await;
+    for size in [1_900, CAPACITY, 5 * CAPACITY] {
+        let waited = tokio::time::timeout(secs(5), disk.shares.class(2).acquire_async(size)).await;
+        assert!(waited.is_ok(), "{size}");
+    }
+}
