@@ -29,7 +29,7 @@ fn call(
     mut service: impl Service<Request<Body>, Response = Response<Body>>,
     keys: &[HeaderValue],
     number: u64,
-) -> bool {
+) -> u16 {
     let client = scrambled(number, 10_000);
     let peer = SocketAddr::from((Ipv4Addr::from(client as u32), 80));
     let mut request = Request::builder().extension(ConnectInfo(peer)).body(Body::empty()).unwrap();
@@ -37,7 +37,7 @@ fn call(
         request.headers_mut().insert(API_KEY, key.clone());
     }
     let response = pin!(service.call(request)).poll(&mut Context::from_waker(Waker::noop()));
-    matches!(response, Poll::Ready(Ok(response)) if response.status() == 200)
+    if let Poll::Ready(Ok(response)) = response { response.status().as_u16() } else { 0 }
 }
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
@@ -68,13 +68,17 @@ fn rows(
     theirs: impl Limited,
 ) -> [Vec<String>; 2] {
     let ours = ours.layer(bare());
+    // Every client comes once, so that a limit which refuses is spent.
+    let warm_up = |number| [call(ours.clone(), keys, number), call(theirs.clone(), keys, number)];
+    let status = (0..300_000).map(warm_up).last().unwrap()[0];
+    assert_eq!(status, if title == "refused" { 429 } else { 200 });
     [1, 2].map(|threads| {
         let turns = take_turns(
             1.0,
             [
-                &|| round(threads, &bare(), |it, number| call(*it, keys, number)),
-                &|| round(threads, &ours, |it, number| call(it.clone(), keys, number)),
-                &|| round(threads, &theirs, |it, number| call(it.clone(), keys, number)),
+                &|| round(threads, &bare(), |it, number| call(*it, keys, number) == 200),
+                &|| round(threads, &ours, |it, number| call(it.clone(), keys, number) == status),
+                &|| round(threads, &theirs, |it, number| call(it.clone(), keys, number) == status),
             ],
         );
         let nanos =

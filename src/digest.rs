@@ -7,7 +7,9 @@ pub(crate) type Digest = [u8; 16];
 
 /// The bytes of a layer's client whose name has this digest.
 pub(crate) fn named_client(name: Digest) -> [u8; 17] {
-    std::array::from_fn(|index| index.checked_sub(1).map_or(b'n', |it| name[it]))
+    let mut bytes = [b'n'; 17];
+    bytes[1..].copy_from_slice(&name);
+    bytes
 }
 
 pub(crate) fn digest(key: &[u8]) -> Digest {

@@ -1,16 +1,20 @@
 //! The client's address, behind any trusted proxies.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::ops::Deref;
 use std::sync::Arc;
 
 use http::HeaderName;
 use http::header::FORWARDED;
 use http::request::Parts;
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use ipnet::{IpNet, Ipv4Net};
 
 use crate::error::ConfigError;
+
+/// The first 96 bits of an IPv4 address on a dual-stack socket, and through NAT64.
+const IPV4: u128 = 0xffff;
+const NAT64: u128 = 0x0064_ff9b << 64;
 
 /// Something worked out from the head of each request.
 pub(super) type FromRequest<T> = Arc<dyn Fn(&Parts) -> T + Send + Sync>;
@@ -19,6 +23,19 @@ pub(super) fn header_name(name: &str) -> Result<HeaderName, ConfigError> {
     let invalid =
         |_| ConfigError::new("header", format!("{name:?}"), "a header's name, as in x-api-key");
     name.trim().parse().map_err(invalid)
+}
+
+/// An address as IPv6, in a form that stays in registers.
+#[inline(always)]
+pub(super) fn to_bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => IPV4 << 32 | u128::from(address.to_bits()),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+fn from_bits(address: u128) -> IpAddr {
+    Ipv6Addr::from_bits(address).to_canonical()
 }
 
 /// How to find the address of a request's client.
@@ -31,7 +48,7 @@ pub(super) fn header_name(name: &str) -> Result<HeaderName, ConfigError> {
 #[derive(Clone)]
 pub struct ClientAddress {
     /// `None` on a Unix socket.
-    peer: Option<FromRequest<Option<SocketAddr>>>,
+    peer: Option<FromRequest<Option<u128>>>,
     proxies: Vec<IpNet>,
     /// How many of the nearest are proxies, whatever their addresses.
     hops: usize,
@@ -44,6 +61,7 @@ impl ClientAddress {
     ///
     /// Under tonic, that is the `remote_addr()` of the `TcpConnectInfo` extension.
     pub fn new(peer: impl Fn(&Parts) -> Option<SocketAddr> + Send + Sync + 'static) -> Self {
+        let peer = move |request: &Parts| Some(to_bits(peer(request)?.ip()));
         Self { peer: Some(Arc::new(peer)), ..Self::behind_unix_socket() }
     }
 
@@ -89,12 +107,14 @@ impl ClientAddress {
                 .or_else(|_| text.parse::<IpAddr>().map(Into::into))
                 .map_err(invalid)?;
             // Addresses are compared as IPv4 wherever they stand for one.
-            self.proxies.push(match (unwrap_ipv4(network.addr()), network.prefix_len()) {
-                (IpAddr::V4(address), bits @ 96..) => {
-                    Ipv4Net::new_assert(address, bits - 96).into()
-                }
-                _ => network,
-            });
+            self.proxies.push(
+                match (from_bits(unwrap_nat64(to_bits(network.addr()))), network.prefix_len()) {
+                    (IpAddr::V4(address), bits @ 96..) => {
+                        Ipv4Net::new_assert(address, bits - 96).into()
+                    }
+                    _ => network,
+                },
+            );
         }
         Ok(self)
     }
@@ -129,10 +149,14 @@ impl ClientAddress {
     }
 
     /// The client's IPv4 address, or the first address of its IPv6 prefix.
-    #[inline]
     pub fn of(&self, request: &Parts) -> Option<IpAddr> {
+        self.bits_of(request).map(from_bits)
+    }
+
+    #[inline(always)]
+    pub(super) fn bits_of(&self, request: &Parts) -> Option<u128> {
         let peer = match &self.peer {
-            Some(peer) => Some(unwrap_ipv4(peer(request)?.ip())),
+            Some(peer) => Some(unwrap_nat64(peer(request)?)),
             None => None,
         };
         let is_proxy = self.hops > 0 || peer.is_none_or(|peer| self.is_proxy(peer));
@@ -141,7 +165,7 @@ impl ClientAddress {
 
     /// The last address in the header that isn't a proxy's. If a proxy wrote nonsense, its clients
     /// share its limit.
-    fn forwarded(&self, request: &Parts) -> Option<IpAddr> {
+    fn forwarded(&self, request: &Parts) -> Option<u128> {
         let lines = request.headers.get_all(&self.header).into_iter().rev();
         // From the right, so that a client's stray quote can't hide what a proxy has added.
         let entries = lines.flat_map(|line| rsplit_unquoted(line.as_bytes(), b','));
@@ -162,16 +186,13 @@ impl ClientAddress {
     }
 
     /// What [`of`](Self::of) says of a client with this address.
-    pub(super) fn of_text(&self, address: &str) -> Option<IpAddr> {
+    pub(super) fn of_text(&self, address: &str) -> Option<u128> {
         parse_address(address).map(|it| self.prefix_of(it))
     }
 
-    #[inline]
-    fn prefix_of(&self, client: IpAddr) -> IpAddr {
-        match client {
-            IpAddr::V4(_) => client,
-            IpAddr::V6(address) => Ipv6Net::new_assert(address, self.ipv6_prefix).network().into(),
-        }
+    #[inline(always)]
+    fn prefix_of(&self, client: u128) -> u128 {
+        if client >> 32 == IPV4 { client } else { client & u128::MAX << (128 - self.ipv6_prefix) }
     }
 
     /// Why [`of`](Self::of) has found no address.
@@ -188,22 +209,14 @@ impl ClientAddress {
     }
 
     #[inline]
-    fn is_proxy(&self, address: IpAddr) -> bool {
-        self.proxies.iter().any(|proxy| proxy.contains(&address))
+    fn is_proxy(&self, address: u128) -> bool {
+        self.proxies.iter().any(|proxy| proxy.contains(&from_bits(address)))
     }
 }
 
-/// The IPv4 address that `address` stands for on a dual-stack socket or through NAT64, if any.
-#[inline]
-fn unwrap_ipv4(address: IpAddr) -> IpAddr {
-    /// The first 96 bits of `64:ff9b::/96`.
-    const NAT64: u128 = 0x0064_ff9b << 64;
-    match address {
-        IpAddr::V6(it) if it.to_bits() >> 32 == NAT64 => {
-            Ipv4Addr::from_bits(it.to_bits() as u32).into()
-        }
-        _ => address.to_canonical(),
-    }
+#[inline(always)]
+fn unwrap_nat64(address: u128) -> u128 {
+    if address >> 32 == NAT64 { address ^ (NAT64 ^ IPV4) << 32 } else { address }
 }
 
 /// The parts of `text` from the right. A `separator` in quotes is text, which a client may have chosen.
@@ -231,9 +244,12 @@ fn for_parameter(element: &[u8]) -> Option<&str> {
 }
 
 /// Some proxies add brackets, or a port, which they may obfuscate.
-fn parse_address(text: &str) -> Option<IpAddr> {
+fn parse_address(text: &str) -> Option<u128> {
     let parse = |text: &str| text.trim_matches(['[', ']']).parse().ok();
-    parse(text.trim()).or_else(|| parse(text.trim().rsplit_once(':')?.0)).map(unwrap_ipv4)
+    parse(text.trim())
+        .or_else(|| parse(text.trim().rsplit_once(':')?.0))
+        .map(to_bits)
+        .map(unwrap_nat64)
 }
 
 impl fmt::Debug for ClientAddress {

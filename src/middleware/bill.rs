@@ -20,10 +20,9 @@ use crate::account::Status;
 use crate::error::Denied;
 use crate::time::SharedReading;
 
-#[derive(Default)]
 pub(super) struct Bill {
     /// Those of the rules that are enforced, and then the shadows.
-    items: SmallVec<[Item; 2]>,
+    items: SmallVec<[Item; 6]>,
     enforced: usize,
     pub(super) has_shared: bool,
     chores: Vec<Chore>,
@@ -41,6 +40,14 @@ impl Drop for Unfinished<'_> {
 }
 
 impl Bill {
+    pub(super) const EMPTY: Self = Self {
+        items: SmallVec::new_const(),
+        enforced: 0,
+        has_shared: false,
+        chores: Vec::new(),
+        statuses: Vec::new(),
+    };
+
     /// Finds the rules that apply. Charges nothing yet.
     #[inline(always)]
     pub(super) fn fill(
@@ -52,21 +59,21 @@ impl Bill {
             if rule.when.as_ref().is_some_and(|when| !when(request)) {
                 continue;
             }
-            match Item::new(config, index, request) {
-                Ok(item) => self.items.push(item),
-                Err(cause) => {
-                    config.report(rule, ClientKey::ANONYMOUS, Outcome::Failed(&cause), request);
-                    if rule.is_shadow { continue } else { return Err(cause) }
-                }
-            }
+            self.items.push(Item::BLANK);
             let [earlier @ .., item] = &mut self.items[..] else { unreachable!() };
+            item.rule = index;
+            if let Err(cause) = item.fill(config, rule, request) {
+                self.items.pop();
+                config.report(rule, ClientKey::ANONYMOUS, Outcome::Failed(&cause), request);
+                if rule.is_shadow { continue } else { return Err(cause) }
+            }
             self.has_shared |= item.shared(rule).is_some();
             self.enforced += usize::from(!rule.is_shadow);
             // A limit that two rules name is charged once, at the larger cost.
-            for other in
-                earlier.iter_mut().filter(|it| it.caller.key == item.caller.key && !rule.is_shadow)
-            {
-                if other.source(&config.rules[other.rule]).id == item.source(rule).id {
+            for other in earlier.iter_mut().filter(|_| !rule.is_shadow) {
+                if other.source(&config.rules[other.rule]).id == item.source(rule).id
+                    && other.key == item.key
+                {
                     *if other.cost < item.cost { &mut other.cost } else { &mut item.cost } = 0;
                 }
             }
@@ -126,7 +133,7 @@ impl Bill {
             let (item, rule) = (&bill.items[at], &rules[bill.items[at].rule]);
             if let Some(limit) = item.shared(rule).filter(|_| passes || rule.is_shadow) {
                 let cost = item.deposit(rule);
-                let taken = Arc::clone(limit).take(item.caller, cost, Some(Duration::ZERO));
+                let taken = Arc::clone(limit).take(item.caller(), cost, Some(Duration::ZERO));
                 bill.items[at].take_off(rule);
                 let taken = taken.await.map(State::Held);
                 passes &= bill.items[at].note(taken) || rule.is_shadow;
@@ -141,7 +148,7 @@ impl Bill {
         if !passes || !bill.chores.is_empty() {
             bill.catch_up(&config, !passes).await;
         }
-        (std::mem::take(bill), passes)
+        (std::mem::replace(bill, Self::EMPTY), passes)
     }
 
     /// Waits for what it has left to limits in a database. Then it may ask how they stand.
@@ -153,7 +160,7 @@ impl Bill {
             let item = &self.items[at];
             let look = item
                 .shared(&config.rules[item.rule])
-                .map(|it| Arc::clone(it).look(item.caller, false));
+                .map(|it| Arc::clone(it).look(item.caller(), false));
             let status = if let Some(look) = look { look.await } else { None };
             self.statuses.push(status);
         }
@@ -178,7 +185,7 @@ impl Bill {
                 (_, Some(_)) => continue,
                 (_, None) => Outcome::Granted,
             };
-            config.report(&config.rules[item.rule], item.caller.key, outcome, request);
+            config.report(&config.rules[item.rule], item.key, outcome, request);
         }
         refusal.map(|it| it.1)
     }
@@ -219,7 +226,7 @@ impl Bill {
         for at in (0..self.enforced).filter(|_| config.styles.ietf) {
             let (item, rule) = (&self.items[at], &config.rules[self.items[at].rule]);
             if let Some(quota) = self.quota(config, at) {
-                let policy = item.caller.policy.or_else(|| item.source(rule).policy());
+                let policy = item.caller().policy.or_else(|| item.source(rule).policy());
                 fields.push(&rule.field_name, quota, policy, item.more_in(rule, quota));
             }
         }

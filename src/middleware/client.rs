@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use http::request::Parts;
 
-use super::address::{ClientAddress, FromRequest, header_name};
+use super::address::{ClientAddress, FromRequest, header_name, to_bits};
 use crate::digest::{digest, named_client};
 use crate::error::ConfigError;
 
@@ -28,17 +28,13 @@ impl ClientKey {
     /// The client at this address. For IPv6, pass the first address of its prefix.
     #[inline]
     pub fn address(address: IpAddr) -> Self {
-        let address = match address {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
-        };
-        Self::tagged(b'a', address.octets())
+        Self::of_bits(to_bits(address))
     }
 
-    #[inline]
-    fn tagged(tag: u8, value: [u8; 16]) -> Self {
-        let mut bytes = [tag; 17];
-        bytes[1..].copy_from_slice(&value);
+    #[inline(always)]
+    fn of_bits(address: u128) -> Self {
+        let mut bytes = [b'a'; 17];
+        bytes[1..].copy_from_slice(&address.to_be_bytes());
         Self(bytes)
     }
 }
@@ -147,19 +143,23 @@ impl KeyBy {
         Self { ways: [self.ways, other.ways].concat() }
     }
 
-    /// The error is a mistake in the server's set-up.
+    /// Leaves `found` as it is if there is no key. The error is a mistake in the server's set-up.
     #[inline(always)]
-    pub(super) fn of(&self, request: &Parts) -> Result<ClientKey, &'static str> {
-        let mut otherwise = Ok(ClientKey::ANONYMOUS);
+    pub(super) fn find(&self, request: &Parts, found: &mut ClientKey) -> Result<(), &'static str> {
+        let mut otherwise = Ok(());
         for way in &self.ways {
             match way {
-                Way::Address(address) => match address.of(request) {
-                    Some(client) => return Ok(ClientKey::address(client)),
+                Way::Address(address) => match address.bits_of(request) {
+                    Some(client) => {
+                        *found = ClientKey::of_bits(client);
+                        return Ok(());
+                    }
                     None => otherwise = Err(address.why_none()),
                 },
                 Way::Custom(key) => {
                     if let Some(key) = key(request) {
-                        return Ok(key);
+                        *found = key;
+                        return Ok(());
                     }
                 }
             }
@@ -175,7 +175,7 @@ impl KeyBy {
         });
         let named =
             || if self.ways.is_empty() { ClientKey::ANONYMOUS } else { ClientKey::named(name) };
-        by_address.map_or_else(named, ClientKey::address)
+        by_address.map_or_else(named, ClientKey::of_bits)
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use http::{request, response};
 
 use super::async_limit::{AnyAsyncLimit, Caller, Chore, Held};
+use super::client::ClientKey;
 use super::config::LayerConfig;
 use super::headers::Quota;
 use super::in_flight::InFlight;
@@ -30,11 +31,18 @@ pub(super) type Cause = Cow<'static, str>;
 pub(super) struct Item {
     /// Its index in the layer.
     pub(super) rule: usize,
-    pub(super) caller: Caller,
+    pub(super) key: ClientKey,
     pub(super) cost: u64,
-    tier: Option<Tier>,
+    /// Boxed, as are the other parts that most requests lack.
+    choice: Option<Box<Choice>>,
     pub(super) state: State,
-    in_flight: Option<InFlight>,
+    in_flight: Option<Box<InFlight>>,
+}
+
+/// What a rule has picked for one request, in place of its own.
+struct Choice {
+    policy: Option<Policy>,
+    tier: Option<Tier>,
 }
 
 pub(super) enum State {
@@ -43,7 +51,7 @@ pub(super) enum State {
     Tried(u64),
     Granted(Box<Grant>),
     Held(Held),
-    Refused(Denied),
+    Refused(Box<Denied>),
 }
 
 /// Runs `$work` on an item's local limit, with its type known, or `$shared` on one in a database.
@@ -51,9 +59,9 @@ macro_rules! on_limit {
     ($item:expr, $rule:expr, $limit:ident => $work:expr, $other:pat => $shared:expr) => {
         match &$item.source($rule).kind {
             Kind::Table(table) => {
-                let key = table.key(&$item.caller.key);
-                let $limit = &match $item.caller.policy {
-                    Some(policy) => key.with_policy(policy).expect("it was checked"),
+                let key = table.key(&$item.key);
+                let $limit = &match $item.choice.as_ref().and_then(|it| it.policy.as_ref()) {
+                    Some(&policy) => key.with_policy(policy).expect("it was checked"),
                     None => key,
                 };
                 $work
@@ -71,31 +79,43 @@ fn check_size(limit: &impl Limit, cost: u64) -> Result<(), Denied> {
 }
 
 impl Item {
+    /// It is filled in place, as a copy would have to wait for the stores before it.
+    pub(super) const BLANK: Self = Self {
+        rule: 0,
+        key: ClientKey::ANONYMOUS,
+        cost: 1,
+        choice: None,
+        state: State::Uncharged,
+        in_flight: None,
+    };
+
     #[inline(always)]
-    pub(super) fn new(
+    pub(super) fn fill(
+        &mut self,
         config: &LayerConfig,
-        index: usize,
+        rule: &Rule,
         request: &request::Parts,
-    ) -> Result<Self, Cause> {
-        let rule = &config.rules[index];
-        let key = rule.key.as_ref().map_or(Ok(Caller::EVERYONE.key), |key| key.of(request))?;
-        let policy = match rule.policy.as_ref().and_then(|policy| policy(request)) {
-            None => None,
-            Some(policy) => Some(rule.check(policy).map_err(|error| error.to_string())?),
-        };
-        Ok(Self {
-            rule: index,
-            caller: Caller { key, policy },
-            cost: rule.cost.as_ref().or(config.weight.as_ref()).map_or(1, |cost| cost(request)),
-            tier: rule.tier.as_ref().and_then(|tier| tier(request)),
-            state: State::Uncharged,
-            in_flight: None,
-        })
+    ) -> Result<(), Cause> {
+        if let Some(key) = &rule.key {
+            key.find(request, &mut self.key)?;
+        }
+        if rule.policy.is_some() || rule.tier.is_some() {
+            self.choice = rule.choose(request)?;
+        }
+        if let Some(cost) = rule.cost.as_ref().or(config.weight.as_ref()) {
+            self.cost = cost(request);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn caller(&self) -> Caller {
+        Caller { key: self.key, policy: self.choice.as_ref().and_then(|it| it.policy) }
     }
 
     #[inline(always)]
     pub(super) fn source<'a>(&'a self, rule: &'a Rule) -> &'a Source {
-        self.tier.as_ref().map_or(&rule.source, |tier| &tier.0)
+        self.choice.as_ref().and_then(|it| it.tier.as_ref()).map_or(&rule.source, |tier| &tier.0)
     }
 
     #[inline(always)]
@@ -105,7 +125,12 @@ impl Item {
 
     #[inline(always)]
     pub(super) fn refusal(&self) -> Option<Denied> {
-        if let State::Refused(denied) = self.state { Some(denied) } else { None }
+        if let State::Refused(denied) = &self.state { Some(**denied) } else { None }
+    }
+
+    #[inline(never)]
+    fn refuse(&mut self, denied: Denied) {
+        self.state = State::Refused(Box::new(denied));
     }
 
     /// Whether it passes, as far as is known without a trip. Charges nothing.
@@ -113,13 +138,13 @@ impl Item {
     pub(super) fn check(&mut self, rule: &Rule, clock: &mut SharedReading) -> bool {
         let cost = self.cost;
         let checked = match self.state {
-            State::Refused(denied) => Err(denied),
+            State::Refused(_) => return false,
             _ if cost == 0 => Ok(()),
             _ => {
                 on_limit!(self, rule, it => check_size(it, cost).and_then(|()| it.check_with(cost, clock)), _ => Ok(()))
             }
         };
-        checked.map_err(|denied| self.state = State::Refused(denied)).is_ok()
+        checked.map_err(|denied| self.refuse(denied)).is_ok()
     }
 
     /// Charges a local limit, and says whether it passes. One in a database has been asked already.
@@ -137,7 +162,7 @@ impl Item {
         }, _ => return self.refusal().is_none());
         match taken {
             Ok(token) => self.state = State::Tried(token),
-            Err(denied) => self.state = State::Refused(denied),
+            Err(denied) => self.refuse(denied),
         }
         matches!(self.state, State::Tried(_))
     }
@@ -149,13 +174,13 @@ impl Item {
 
     /// Before it is charged, so that a request which that charge refuses can't miss it.
     pub(super) fn take_off(&mut self, rule: &Rule) {
-        self.in_flight = rule.needs_response().then(|| rule.in_flight.start(self.caller.key));
+        self.in_flight = rule.needs_response().then(|| Box::new(rule.in_flight.start(self.key)));
     }
 
     pub(super) fn note(&mut self, outcome: Result<State, Denied>) -> bool {
         let passes = outcome.is_ok();
         self.in_flight.take_if(|_| !passes);
-        self.state = outcome.unwrap_or_else(State::Refused);
+        self.state = outcome.unwrap_or_else(|it| State::Refused(Box::new(it)));
         passes
     }
 
@@ -180,7 +205,7 @@ impl Item {
             with_parts(it, |parts| parts.iter().for_each(|part| _ = part.command(command)));
             None
         }, shared => {
-            let work = Arc::clone(shared).obey(self.caller, command);
+            let work = Arc::clone(shared).obey(self.caller(), command);
             Some(Chore::new(async { drop(work.await) }))
         })
     }
@@ -188,13 +213,13 @@ impl Item {
     /// Makes a refusal what the client should be told, and starts a lock-out.
     pub(super) fn answer_refusal(&mut self, rule: &Rule) -> Option<Chore> {
         let wait = self.refusal().filter(|it| !it.is_paused())?.retry_after()?;
-        if rule.needs_response() && rule.in_flight.has(self.caller.key) {
-            self.state = State::Refused(Denied::after(wait.min(SOON)));
+        if rule.needs_response() && rule.in_flight.has(self.key) {
+            self.refuse(Denied::after(wait.min(SOON)));
             return None;
         }
         // Until it could pass anyway, or a retry before then would start another.
         let wait = rule.lock_out?.max(wait);
-        self.state = State::Refused(Denied::paused(wait));
+        self.refuse(Denied::paused(wait));
         self.command(rule, Command::Pause(wait))
     }
 
@@ -207,13 +232,13 @@ impl Item {
             () if rule.count_if.as_ref().is_some_and(|counts| !counts(response)) => 0,
             () => rule.settle.as_ref()?(response).or((self.cost == 0).then_some(0))?,
         };
-        let was_reset = self.in_flight.as_ref().is_some_and(InFlight::was_reset);
+        let was_reset = self.in_flight.as_deref().is_some_and(InFlight::was_reset);
         self.settle(rule, if was_reset { used.max(self.deposit(rule)) } else { used })
     }
 
     /// Resets the client unless it is paused, as an admin may have done that meanwhile.
     fn clear(&self, rule: &Rule) -> Option<Chore> {
-        let (flights, caller) = (rule.in_flight.clone(), self.caller);
+        let (flights, caller) = (rule.in_flight.clone(), self.caller());
         let may_clear = move |status: Status| {
             status.paused_for().is_none().then(|| flights.note_reset(caller.key))
         };
@@ -259,6 +284,15 @@ fn undo(limit: &impl Limit, cost: u64, token: u64) {
 }
 
 impl Rule {
+    #[inline(never)]
+    fn choose(&self, request: &request::Parts) -> Result<Option<Box<Choice>>, Cause> {
+        let policy = self.policy.as_ref().and_then(|policy| policy(request));
+        let policy =
+            policy.map(|it| self.check(it)).transpose().map_err(|error| error.to_string())?;
+        let tier = self.tier.as_ref().and_then(|tier| tier(request));
+        Ok((policy.is_some() || tier.is_some()).then(|| Box::new(Choice { policy, tier })))
+    }
+
     fn check(&self, policy: Policy) -> Result<Policy, ConfigError> {
         match self.key {
             Some(_) => own_policy(policy),

@@ -42,63 +42,68 @@ where
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
-        let (config, mut bill) = (&*self.config, Bill::default());
+        let config = &*self.config;
+        let mut bill = Bill::EMPTY;
         if config.exempt.as_ref().is_none_or(|exempt| !exempt(&head))
             && let Err(cause) = bill.fill(config, &head)
         {
-            return ResponseFuture {
-                stage: Stage::answered(failure(config, &self.respond, &head, &cause)),
-            };
+            let response = Some(Box::new(failure(config, &self.respond, &head, &cause)));
+            return ResponseFuture { stage: Stage::Answered { response } };
         } else if bill.has_shared {
-            return ResponseFuture { stage: self.ask_database(bill, head, body) };
+            return ResponseFuture { stage: self.ask_database(&mut bill, head, body) };
         }
         let passes = bill.charge(config);
-        ResponseFuture { stage: self.go_on(&mut bill, passes, head, body) }
+        match self.verdict(&mut bill, passes, &head) {
+            Ok(then) => ResponseFuture {
+                stage: Stage::Passed {
+                    future: self.inner.call(Request::from_parts(head, body)),
+                    then,
+                },
+            },
+            Err(response) => ResponseFuture { stage: Stage::Answered { response: Some(response) } },
+        }
     }
 }
 
 impl<S: Clone, R> RateLimit<S, R> {
     #[inline(never)]
-    fn ask_database<In, Out>(&mut self, bill: Bill, head: Parts, body: In) -> Stage<S, R, In>
+    fn ask_database<In, Out>(&mut self, bill: &mut Bill, head: Parts, body: In) -> Stage<S, R, In>
     where
         S: Service<Request<In>, Response = Response<Out>>,
         R: Respond<Out>,
     {
-        let bill = Box::pin(bill.charge_with_trips(Arc::clone(&self.config)));
+        let bill = Box::pin(
+            std::mem::replace(bill, Bill::EMPTY).charge_with_trips(Arc::clone(&self.config)),
+        );
         // It is the original that was polled ready, so that goes with the request.
         let clone = self.clone();
         Stage::Charging { bill, held: Some(Box::new((std::mem::replace(self, clone), head, body))) }
     }
 
-    /// Passes or refuses a request whose `bill` has been charged.
+    /// For a request whose `bill` has been charged: what to do with its response, or its refusal.
     #[inline(always)]
-    fn go_on<In, Out>(
-        &mut self,
+    fn verdict<Out>(
+        &self,
         bill: &mut Bill,
         passes: bool,
-        head: Parts,
-        body: In,
-    ) -> Stage<S, R, In>
+        head: &Parts,
+    ) -> Result<Then, Box<Response<Out>>>
     where
-        S: Service<Request<In>, Response = Response<Out>>,
         R: Respond<Out>,
     {
         let config = &self.config;
         if (!passes || config.hook.is_some())
-            && let Some(denied) = bill.report(config, &head)
+            && let Some(denied) = bill.report(config, head)
         {
-            return Stage::answered(refusal(config, &self.respond, &head, denied, bill));
+            return Err(Box::new(refusal(config, &self.respond, head, denied, bill)));
         }
-        let then = match () {
-            () if bill.needs_response(config) => {
-                Then::Close(Box::new((std::mem::take(bill), Arc::clone(config))))
-            }
+        Ok(match () {
+            () if bill.needs_response(config) => Then::close(bill, config),
             () if config.styles.x_ratelimit => {
                 bill.tightest(config).map_or(Then::Nothing, Then::Write)
             }
             () => Then::Nothing,
-        };
-        Stage::Passed { future: self.inner.call(Request::from_parts(head, body)), then }
+        })
     }
 }
 
@@ -107,6 +112,13 @@ enum Then {
     Nothing,
     Write(Quota),
     Close(Box<(Bill, Arc<LayerConfig>)>),
+}
+
+impl Then {
+    #[inline(never)]
+    fn close(bill: &mut Bill, config: &Arc<LayerConfig>) -> Self {
+        Self::Close(Box::new((std::mem::replace(bill, Bill::EMPTY), Arc::clone(config))))
+    }
 }
 
 impl<S: fmt::Debug, R> fmt::Debug for RateLimit<S, R> {
@@ -142,12 +154,6 @@ pin_project! {
         Closing { quotas: BoxFuture<Quotas>, response: Option<Box<S::Response>> },
         // Boxed, so that the future of a request that passes is small.
         Answered { response: Option<Box<S::Response>> },
-    }
-}
-
-impl<S: Service<Request<In>>, R, In> Stage<S, R, In> {
-    fn answered(response: S::Response) -> Self {
-        Self::Answered { response: Some(Box::new(response)) }
     }
 }
 
@@ -192,7 +198,13 @@ where
                 Projected::Charging { bill, held } => {
                     let (mut bill, passes) = ready!(bill.as_mut().poll(cx));
                     let (mut service, head, body) = *held.take().expect(SPENT);
-                    stage.set(service.go_on(&mut bill, passes, head, body));
+                    stage.set(match service.verdict(&mut bill, passes, &head) {
+                        Ok(then) => Stage::Passed {
+                            future: service.inner.call(Request::from_parts(head, body)),
+                            then,
+                        },
+                        Err(response) => Stage::Answered { response: Some(response) },
+                    });
                 }
             }
         }
