@@ -17,6 +17,8 @@ pub trait UserLimit: Sync {
     fn user_id(&self) -> AccountId;
     fn user_check(&self, permits: u64) -> Result<(), Denied>;
     fn user_try(&self, permits: u64) -> Result<(), Denied>;
+    fn user_try_in_turn(&self, permits: u64) -> Result<(), Denied>;
+    fn user_note_first(&self, permits: u64);
     fn user_try_up_to(&self, permits: u64) -> u64;
     fn user_refund(&self, permits: u64);
     fn user_status(&self) -> Status;
@@ -81,7 +83,11 @@ impl Account for UserAccount<'_> {
         if order.leaving > 0 {
             self.0.user_check(order.permits.saturating_add(order.leaving))?;
         }
-        self.0.user_try(order.permits).map(|()| Receipt::at_hand(order.permits))
+        self.0.user_try_in_turn(order.permits).map(|()| Receipt::at_hand(order.permits))
+    }
+
+    fn note_first(&self, permits: u64) {
+        self.0.user_note_first(permits);
     }
 
     fn take_up_to(&self, permits: u64) -> u64 {

@@ -71,6 +71,9 @@ pub(crate) trait Account: Sync {
 
     fn age(&self) -> Duration;
 
+    /// Hears what the first sleeper in its line wants.
+    fn note_first(&self, _permits: u64) {}
+
     /// Adds `permits` to its count of those in grants, and returns the sum. Zero if it keeps none.
     fn tally(&self, _permits: u64) -> u64 {
         0

@@ -114,8 +114,9 @@ impl Adaptive {
     /// A grant that wasn't charged to this limit is ignored.
     pub fn report(&self, grant: &Grant, feedback: Feedback) {
         let mut state = lock(&self.state);
-        let (Some(age), now) = (grant.age(self), self.clock.now()) else { return };
-        let (sent, permits) = (now.saturating_sub(age), grant.permits(self));
+        // In this order, a stall between the two makes the call seem older, which does no harm.
+        let (now, Some(age)) = (self.clock.now(), grant.age(self)) else { return };
+        let (sent, permits) = (now.saturating_sub(age), grant.permits(self).max(1));
         match feedback.is_accepted {
             Some(true) => state.search.note_accepted(permits as f64, sent.as_secs_f64()),
             Some(false) => {
@@ -133,6 +134,7 @@ impl Adaptive {
         {
             state.applied = rate;
         }
+        drop(state);
         // The upstream's own word on when to retry goes before an estimate.
         feedback.retry_after.or(hold).into_iter().for_each(|wait| self.limiter.back_off(wait));
     }

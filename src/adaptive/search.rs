@@ -11,12 +11,12 @@ use std::collections::VecDeque;
 const CUT: f64 = 0.12;
 const FURTHER_CUT: f64 = 0.4;
 /// The time that it takes to win back a cut. It grows for an upstream with long windows.
-const SHORTEST_CLIMB: f64 = 7.0;
+const SHORTEST_CLIMB: f64 = 6.5;
 const LONGEST_CLIMB: f64 = 120.0;
 /// After so many climbs' time without a refusal, the limit has moved, and the rate doubles again.
 const CLIMBS_TO_DOUBLING: f64 = 2.8;
 /// Climbs get longer while more than this is refused.
-const MOST_REFUSED: f64 = 0.023;
+const MOST_REFUSED: f64 = 0.016;
 /// How often the count of accepted permits is noted.
 const NOTE_EVERY: f64 = 0.1;
 
@@ -30,7 +30,9 @@ pub(super) struct Search {
     current: Climb,
     /// What was sent before this says nothing of the present rate.
     cut_at: f64,
-    /// When the first call was sent of those that have all been refused.
+    /// No call that was sent since then has been accepted.
+    is_refusing: bool,
+    /// When the first call was sent of those that have been refused in a row.
     refused_since: Option<f64>,
     accepted: f64,
     /// Earlier values of `accepted`, each with when the next call was sent. The oldest is first.
@@ -44,6 +46,8 @@ struct Climb {
     time: f64,
     accepted: f64,
     refused: f64,
+    /// The longest time for which every call was refused.
+    gap: f64,
 }
 
 impl Search {
@@ -56,6 +60,7 @@ impl Search {
             climb: SHORTEST_CLIMB,
             current: Climb::default(),
             cut_at: f64::MIN,
+            is_refusing: false,
             refused_since: None,
             accepted: 0.0,
             history: VecDeque::new(),
@@ -64,9 +69,11 @@ impl Search {
 
     pub(super) fn note_refused(&mut self, permits: f64, sent: f64, now: f64) {
         self.current.refused += permits;
+        let gap = sent - *self.refused_since.get_or_insert(sent) + permits / self.rate;
+        self.current.gap = self.current.gap.max(gap);
         if sent >= self.cut_at {
-            let cut = if self.refused_since.is_some() { FURTHER_CUT } else { CUT };
-            (self.cut_at, self.refused_since) = (now, self.refused_since.or(Some(sent)));
+            let cut = if self.is_refusing { FURTHER_CUT } else { CUT };
+            (self.cut_at, self.is_refusing) = (now, true);
             self.rate = self.within_bounds(self.rate * (1.0 - cut));
         }
     }
@@ -78,10 +85,11 @@ impl Search {
             }
             self.history.push_back((sent, self.accepted));
         }
+        self.refused_since.take_if(|since| sent >= *since);
         if sent >= self.cut_at {
-            let rate = match self.refused_since.take() {
-                Some(since) => self.start_climb(sent, sent - since),
-                None => self.rise(permits, sent),
+            let rate = match std::mem::take(&mut self.is_refusing) {
+                true => self.start_climb(sent),
+                false => self.rise(permits, sent),
             };
             self.rate = self.within_bounds(rate);
         }
@@ -89,11 +97,11 @@ impl Search {
         self.current.accepted += permits;
     }
 
-    /// Returns the first rate after everything was refused for `gap`.
-    fn start_climb(&mut self, sent: f64, gap: f64) -> f64 {
-        let Climb { accepted, refused, .. } = std::mem::take(&mut self.current);
+    /// Returns the first rate after a refusal.
+    fn start_climb(&mut self, sent: f64) -> f64 {
+        let Climb { accepted, refused, gap, .. } = std::mem::take(&mut self.current);
         // A gap is a part of a window's period, and a climb should span that period.
-        let climb = self.climb * if refused > MOST_REFUSED * accepted { 1.2 } else { 0.96 };
+        let climb = self.climb * if refused > MOST_REFUSED * accepted { 1.16 } else { 0.97 };
         let longest = self.climb.max(15.0 * gap).min(LONGEST_CLIMB);
         self.climb = climb.max(2.0 * gap).clamp(SHORTEST_CLIMB, longest);
         // The long span suits a window, the short one a rate that was rising, and the rate itself a

@@ -258,6 +258,20 @@ pub trait Limit: Sync + AsUserLimit {
         self.stands_for().map_or_else(Clock::system, Limit::clock)
     }
 
+    /// Tells a limit of your own what the first of its waiters wants, so that it can keep that from tries.
+    /// It is told again within 100 ms, for as long as that waiter sleeps.
+    fn note_first_waiter(&self, permits: u64) {
+        let _ = permits;
+    }
+
+    /// The try of a request whose turn it is, which may have what was [kept](Self::note_first_waiter).
+    ///
+    /// # Errors
+    /// As [`try_acquire`](Self::try_acquire).
+    fn try_acquire_in_turn(&self, permits: u64) -> Result<(), Denied> {
+        self.try_acquire(permits)
+    }
+
     /// The limit that a wrapper passes the three required methods on to, if it does no more than that.
     ///
     /// The wrapper then is that limit in every other way: it has its queue, its clock and its controls,
@@ -349,6 +363,14 @@ impl<L: Limit> UserLimit for L {
 
     fn user_try(&self, permits: u64) -> Result<(), Denied> {
         self.try_acquire(permits)
+    }
+
+    fn user_try_in_turn(&self, permits: u64) -> Result<(), Denied> {
+        self.try_acquire_in_turn(permits)
+    }
+
+    fn user_note_first(&self, permits: u64) {
+        self.note_first_waiter(permits);
     }
 
     fn user_try_up_to(&self, permits: u64) -> u64 {

@@ -37,6 +37,8 @@ macro_rules! pointers {
                 fn resume() -> Result<(), Unsupported>;
                 fn reset() -> Result<(), Unsupported>;
                 fn clock() -> Clock;
+                fn note_first_waiter(permits: u64);
+                fn try_acquire_in_turn(permits: u64) -> Result<(), Denied>;
                 fn is_quiet() -> bool;
                 fn sole_account() -> Option<AccountId>;
                 fn check_with(permits: u64, shared: &mut SharedReading) -> Result<(), Denied>;

@@ -49,6 +49,13 @@ pub trait AsyncLimit: Send + Sync + 'static {
         permits: u64,
     ) -> impl Future<Output = Result<Self::Receipt, Denied>> + Send;
 
+    /// The refusal that a try would get, if that is known without asking the database. It spares the
+    /// other rules' databases a request that can't pass.
+    fn known_refusal(&self, caller: Caller, permits: u64) -> Option<Denied> {
+        let _ = (caller, permits);
+        None
+    }
+
     /// Leaves just `used` permits of a charge, which may be none or more than were taken.
     ///
     /// If its request is dropped, this is still polled once. So start the work at once.
@@ -131,6 +138,7 @@ pub(super) trait AnyAsyncLimit: Send + Sync {
     fn look(self: Arc<Self>, caller: Caller, is_fresh: bool) -> BoxFuture<Option<Status>>;
     fn obey(self: Arc<Self>, caller: Caller, command: Command) -> BoxFuture<Result<(), BoxError>>;
     fn known_policy(&self) -> Option<Policy>;
+    fn foresee(&self, caller: Caller, permits: u64) -> Option<Denied>;
 }
 
 impl<L: AsyncLimit> AnyAsyncLimit for L {
@@ -176,6 +184,10 @@ impl<L: AsyncLimit> AnyAsyncLimit for L {
 
     fn known_policy(&self) -> Option<Policy> {
         self.policy()
+    }
+
+    fn foresee(&self, caller: Caller, permits: u64) -> Option<Denied> {
+        self.known_refusal(caller, permits)
     }
 }
 

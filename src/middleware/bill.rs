@@ -123,9 +123,17 @@ impl Bill {
     pub(super) async fn charge_with_trips(self, config: Arc<LayerConfig>) -> (Self, bool) {
         let mut unfinished = Unfinished(self, &config);
         let (bill, rules) = (&mut unfinished.0, &config.rules);
-        let mut enforced = bill.items[..bill.enforced].iter_mut();
-        let mut passes =
-            enforced.all(|it| it.check(&rules[it.rule], &mut SharedReading::default()));
+        let mut passes = true;
+        for item in &mut bill.items[..bill.enforced] {
+            let rule = &rules[item.rule];
+            passes &= match item
+                .shared(rule)
+                .and_then(|it| it.foresee(item.caller(), item.deposit(rule)))
+            {
+                Some(denied) => item.note(Err(denied)),
+                None => item.check(rule, &mut SharedReading::default()),
+            };
+        }
         // Caps after clients, so that a flood from one client never touches them.
         let mut order = Vec::from_iter(0..bill.items.len());
         order.sort_by_key(|&at| (at >= bill.enforced, rules[bill.items[at].rule].key.is_none()));

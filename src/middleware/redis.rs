@@ -42,6 +42,10 @@ macro_rules! async_limit {
                 self.key_of(caller).try_within_burst(permits).await
             }
 
+            fn known_refusal(&self, caller: Caller, permits: u64) -> Option<Denied> {
+                self.key_of(caller).known_refusal(permits)
+            }
+
             async fn settle(&self, _: Caller, grant: Grant, used: u64) {
                 grant.settle_at(used).await;
             }

@@ -276,6 +276,13 @@ impl Key {
         self.remote.policy()
     }
 
+    pub(crate) fn known_refusal(&self, permits: u64) -> Option<Denied> {
+        let key = &self.remote;
+        let is_within_burst = permits == 1 || permits <= key.burst();
+        (is_within_burst && permits > key.leased())
+            .then(|| key.known_refusal(permits, Duration::ZERO))?
+    }
+
     /// A try that refuses more than the burst under every policy.
     pub(crate) async fn try_within_burst(&self, permits: u64) -> Result<Grant, Denied> {
         if permits > 1 && permits > self.remote.burst() {

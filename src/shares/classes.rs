@@ -177,32 +177,43 @@ impl Member {
         let (capacity, available) = (status.capacity(), status.available().max(0).unsigned_abs());
         let (lag, wanted) = turns.kept_from(self.index, capacity, now);
         let own = permits.saturating_add(lag).min(capacity).max(permits);
-        // The others may want less than they have asked about, so it looks again before much is earned.
+        // The others may give up, so it looks again before much is earned.
         let soon = own.max(available.saturating_add(capacity / 8 + 1));
         self.shared.bucket.wait_time(own.saturating_add(wanted).saturating_add(more).min(soon))
     }
 
+    #[inline]
+    fn take(&self, permits: u64, is_in_turn: bool) -> Result<(), Denied> {
+        if !self.is_contended() && self.shared.bucket.try_acquire(permits).is_ok() {
+            return Ok(());
+        }
+        self.take_contended(permits, is_in_turn)
+    }
+
     #[inline(never)]
-    fn take_in_turn(&self, permits: u64) -> Result<(), Denied> {
+    fn take_contended(&self, permits: u64, is_in_turn: bool) -> Result<(), Denied> {
         let Shared { bucket, clock, turns, is_contended } = &*self.shared;
         let mut turns = lock(turns);
         let (status, now) = (bucket.status(), clock.now());
         let capacity = status.capacity();
         if permits == 0 || permits > capacity {
             return bucket.try_acquire(permits);
-        } else if status.available().max(0).unsigned_abs() >= capacity - capacity / 4
+        } else if status.available().max(0).unsigned_abs()
+            >= (capacity - capacity / 4).min(i64::MAX as u64)
             && !turns.is_any_wanted(now)
         {
             turns.start_over();
             is_contended.store(0, Relaxed);
         }
-        let more = turns.kept_for_waiter(self.index, permits, now);
+        // A waiter for more than the capacity collects that by tries.
+        let is_in_turn = is_in_turn || permits == capacity;
+        let more = if is_in_turn { 0 } else { turns.kept_for_waiter(self.index, now) };
         let taken = match self.wait_in_turn(&turns, permits, more, status, now) {
             Duration::ZERO => bucket.try_acquire(permits),
             wait => Err(Denied::after(wait)),
         };
         match taken.map_err(|it| it.retry_after()) {
-            Ok(()) => turns.note_served(self.index, permits, capacity),
+            Ok(()) => turns.note_served(self.index, permits, capacity, is_in_turn),
             Err(wait) => {
                 turns.note_refused(self.index, permits, now, wait.unwrap_or_default());
                 is_contended.store(1, Relaxed);
@@ -215,10 +226,20 @@ impl Member {
 impl Limit for Member {
     #[inline]
     fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
-        if !self.is_contended() && self.shared.bucket.try_acquire(permits).is_ok() {
-            return Ok(());
-        }
-        self.take_in_turn(permits)
+        self.take(permits, false)
+    }
+
+    fn try_acquire_in_turn(&self, permits: u64) -> Result<(), Denied> {
+        self.take(permits, true)
+    }
+
+    fn note_first_waiter(&self, permits: u64) {
+        let mut turns = lock(&self.shared.turns);
+        let (status, now) = (self.shared.bucket.status(), self.shared.clock.now());
+        let permits = permits.min(status.capacity());
+        let wait = self.wait_in_turn(&turns, permits, 0, status, now);
+        turns.note_waiter(self.index, permits, now, wait);
+        self.shared.is_contended.store(1, Relaxed);
     }
 
     fn refund(&self, permits: u64) {
@@ -243,19 +264,11 @@ impl Limit for Member {
     }
 
     fn wait_time(&self, permits: u64) -> Duration {
-        let is_waiting = self.waiting() > 0;
-        if permits == 0 || !self.is_contended() && !is_waiting {
+        if permits == 0 || !self.is_contended() {
             return self.shared.bucket.wait_time(permits);
         }
-        let mut turns = lock(&self.shared.turns);
-        let (status, now) = (self.shared.bucket.status(), self.shared.clock.now());
-        let wait = self.wait_in_turn(&turns, permits, 0, status, now);
-        // A waiter only asks until its time has come, so this is where it shows what it wants.
-        if is_waiting {
-            turns.note_waiter(self.index, permits.min(status.capacity()), now, wait);
-            self.shared.is_contended.store(1, Relaxed);
-        }
-        wait
+        let turns = lock(&self.shared.turns);
+        self.wait_in_turn(&turns, permits, 0, self.shared.bucket.status(), self.shared.clock.now())
     }
 
     fn clock(&self) -> Clock {

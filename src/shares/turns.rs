@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// How long after the time that it was told a refused class still has permits kept for it.
 const KEPT_FOR: Duration = Duration::from_millis(20);
-/// A waiter that is still there has asked again by then.
+/// A waiter that is still there has been noted again by then.
 const ASKS_WITHIN: Duration = Duration::from_millis(100);
 
 pub(super) struct Turns(Vec<Turn>);
@@ -23,8 +23,6 @@ struct Turn {
     wanted_until: Duration,
     /// It is a waiter that wants them, so the class's own tries must leave them too.
     is_waiting: bool,
-    /// The permits that a waiter has just been told it can take.
-    cleared: u64,
 }
 
 impl Turns {
@@ -35,7 +33,6 @@ impl Turns {
             wanted: 0,
             wanted_until: Duration::ZERO,
             is_waiting: false,
-            cleared: 0,
         };
         Self(weights.iter().map(turn).collect())
     }
@@ -63,24 +60,26 @@ impl Turns {
         (lag as u64, wanted)
     }
 
-    /// What a try for `permits` must leave for a waiter of its own class.
-    pub(super) fn kept_for_waiter(&self, class: usize, permits: u64, now: Duration) -> u64 {
+    /// What the tries of `class` must leave for its own waiter.
+    pub(super) fn kept_for_waiter(&self, class: usize, now: Duration) -> u64 {
         let turn = &self.0[class];
-        if turn.is_waiting && now < turn.wanted_until && permits != turn.cleared {
-            turn.wanted
-        } else {
-            0
-        }
+        if turn.is_waiting && now < turn.wanted_until { turn.wanted } else { 0 }
     }
 
-    pub(super) fn note_served(&mut self, class: usize, permits: u64, capacity: u64) {
+    pub(super) fn note_served(
+        &mut self,
+        class: usize,
+        permits: u64,
+        capacity: u64,
+        is_in_turn: bool,
+    ) {
         let (start, most_lag) = (self.0[class].lead.max(0.0), self.most_lag(capacity));
         // Those who let it pass further than that were idle, which earns nothing.
         self.0.iter_mut().for_each(|it| it.lead = (it.lead - start).max(-most_lag));
         let turn = &mut self.0[class];
         turn.lead += permits as f64 / turn.weight;
-        if !turn.is_waiting || permits == turn.cleared {
-            (turn.wanted_until, turn.cleared) = (Duration::ZERO, 0);
+        if !turn.is_waiting || is_in_turn {
+            turn.wanted_until = Duration::ZERO;
         }
     }
 
@@ -113,7 +112,6 @@ impl Turns {
         let turn = &mut self.0[class];
         (turn.wanted, turn.is_waiting) = (permits, true);
         turn.wanted_until = now + wait.min(ASKS_WITHIN) + KEPT_FOR;
-        turn.cleared = if wait.is_zero() { permits } else { turn.cleared };
     }
 
     pub(super) fn is_any_wanted(&self, now: Duration) -> bool {

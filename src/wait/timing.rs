@@ -28,6 +28,7 @@ pub(super) fn time_lines(
         let now = desks[index].now;
         while let Some(first) = desks[index].first().filter(|first| first.parked.is_none()) {
             let (mut due, rank) = (Some(Duration::ZERO), first.waiter.rank);
+            parts[index].note_first(first.cost);
             for (other, called_here) in &mut shared {
                 let (id, desk) = (waiter.needs[*other].id(), &desks[*other]);
                 let Some(need) = first.waiter.needs.iter().find(|need| need.id() == id) else {
@@ -48,8 +49,10 @@ pub(super) fn time_lines(
                 *called_here = called_here.saturating_add(if *other == index { 0 } else { cost });
             }
             // One that is asleep here has just found that it can't go, so it isn't called back at once.
-            let earliest =
-                if rank == waiter.rank { now + Duration::from_nanos(1) } else { Duration::ZERO };
+            // A user's limits may each say yes and refuse together, which mustn't make it spin.
+            let is_exact = parts.len() == 1 || parts.iter().all(Part::is_built_in);
+            let pause = if is_exact { Duration::from_nanos(1) } else { Duration::from_millis(1) };
+            let earliest = if rank == waiter.rank { now + pause } else { Duration::ZERO };
             let due = due.map(|due| due.max(earliest));
             desks[index].set_due(due, now);
             if due.is_none_or(|due| due > now) {

@@ -184,3 +184,43 @@ async fn a_large_request_gets_past_small_ones_of_its_own_class_and_of_others() {
         assert!(waited.is_ok(), "{size}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_may_leave_permits_and_is_passed_by_no_try_of_its_own_size() {
+    let disk = Disk::new();
+    let _tries = disk.start(0, Way::Polls(1), 600);
+    sleep(millis(100)).await;
+    for leaving in [0, 1_000] {
+        let request = disk.shares.class(0).request(600).leaving(leaving).within(secs(1));
+        assert!(request.await.is_ok(), "{leaving}");
+        _tries.abort();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_another_limit_holds_up_keeps_nothing() {
+    let (disk, paused) = (Disk::new(), tasks::on_tokio_clock(bucket(1, 1)));
+    paused.pause_for(secs(60));
+    let _busy = disk.start(1, Way::Waits, CAPACITY);
+    let (class, mut arrivals) = (disk.shares.class(0).clone(), tokio::time::interval(millis(5)));
+    tokio::spawn(async move {
+        loop {
+            arrivals.tick().await;
+            let both = All::new((class.clone(), Arc::clone(&paused)));
+            tokio::spawn(nextfree::Request::new(both, 1).into_future());
+        }
+    });
+    sleep(millis(100)).await;
+    disk.expect(2_000, [0.0, 100.0, 0.0]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_all_of_two_classes_pays_for_each_and_holds_up_nobody() {
+    let disk = Disk::new();
+    let _bystander = disk.start(2, Way::Waits, 100);
+    let both = All::new((disk.shares.class(0), disk.shares.class(1)));
+    for _ in 0..100 {
+        tokio::time::timeout(secs(1), both.request(100)).await.unwrap().unwrap();
+    }
+    assert!(disk.taken[2].load(Relaxed) > 0);
+}

@@ -113,7 +113,7 @@ async fn a_dropped_request_leaves_no_half_charge() {
     let available = || tier.key(&ClientKey::named("hasty")).available();
     server.signal("STOP");
     let mut request = Box::pin(statuses(&layer, "hasty", 1));
-    assert_eq!((poll_once(request.as_mut()), available()), (false, 2));
+    assert_eq!((poll_once(request.as_mut()), available()), (false, 3));
     drop(request);
     server.signal("CONT");
     assert_eq!(available(), 3);

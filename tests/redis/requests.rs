@@ -94,3 +94,37 @@ async fn permits_of_a_past_window_are_not_given_back_to_the_next() {
         check("sliding", Window::sliding(rate).into())
     );
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_waiter_that_has_booked_notices_a_reset_on_another_replica() {
+    let server = Server::start();
+    let [here, there] = [connect(&server).await, connect(&server).await];
+    let policies: [Policy; 2] = [daily(100).into(), Window::sliding(Rate::per_day(100)).into()];
+    for (index, policy) in policies.into_iter().enumerate() {
+        let [limit, admin] =
+            [&here, &there].map(|it| it.limiter(&index.to_string(), policy).unwrap());
+        limit.try_acquire(100).await.unwrap();
+        let waiters = JoinSet::from_iter([(); 2].map(|()| limit.request(1).into_future()));
+        crate::until_available(&admin, -1).await;
+        admin.reset().await.unwrap();
+        timeout(secs(20), waiters.join_all()).await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_grant_of_the_fallback_that_is_settled_later_frees_no_other_permits() {
+    for fallback in [nextfree::redis::Fallback::Allow, nextfree::redis::Fallback::Local(1.0)] {
+        let mut server = Server::start();
+        server.kill();
+        let store = crate::patient(&server).fallback(fallback).connect().await.unwrap();
+        let limit = store.limiter("api", daily(100)).unwrap();
+        let grant = limit.request(30).await.unwrap();
+        server.restart();
+        crate::recovery(&store).await;
+        limit.try_acquire(50).await.unwrap();
+        assert!(grant.settle(&limit, 0).await);
+        assert_eq!(limit.available().await, 50, "{fallback:?}");
+    }
+}

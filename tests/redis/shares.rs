@@ -220,3 +220,18 @@ async fn a_key_that_was_refused_is_held_to_the_share() {
     }
     assert!(passed as f64 <= 10.0 + 50.0 * start.elapsed().as_secs_f64(), "{passed}");
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_flood_stays_at_the_share_from_one_window_to_the_next() {
+    let mut server = Server::start();
+    server.kill();
+    let policy = nextfree::Window::fixed(nextfree::Rate::new(20, millis(100)));
+    let keyed = connect(&server).await.keyed("api", policy).unwrap();
+    let (key, start, mut passed) = (keyed.key("ada"), Instant::now(), 0);
+    while start.elapsed() < secs(1) {
+        passed += granted(&key, 25).await;
+        sleep(millis(5)).await;
+    }
+    assert!(passed as f64 <= 40.0 + 100.0 * start.elapsed().as_secs_f64(), "{passed}");
+}
