@@ -264,7 +264,8 @@ impl Queue {
     fn ring(&self, setting: Setting) {
         let mut desk = self.desk(lock(&self.inner));
         let rung = desk.inner.alarm.take(setting);
-        desk.is_in_task = !setting.stands_in;
+        // One that is early may have lost its runtime.
+        desk.is_in_task = !setting.stands_in && desk.now >= setting.due;
         if setting.stands_in && rung.is_some() {
             desk.call_first_now();
         }

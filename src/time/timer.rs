@@ -4,6 +4,8 @@
 //! timers, is blocked, or is gone. Only clocks that may follow tokio's paused time use its timers.
 
 use std::cell::Cell;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Mutex;
 use std::task::{Context, Poll};
@@ -77,7 +79,14 @@ impl Alarm {
         ring: impl FnOnce() + Send + 'static,
     ) -> Self {
         let work = async move {
-            timer.await;
+            // A user's sleep may panic once the runtime of the waiter that started it has shut down.
+            // Other waiters depend on this alarm, so it then rings early.
+            let mut timer = timer;
+            let mut poll = |cx: &mut Context<'_>| {
+                catch_unwind(AssertUnwindSafe(|| Pin::new(&mut timer).poll(cx)))
+            };
+            poll_fn(|cx| poll(cx).unwrap_or(Poll::Ready(()))).await;
+            drop(timer);
             ring();
         };
         let (first_step, task) = async_task::spawn(work, run);

@@ -73,3 +73,19 @@ fn a_sleep_that_needs_a_runtime_is_not_started_by_a_plain_thread() {
     limiter.set_rate(Rate::per_second(20)).unwrap();
     assert!((0..2).all(|_| is_served.recv_timeout(secs(10)).is_ok()));
 }
+
+#[test]
+fn a_waiter_outlives_the_runtime_that_started_its_alarm() {
+    let limiter = Arc::new(empty(Clock::monotonic().with_async_sleep(tokio::time::sleep)));
+    limiter.set_rate(Rate::per_second(5)).unwrap();
+    let (short_lived, mut first) = (runtime(), Box::pin(limiter.acquire_async(1)));
+    short_lived.block_on(async { futures::poll!(&mut first).is_pending() });
+    let ((served, is_served), other) = (mpsc::channel(), Arc::clone(&limiter));
+    let second =
+        std::thread::spawn(move || served.send(runtime().block_on(other.acquire_async(1))));
+    while limiter.waiting() < 2 && !second.is_finished() {
+        std::thread::yield_now();
+    }
+    drop(short_lived);
+    assert!(is_served.recv_timeout(secs(10)).is_ok());
+}
