@@ -246,7 +246,10 @@ impl ShardedBucket {
         self.on_central(access, move |rules: &Rules<'_>, ledger: &mut Ledger| {
             if epoch >= self.void_before.load(Relaxed) {
                 let mut params = *rules.params;
-                params.window = params.cost(params.capacity).min(self.central.params().window);
+                // In the middle of a change, those can be other settings, in other ticks.
+                let whole = Some(self.central.params()).filter(|it| it.mask == params.mask);
+                params.window =
+                    params.cost(params.capacity).min(whole.map_or(Ticks::MAX, |it| it.window));
                 let rules = &Rules { params: &params, ..*rules };
                 CONTINUOUS.give_back(rules, ledger, &receipt, permits);
             }

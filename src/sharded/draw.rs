@@ -10,7 +10,7 @@ use crate::flavors::{Access, CONTINUOUS, Flavor, Holder, Ledger};
 use crate::packed::{Arithmetic, Attempt, Rules};
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::fence;
-use crate::time::{BIRTH, Scale, SharedReading, nanos};
+use crate::time::{BIRTH, Fixed, Scale, SharedReading, nanos};
 
 /// After a look for a batch has found none, the next comes after so many grants.
 const MISSES_PER_LOOK: u64 = 16;
@@ -131,7 +131,8 @@ impl ShardedBucket {
             let now = stopwatch.age_at(stopwatch.read_in_order(0));
             let passed = now.saturating_sub(receipt.scale.age(receipt.booked_at));
             let counting = receipt.used.saturating_sub(receipt.scale.ticks(passed));
-            drawn = drawn.min(self.central.params().earned_in(counting));
+            // At the receipt's own rate, as the settings may have changed by now.
+            drawn = drawn.min(Fixed::new(counting, 0).over(receipt.interval).whole());
         }
         shard.fill(drawn, epoch, receipt);
         shard.misses.store(0, Relaxed);
