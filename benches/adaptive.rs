@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use nextfree::{Bucket, Bursty, Grant, Limit, Limiter, ManualClock, Policy, Rate, Window};
-use nextfree_support::bench::report::{docs, publish, row};
+use nextfree_benches::report::{docs, publish, row};
 use nextfree_support::upstream::{HIGHEST, Pacer, Scenario, Score, adaptive};
 use nextfree_support::{bench, bucket, millis, secs};
 

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use nextfree::{Bucket, Limiter, Policy, Rate, WarmingUp};
-use nextfree_support::bench;
-use nextfree_support::bench::PLENTY;
-use nextfree_support::bench::line::{Setup, simulate};
-use nextfree_support::bench::race::{median, round, together};
-use nextfree_support::bench::report::{publish, row};
+use nextfree_benches as bench;
+use nextfree_benches::PLENTY;
+use nextfree_benches::race::{median, round, together};
+use nextfree_benches::report::{publish, row};
+use nextfree_support::cache_line::{Setup, simulate};
 
 /// Nanoseconds for a transfer. The host moves a virtual machine's cores, and both have been measured.
 const NEAR: f64 = 25.0;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, criterion_group, criterion_main};
 use nextfree::Limiter;
-use nextfree_support::bench;
-use nextfree_support::bench::{Floor, MutexLimiter};
+use nextfree_benches as bench;
+use nextfree_benches::{Floor, MutexLimiter};
 
 /// Times `decide`, and fails if it ever answers other than `expected`.
 fn time<T>(

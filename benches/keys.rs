@@ -16,9 +16,9 @@ use governor::clock::DefaultClock;
 use governor::state::keyed::DashMapStateStore;
 use governor::{Quota, RateLimiter};
 use nextfree::{Bucket, Keyed, KeyedSnapshot, Policy, Rate, WarmingUp, Window};
-use nextfree_support::bench::race::{Round, median, round, scrambled, take_turns};
-use nextfree_support::bench::report::{publish, row};
-use nextfree_support::bench::{self, PLENTY};
+use nextfree_benches::race::{Round, median, round, scrambled, take_turns};
+use nextfree_benches::report::{publish, row};
+use nextfree_benches::{self as bench, PLENTY};
 
 const MILLION: u64 = 1_000_000;
 

@@ -11,7 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use nextfree_support::bench;
+use nextfree_benches as bench;
 
 use nextfree::io::Writer;
 use nextfree::{Bucket, Limiter, Rate};

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use nextfree::{All, Bucket, Keyed, Limiter, Rate, Times};
-use nextfree_support::bench::report::{publish, row};
+use nextfree_benches::report::{publish, row};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
@@ -181,7 +181,7 @@ fn tenants(count: u64) -> Vec<String> {
 }
 
 fn main() {
-    if !nextfree_support::bench::is_bench_run() {
+    if !nextfree_benches::is_bench_run() {
         return;
     }
     // Calibrates the clock outside the timed part.

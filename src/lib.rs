@@ -53,8 +53,8 @@ pub mod redis;
 #[cfg(feature = "tower")]
 pub mod middleware;
 
-// Its examples are run only when all the features that they need are on.
-#[cfg(all(doc, any(not(doctest), all(feature = "redis", feature = "serde", feature = "tower"))))]
+// Its programs need other crates, so `tests/programs.rs` runs them.
+#[cfg(all(doc, not(doctest)))]
 pub mod manual;
 
 pub use account::Status;

@@ -1,6 +1,6 @@
 //! The backoff under more cores than the machine has, in a seeded simulation.
 
-use nextfree_support::bench::line::{Setup, simulate};
+use nextfree_support::cache_line::{Setup, simulate};
 
 /// Nanoseconds to compute and to transfer: a quick policy and a slow one, on near cores and far.
 const MACHINES: [(f64, f64); 4] = [(11.0, 25.0), (11.0, 100.0), (35.0, 25.0), (35.0, 100.0)];

@@ -26,7 +26,7 @@ fn sources() -> BTreeMap<ModulePath, String> {
         }
     }
     let mut found = BTreeMap::new();
-    read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), Vec::new(), &mut found);
+    read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../src"), Vec::new(), &mut found);
     found
 }
 

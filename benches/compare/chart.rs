@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use nextfree_support::bench::report::docs;
+use nextfree_benches::report::docs;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 /// What would end a URL in Markdown, or mean something in it.

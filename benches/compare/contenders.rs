@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use governor::Quota;
 use nextfree::{Bucket, Bursty, Clock, Limiter, Policy, Rate, Sharded, WarmingUp, Window};
-use nextfree_support::bench::race::{ROUND, Round, round, together};
-use nextfree_support::bench::{Floor, MutexLimiter, MutexLog, PLENTY};
+use nextfree_benches::race::{ROUND, Round, round, together};
+use nextfree_benches::{Floor, MutexLimiter, MutexLog, PLENTY};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 

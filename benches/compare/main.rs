@@ -7,9 +7,9 @@ mod contenders;
 use std::collections::BTreeSet;
 
 use contenders::{BASELINE, Contender, Limit};
-use nextfree_support::bench;
-use nextfree_support::bench::race::{Round, median};
-use nextfree_support::bench::report::{publish, row};
+use nextfree_benches as bench;
+use nextfree_benches::race::{Round, median};
+use nextfree_benches::report::{publish, row};
 
 const ROUNDS: usize = 9;
 

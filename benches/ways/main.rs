@@ -18,8 +18,8 @@ use governor::middleware::StateInformationMiddleware;
 use governor::{DefaultDirectRateLimiter, DefaultKeyedRateLimiter, Quota, RateLimiter};
 use nextfree::io::Reader;
 use nextfree::{All, Bucket, Keyed, Limiter, Policy, Rate, Sharded, Shares, WarmingUp, Window};
-use nextfree_support::bench::report::{publish, row};
-use nextfree_support::bench::{
+use nextfree_benches::report::{publish, row};
+use nextfree_benches::{
     PLENTY, granting_governor, granting_policies, refusing_governor, refusing_like,
 };
 
@@ -35,7 +35,7 @@ const BUCKET: Bucket = Bucket::new(Rate::per_second(PLENTY), PLENTY);
 const QUOTA: Quota = Quota::per_second(NonZeroU32::new(PLENTY as u32).unwrap());
 
 fn main() {
-    if !nextfree_support::bench::is_bench_run() {
+    if !nextfree_benches::is_bench_run() {
         return;
     }
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with("--"));

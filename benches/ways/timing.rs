@@ -4,8 +4,8 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nextfree_support::bench::race::{Round, median, together};
-use nextfree_support::bench::report::row;
+use nextfree_benches::race::{Round, median, together};
+use nextfree_benches::report::row;
 
 pub const ROUND: Duration = Duration::from_millis(40);
 const ROUNDS: usize = 9;

@@ -1,19 +1,6 @@
 //! HTTP rate limiting for axum, hyper, tonic and anything else built on tower. Needs the feature `tower`.
 //!
-//! ```
-//! use axum::{Router, extract::ConnectInfo, routing::get};
-//! use nextfree::middleware::{ClientAddress, KeyBy, RateLimitLayer};
-//! use nextfree::{Bucket, Keyed, Rate};
-//! use std::net::SocketAddr;
-//!
-//! let clients = Keyed::new(Bucket::new(Rate::per_second(10), 20))?;
-//! let address = ClientAddress::from_extension::<ConnectInfo<SocketAddr>>();
-//! let layer = RateLimitLayer::new(clients, KeyBy::address(address));
-//!
-//! let app = Router::new().route("/", get(async || "hello")).layer(layer);
-//! let service = app.into_make_service_with_connect_info::<SocketAddr>();
-//! # Ok::<(), nextfree::ConfigError>(())
-//! ```
+//! Start with [Guard an API](crate::manual::middleware).
 
 mod address;
 mod admin;

@@ -118,7 +118,7 @@ impl Clock {
     /// ```
     /// use nextfree::Clock;
     ///
-    /// let clock = Clock::system().with_async_sleep(smol::Timer::after);
+    /// let clock = Clock::system().with_async_sleep(futures_timer::Delay::new);
     /// ```
     #[cfg(feature = "async")]
     #[must_use]

@@ -1,7 +1,6 @@
 //! What nextfree's tests, benchmarks and fuzz targets share.
 
-#[cfg(feature = "bench")]
-pub mod bench;
+pub mod cache_line;
 pub mod conformance;
 pub mod interrupted;
 #[cfg(feature = "redis")]

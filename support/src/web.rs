@@ -49,14 +49,15 @@ pub fn passed(server: SocketAddr, count: usize, headers: &[(&str, &str)]) -> usi
 
 /// Built on first use, because running one test target doesn't build the examples.
 static GATEWAY: LazyLock<String> = LazyLock::new(|| {
-    let arguments = ["build", "--example", "gateway", "--all-features", "--message-format=json"];
+    // With the same features as the tests, so that nothing is built twice.
+    let arguments = "build --workspace --all-features --example gateway --message-format=json";
     let mut cargo = Command::new(env!("CARGO"));
     // Cargo sets these for a test, and a build script that watches them would run again.
     let own = std::env::vars().map(|(name, _)| name);
     for name in own.filter(|it| it.starts_with("CARGO_PKG_") || it.starts_with("CARGO_MANIFEST_")) {
         cargo.env_remove(name);
     }
-    let built = cargo.args(arguments).stderr(Stdio::inherit()).output().unwrap();
+    let built = cargo.args(arguments.split(' ')).stderr(Stdio::inherit()).output().unwrap();
     let messages =
         serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>();
     let executable = messages

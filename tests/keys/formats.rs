@@ -122,7 +122,7 @@ fn assert_saved<K: Hash>(name: &str, keys: &[K]) {
     let (policy, own): (Policy, Policy) =
         (Window::sliding(Rate::per_day(100)).into(), crate::quotas(100, 48 * HOUR)[1]);
     for (extension, (_, read)) in [("json", JSON), ("postcard", POSTCARD)] {
-        let path = format!("{}/tests/data/table-v1-{name}.{extension}", env!("CARGO_MANIFEST_DIR"));
+        let path = format!("{}/data/table-v1-{name}.{extension}", env!("CARGO_MANIFEST_DIR"));
         let (saved, clock) = (read(&std::fs::read(path).unwrap()).unwrap(), ManualClock::new());
         clock.advance(HOUR);
         let keyed = Keyed::<K>::with_clock(policy, clock).unwrap().restoring(&saved).unwrap();

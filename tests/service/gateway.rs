@@ -74,7 +74,7 @@ fn it_reloads_its_file_and_keeps_the_old_limits_if_that_is_bad() {
 fn it_checks_its_settings_before_it_listens() {
     let check = |arguments: &[&str]| gateway_command(arguments).arg("--check").output().unwrap();
     assert!(
-        check(&["--config", concat!(env!("CARGO_MANIFEST_DIR"), "/examples/gateway.toml")])
+        check(&["--config", concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/gateway.toml")])
             .status
             .success()
     );

@@ -6,7 +6,7 @@
 //! more, which doesn't queue. Times are nanoseconds.
 
 // The library's own source, which is private to it.
-#[path = "../../../src/packed/backoff.rs"]
+#[path = "../../src/packed/backoff.rs"]
 mod backoff;
 
 use std::cmp::Reverse;

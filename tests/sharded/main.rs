@@ -1,6 +1,5 @@
 //! `Sharded`, on one thread and on many.
 
-#[path = "sharded/threads.rs"]
 mod threads;
 
 use std::sync::atomic::Ordering::Relaxed;

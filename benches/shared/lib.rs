@@ -1,6 +1,5 @@
 //! What the benchmarks measure against, and the settings that force each path.
 
-pub mod line;
 pub mod race;
 pub mod report;
 
