@@ -67,8 +67,8 @@ impl Limiter {
     /// The permits of the [requests](Self::request) that it has granted after `grant`. Zero for a grant
     /// that wasn't charged to it.
     pub fn granted_since(&self, grant: &Grant) -> u64 {
-        let then = grant.first_charge(self.single.id());
-        then.map_or(0, |(_, tally)| self.single.tally(0).wrapping_sub(tally))
+        let charge = grant.first_charge(self.single.id());
+        charge.map_or(0, |it| self.single.tally(0).wrapping_sub(it.tally))
     }
 
     /// Follows an upstream which said that it had `left` permits after the call of `grant`.
@@ -87,7 +87,7 @@ impl Limiter {
     /// ```
     pub fn follow_remaining(&self, grant: &Grant, left: u64) {
         let charge = grant.first_charge(self.single.id());
-        if charge.is_some_and(|(mut receipt, _)| !self.single.follow(&mut receipt).has_lapsed) {
+        if charge.is_some_and(|mut it| !self.single.follow(&mut it.receipt).has_lapsed) {
             self.cap_available(left.saturating_sub(self.granted_since(grant)));
         }
     }

@@ -10,6 +10,8 @@ use std::sync::Once;
 use nextfree_support::conformance::{HOLDERS, Holder, Tally, run_script};
 use nextfree_support::model::Kind;
 
+const SCRIPTS: usize = 300;
+
 fn setting<T: FromStr>(name: &str) -> Option<T> {
     std::env::var(name).ok()?.parse().ok()
 }
@@ -29,13 +31,14 @@ fn quietly<T>(work: impl FnOnce() -> T) -> T {
 }
 
 fn run_scripts(holder: &'static Holder, kind: Kind, first_seed: u64) -> Result<(), String> {
-    let mut tally = Tally::default();
-    for seed in (first_seed..).take(setting("SCRIPTS").unwrap_or(300)) {
+    let (mut tally, scripts) = (Tally::default(), setting("SCRIPTS").unwrap_or(SCRIPTS));
+    for seed in (first_seed..).take(scripts) {
         tally.add(&quietly(|| run_script(holder, kind, seed))?);
     }
     println!("{kind:?} through {}: {tally:?}", holder.name);
     match tally.missing(holder, kind, 3) {
-        missing if missing.is_empty() => Ok(()),
+        // A shorter run needn't reach everything.
+        missing if missing.is_empty() || scripts < SCRIPTS => Ok(()),
         missing => Err(format!("{} has too few of {missing:?}", holder.name)),
     }
 }

@@ -8,7 +8,7 @@ mod verbs;
 
 pub(crate) use self::parts::{AnyLimit, Visitor};
 pub(crate) use self::parts::{Part, with_parts};
-pub(crate) use self::receipt::{Receipt, Receipts};
+pub(crate) use self::receipt::{Charge, Receipt, Receipts};
 pub use self::status::Status;
 pub(crate) use self::user::UserLimit;
 pub(crate) use self::verbs::{Account, BookingState, Order, Outlook};

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Deref;
 
+use super::receipt::Charge;
 use super::user::{UserAccount, UserLimit};
 use super::verbs::{Account, AccountId};
 use crate::error::Denied;
@@ -14,6 +15,11 @@ pub trait AnyLimit: Sync {
 
     /// A try, if a request would be no more than that. False if it has to go the long way.
     fn try_if_quiet(&self, _permits: u64) -> bool {
+        false
+    }
+
+    /// The same for a request that needs its charge, and a limit with one built-in account.
+    fn charge_if_quiet(&self, _permits: u64, _charge: &mut Charge) -> bool {
         false
     }
 }

@@ -1,7 +1,9 @@
 //! What a charge did, so that it can be taken back.
 
+use std::cell::Cell;
 use std::time::Duration;
 
+use super::verbs::{Account, AccountId};
 use crate::packed::{Booking, Rules};
 use crate::time::{Fixed, Scale, Ticks};
 
@@ -66,6 +68,39 @@ impl Receipt {
     }
 }
 
+/// A receipt in a grant, with the account that wrote it.
+#[derive(Clone, Copy, Debug)]
+pub struct Charge {
+    pub(crate) account: AccountId,
+    pub(crate) receipt: Receipt,
+    /// The account's [`tally`](Account::tally), with these permits.
+    pub(crate) tally: u64,
+}
+
+impl Charge {
+    pub(crate) fn new(account: &(impl Account + ?Sized), receipt: Receipt) -> Self {
+        Self { account: account.id(), receipt, tally: account.tally(receipt.permits) }
+    }
+
+    /// Takes `permits` if they are at hand and nobody is waiting, and says whether it did.
+    #[inline(always)]
+    pub(crate) fn take_if_quiet(&mut self, account: &impl Account, permits: u64) -> bool {
+        let receipt = Cell::from_mut(&mut self.receipt);
+        let is_taken = account.is_quiet() && account.take_if_due(permits, receipt);
+        if is_taken {
+            (self.account, self.tally) = (account.id(), account.tally(permits));
+        }
+        is_taken
+    }
+}
+
+impl Default for Charge {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { account: AccountId::default(), receipt: Receipt::at_hand(0), tally: 0 }
+    }
+}
+
 /// A list with an entry for each account that a call was charged to. A short one allocates nothing.
 pub(crate) struct Receipts<T, const INLINE: usize> {
     first: [Option<T>; INLINE],
@@ -80,6 +115,13 @@ impl<T, const INLINE: usize> Default for Receipts<T, INLINE> {
 }
 
 impl<T, const INLINE: usize> Receipts<T, INLINE> {
+    #[inline(always)]
+    pub(crate) fn of(entry: T) -> Self {
+        let mut list = Self::default();
+        list.first[0] = Some(entry);
+        list
+    }
+
     #[inline(always)]
     pub(crate) fn push(&mut self, entry: T) {
         match self.first.iter_mut().find(|it| it.is_none()) {

@@ -1,5 +1,6 @@
 //! The verbs of one underlying limit, in permits and durations.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +28,13 @@ pub(crate) trait Account: Sync {
     fn undo(&self, permits: u64, taken: u64);
 
     fn take(&self, order: Order) -> Result<Receipt, Denied>;
+
+    /// The hot path of [`take`](Self::take), for `permits` that are at hand. It may miss those.
+    ///
+    /// The receipt goes straight to its place, as each wrapper on the way out would copy it.
+    fn take_if_due(&self, _permits: u64, _receipt: &Cell<Receipt>) -> bool {
+        false
+    }
 
     /// Takes what `permits` single tries would, and returns how many that is.
     fn take_up_to(&self, permits: u64) -> u64;

@@ -81,8 +81,12 @@ impl<const IN_STEPS: bool> Arithmetic for BucketFlavor<IN_STEPS> {
 
     #[inline(always)]
     fn is_due(&self, rules: &Rules<'_>, state: State, permits: u64) -> bool {
-        match IN_STEPS && permits == 1 {
-            true => state.ticket + rules.params.cost(1) <= self.refilled(rules),
+        match IN_STEPS {
+            // A ticket from before it was full needs only the size to be checked.
+            true => {
+                (permits == 1 || permits <= rules.params.capacity)
+                    && state.ticket + rules.params.cost(permits) <= self.refilled(rules)
+            }
             false => self.due(rules, state, permits) <= rules.now,
         }
     }

@@ -114,6 +114,12 @@ impl Arithmetic for FixedFlavor {
         STEPPED.is_due(rules, state, permits)
     }
 
+    /// They fit in this window, so nothing is skipped.
+    #[inline(always)]
+    fn after_taking(&self, rules: &Rules<'_>, state: State, permits: u64) -> State {
+        STEPPED.after_taking(rules, state, permits)
+    }
+
     #[inline(always)]
     fn could_grant(&self, params: &Params, permits: u64, max_wait: Duration) -> bool {
         permits <= params.capacity || max_wait == Duration::MAX

@@ -267,8 +267,11 @@ impl Single {
 
 /// Too long to copy into every caller.
 #[inline(never)]
-fn try_log(sliding: Sliding<'_, &Settings<LockedNotes>>, permits: u64) -> Attempt {
-    sliding.try_quickly(permits)
+fn try_log<const TAKE: bool>(
+    sliding: Sliding<'_, &Settings<LockedNotes>>,
+    permits: u64,
+) -> Attempt {
+    sliding.try_quickly::<TAKE>(permits)
 }
 
 impl Holder for Single {
@@ -295,8 +298,8 @@ impl Holder for Single {
 
     #[inline(always)]
     fn try_quickly<const TAKE: bool>(&self, permits: u64, shared: &mut SharedReading) -> Attempt {
-        if TAKE && let Some(log) = &self.log {
-            return try_log(Sliding { log, source: &self.settings }, permits);
+        if let Some(log) = &self.log {
+            return try_log::<TAKE>(Sliding { log, source: &self.settings }, permits);
         }
         let words =
             move || (self.narrow(), OwnWord { word: &self.wide, idle_left: &self.idle_left });

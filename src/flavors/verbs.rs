@@ -71,26 +71,6 @@ fn take_from(
     Ok(Receipt::new(rules, order.permits, Booking { due, ..booking }, flavor.fullest(rules)))
 }
 
-/// [`take_from`] for permits that are at hand, which is short enough to keep in registers.
-///
-/// The receipt goes straight to its place, as each wrapper on the way out would copy it.
-#[inline(always)]
-fn take_if_due(holder: &impl Holder, permits: u64, receipt: &Cell<Receipt>) -> bool {
-    with_flavor!(
-        holder.algorithm(),
-        flavor => answer(holder, flavor, Access::Try, #[inline(always)] move |rules: &Rules<'_>, it: &mut Ledger| {
-            let booking = flavor.book(rules, it.state, permits);
-            let is_due = booking.due <= rules.now && !rules.is_paused();
-            if is_due {
-                it.state = booking.state;
-                receipt.set(Receipt::new(rules, permits, booking, flavor.fullest(rules)));
-            }
-            is_due
-        }),
-        false
-    )
-}
-
 #[inline(never)]
 fn take_or_book(holder: &impl Holder, order: Order) -> Result<Receipt, Denied> {
     let access = if order.max_wait.is_zero() { Access::Try } else { Access::Book };
@@ -176,10 +156,28 @@ impl<H: Holder> Account for H {
     fn take(&self, order: Order) -> Result<Receipt, Denied> {
         let receipt = Cell::new(Receipt::at_hand(0));
         let is_plain = order.as_of.is_none() && order.leaving == 0;
-        match order.permits == 0 || is_plain && take_if_due(self, order.permits, &receipt) {
+        match order.permits == 0 || is_plain && self.take_if_due(order.permits, &receipt) {
             true => Ok(receipt.get()),
             false => take_or_book(self, order),
         }
+    }
+
+    /// [`take_from`], cut down to what is short enough to keep in registers.
+    #[inline(never)]
+    fn take_if_due(&self, permits: u64, receipt: &Cell<Receipt>) -> bool {
+        with_flavor!(
+            self.algorithm(),
+            flavor => answer(self, flavor, Access::Try, #[inline(always)] move |rules: &Rules<'_>, it: &mut Ledger| {
+                let booking = flavor.book(rules, it.state, permits);
+                let is_due = booking.due <= rules.now && !rules.is_paused();
+                if is_due {
+                    it.state = booking.state;
+                    receipt.set(Receipt::new(rules, permits, booking, flavor.fullest(rules)));
+                }
+                is_due
+            }),
+            self.on_log(Access::Try, |it| Some(it.take_quickly(permits, receipt))).expect(ANSWERED)
+        )
     }
 
     fn take_up_to(&self, permits: u64) -> u64 {

@@ -198,10 +198,9 @@ fn try_record<const TAKE: bool>(
         Record::Wide(terms, it) => {
             try_words::<TAKE>(settings, move || (Sealed, terms.on(it)), permits, shared)
         }
-        Record::Log(terms, log) if TAKE => {
-            Sliding { log, source: KeyRules::Shared(common, terms) }.try_quickly(permits)
+        Record::Log(terms, log) => {
+            Sliding { log, source: KeyRules::Shared(common, terms) }.try_quickly::<TAKE>(permits)
         }
-        Record::Log(..) => Attempt::Unsure,
     }
 }
 

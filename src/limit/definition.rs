@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::times::Times;
-use crate::account::{AccountId, AnyLimit, Command, Status, UserLimit, Visitor, with_parts};
+use crate::account::{
+    AccountId, AnyLimit, Charge, Command, Status, UserLimit, Visitor, with_parts,
+};
 use crate::error::{Denied, Unsupported};
 use crate::time::{Clock, SharedReading};
 use crate::wait::{self, Request};
@@ -304,6 +306,13 @@ pub trait Limit: Sync + AsUserLimit {
         with_parts(self, |parts| parts.iter().all(|part| part.is_quiet()))
     }
 
+    /// See [`AnyLimit::charge_if_quiet`].
+    #[doc(hidden)]
+    #[inline]
+    fn charge_sole_account(&self, permits: u64, charge: &mut Charge) -> bool {
+        self.stands_for().is_some_and(|inner| inner.charge_sole_account(permits, charge))
+    }
+
     /// What a try on its sole account would answer.
     #[doc(hidden)]
     fn check_with(&self, permits: u64, shared: &mut SharedReading) -> Result<(), Denied> {
@@ -346,6 +355,11 @@ impl<L: Limit + ?Sized> AnyLimit for L {
     #[inline(always)]
     fn try_if_quiet(&self, permits: u64) -> bool {
         permits == 0 || self.is_quiet() && self.try_acquire(permits).is_ok()
+    }
+
+    #[inline(always)]
+    fn charge_if_quiet(&self, permits: u64, charge: &mut Charge) -> bool {
+        self.charge_sole_account(permits, charge)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::definition::Limit;
-use crate::account::{AccountId, Status, Visitor};
+use crate::account::{AccountId, Charge, Status, Visitor};
 use crate::error::{Denied, Unsupported};
 use crate::time::{Clock, SharedReading};
 
@@ -41,6 +41,7 @@ macro_rules! pointers {
                 fn try_acquire_in_turn(permits: u64) -> Result<(), Denied>;
                 fn is_quiet() -> bool;
                 fn sole_account() -> Option<AccountId>;
+                fn charge_sole_account(permits: u64, charge: &mut Charge) -> bool;
                 fn check_with(permits: u64, shared: &mut SharedReading) -> Result<(), Denied>;
                 fn take_with(permits: u64, shared: &mut SharedReading) -> Result<u64, Denied>;
             }

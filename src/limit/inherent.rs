@@ -76,6 +76,11 @@ macro_rules! one_account {
         }
 
         #[inline(always)]
+        fn charge_sole_account(&self, permits: u64, charge: &mut $crate::account::Charge) -> bool {
+            charge.take_if_quiet(&self.$field, permits)
+        }
+
+        #[inline(always)]
         fn check_with(
             &self,
             permits: u64,

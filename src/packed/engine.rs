@@ -39,6 +39,12 @@ pub(crate) trait Arithmetic {
         self.due(rules, state, permits) <= rules.now
     }
 
+    /// The `state` of [`book`](Self::book), for permits that are due now.
+    #[inline(always)]
+    fn after_taking(&self, rules: &Rules<'_>, state: State, permits: u64) -> State {
+        self.book(rules, state, permits).state
+    }
+
     /// Whether a full limiter would ever grant `permits` to a caller who waits at most `max_wait`.
     fn could_grant(&self, params: &Params, permits: u64, max_wait: Duration) -> bool;
 
@@ -190,7 +196,7 @@ impl Engine {
                 false => Some(*params),
             };
             let Some(params) = &params else { return Attempt::Unsure };
-            let new = arithmetic.book(&Rules { params, ..rules }, old, permits).state;
+            let new = arithmetic.after_taking(&Rules { params, ..rules }, old, permits);
             match commit(arithmetic, word, &rules, (stored, old), new) {
                 true => Attempt::Granted(reading),
                 false => Attempt::LostRace,

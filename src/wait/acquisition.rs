@@ -251,9 +251,9 @@ impl Acquisition {
     fn take(&mut self, parts: &[Part<'_>], desks: &mut [Desk<'_>], keep: Keep<'_>) -> bool {
         let orders = (0..parts.len()).filter(|&index| !self.claims[index].is_booked());
         let orders =
-            orders.map(|index| (&parts[index], Some(self.claims[index].order(&desks[index]))));
+            orders.map(|index| (&parts[index], Ok(self.claims[index].order(&desks[index]))));
         let mut receipts = Vec::new();
-        if let Err(refuser) = take_all(orders, &mut |_, receipt| receipts.push(receipt)) {
+        if let Err((refuser, _)) = take_all(orders, &mut |_, receipt| receipts.push(receipt)) {
             let index = parts.iter().position(|part| std::ptr::eq(part, refuser));
             self.claims[index.unwrap_or(0)].is_overtaken = true;
             return false;

@@ -1,10 +1,10 @@
 //! A request that was granted, and whose charges can be corrected.
 
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::account::{AccountId, AnyLimit, Part, Receipt, Receipts, with_parts};
+use crate::account::{AccountId, AnyLimit, Charge, Part, Receipt, Receipts, with_parts};
 
 /// The permits of a [`Request`](crate::Request) were taken. Dropping it changes nothing.
 #[derive(Default)]
@@ -14,9 +14,8 @@ pub struct Grant {
     charges: Mutex<Charges>,
 }
 
-/// In the order in which they were made. Settling for more adds some. The last number is the
-/// account's [`tally`](crate::account::Account::tally) with the charge.
-type Charges = Receipts<(AccountId, Receipt, u64), 2>;
+/// In the order in which they were made. Settling for more adds some.
+type Charges = Receipts<Charge, 2>;
 
 impl Grant {
     /// A try, on all the accounts of `limit` or on none.
@@ -27,21 +26,28 @@ impl Grant {
     ) -> Result<Self, crate::error::Denied> {
         let mut grant = Self::default();
         let taken = with_parts(limit, |parts| {
-            parts.iter().try_for_each(|part| {
-                let order = crate::account::Order::now(part.checked_cost(permits)?);
-                part.take(order).map(|receipt| grant.record(part, receipt))
-            })
+            let order =
+                |part: &Part<'_>| part.checked_cost(permits).map(crate::account::Order::now);
+            let orders = parts.iter().map(|part| (part, order(part)));
+            super::want::take_all(orders, &mut |part, it| grant.record(part, it)).map_err(|it| it.1)
         });
-        taken.inspect_err(|_| _ = grant.settle_on(limit, 0)).map(|()| grant)
+        taken.map(|()| grant)
     }
 
+    /// That of a request which didn't wait. Nothing here lends it out, so it is written once, where
+    /// the caller keeps it.
     #[inline(always)]
+    pub(super) fn of(charge: Charge) -> Self {
+        Self { waited: Duration::ZERO, charges: Mutex::new(Charges::of(charge)) }
+    }
+
     pub(super) fn record(&mut self, part: &Part<'_>, receipt: Receipt) {
-        self.charges.get_mut().unwrap_or_else(PoisonError::into_inner).push((
-            part.id(),
-            receipt,
-            part.tally(receipt.permits),
-        ));
+        let charges = self.charges.get_mut().unwrap_or_else(PoisonError::into_inner);
+        charges.push(Charge::new(&**part, receipt));
+    }
+
+    fn charges(&self) -> MutexGuard<'_, Charges> {
+        self.charges.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// How long the request waited.
@@ -51,9 +57,8 @@ impl Grant {
 
     /// How many permits stand charged to `limit`, or to the first member of an `All`.
     pub fn permits(&self, limit: impl AnyLimit) -> u64 {
-        let charges = self.charges.lock().unwrap_or_else(PoisonError::into_inner);
         let id = with_parts(&limit, |parts| parts.first().map(|part| part.id()));
-        charges.iter().filter(|it| Some(it.0) == id).map(|it| it.1.permits).sum()
+        id.map_or(0, |id| charged_to(&self.charges(), id))
     }
 
     /// How long ago it was granted, by the clock of `limit`. `None` if it wasn't charged to that, or
@@ -61,14 +66,12 @@ impl Grant {
     pub fn age(&self, limit: impl AnyLimit) -> Option<Duration> {
         with_parts(&limit, |parts| {
             let part = parts.first().filter(|it| it.is_built_in())?;
-            Some(part.age().saturating_sub(self.first_charge(part.id())?.0.due_age()))
+            Some(part.age().saturating_sub(self.first_charge(part.id())?.receipt.due_age()))
         })
     }
 
-    /// With the account's tally.
-    pub(crate) fn first_charge(&self, id: AccountId) -> Option<(Receipt, u64)> {
-        let charges = self.charges.lock().unwrap_or_else(PoisonError::into_inner);
-        charges.iter().find(|it| it.0 == id).map(|it| (it.1, it.2))
+    pub(crate) fn first_charge(&self, account: AccountId) -> Option<Charge> {
+        self.charges().iter().find(|it| it.account == account).copied()
     }
 
     /// Corrects the charge to `limit`, once it is known that the call `used` so many of its permits.
@@ -95,25 +98,25 @@ impl Grant {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn settle(&self, limit: impl AnyLimit, used: u64) -> bool {
-        self.settle_on(&limit, used)
-    }
-
-    fn settle_on(&self, limit: &impl AnyLimit, used: u64) -> bool {
-        let mut charges = self.charges.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut charges = self.charges();
         let mut settle = |part: &Part<'_>| {
             let used = if part.index.is_some() { part.cost(used) } else { used };
-            let was_charged = charges.iter().any(|(account, ..)| *account == part.id());
+            let was_charged = charges.iter().any(|it| it.account == part.id());
             was_charged.then(|| settle(&mut charges, part, used))
         };
-        with_parts(limit, |parts| parts.iter().filter_map(&mut settle).min() == Some(true))
+        with_parts(&limit, |parts| parts.iter().filter_map(&mut settle).min() == Some(true))
     }
+}
+
+fn charged_to(charges: &Charges, account: AccountId) -> u64 {
+    charges.iter().filter(|it| it.account == account).map(|it| it.receipt.permits).sum()
 }
 
 /// Adds charges to `part`, or takes back the newest, until they come to `used`. Says whether they do.
 fn settle(charges: &mut Charges, part: &Part<'_>, used: u64) -> bool {
-    let id = part.id();
-    let mut charged: u64 = charges.iter().filter(|it| it.0 == id).map(|it| it.1.permits).sum();
-    for (_, receipt, _) in charges.iter_mut().rev().filter(|it| it.0 == id) {
+    let account = part.id();
+    let mut charged = charged_to(charges, account);
+    for Charge { receipt, .. } in charges.iter_mut().rev().filter(|it| it.account == account) {
         let unused = receipt.permits.min(charged.saturating_sub(used));
         part.give_back(*receipt, unused);
         (*receipt, charged) = (receipt.without(unused), charged - unused);
@@ -122,9 +125,10 @@ fn settle(charges: &mut Charges, part: &Part<'_>, used: u64) -> bool {
         && let receipt @ Receipt { permits: 1.., .. } = part.charge(used - charged)
     {
         // Those that were taken back whole are the newest, so the order holds.
-        let emptied = charges.iter_mut().find(|it| it.0 == id && it.1.permits == 0);
-        if emptied.map(|it| it.1 = receipt).is_none() {
-            charges.push((id, receipt, 0));
+        let emptied =
+            charges.iter_mut().find(|it| it.account == account && it.receipt.permits == 0);
+        if emptied.map(|it| it.receipt = receipt).is_none() {
+            charges.push(Charge { account, receipt, tally: 0 });
         }
         charged += receipt.permits;
     }

@@ -13,7 +13,7 @@ use super::grant::Grant;
 #[cfg(feature = "async")]
 use super::polling::Polled;
 use super::want::Want;
-use crate::account::AnyLimit;
+use crate::account::{AnyLimit, Charge};
 use crate::error::Denied;
 
 /// A wait for permits, with options. `.await` it, or call [`wait`](Self::wait) to block.
@@ -96,6 +96,15 @@ impl<L: AnyLimit> Request<L> {
     /// limit. Nothing is taken.
     #[inline(always)]
     pub fn wait(self) -> Result<Grant, Denied> {
+        let mut charge = Charge::default();
+        match self.want.charge_if_quiet(&self.limit, &mut charge) {
+            true => Ok(Grant::of(charge)),
+            false => self.wait_slowly(),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_slowly(self) -> Result<Grant, Denied> {
         let mut grant = Grant::default();
         grant.waited =
             block_on(&self.limit, self.want, true, &mut |part, it| grant.record(part, it))?;
@@ -145,8 +154,22 @@ impl<L: AnyLimit> Future for RequestFuture<L> {
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { polled, want } = self.get_mut();
-        ready!(polled.poll_budget(cx, want.permits));
+        let this = self.get_mut();
+        ready!(this.polled.poll_budget(cx, this.want.permits));
+        let mut charge = Charge::default();
+        if !this.polled.is_waiting() && this.want.charge_if_quiet(this.polled.limit(), &mut charge)
+        {
+            return Poll::Ready(Ok(Grant::of(charge)));
+        }
+        this.poll_slowly(cx)
+    }
+}
+
+#[cfg(feature = "async")]
+impl<L: AnyLimit> RequestFuture<L> {
+    #[inline(never)]
+    fn poll_slowly(&mut self, cx: &mut Context<'_>) -> Poll<Result<Grant, Denied>> {
+        let Self { polled, want } = self;
         let mut grant = Grant::default();
         grant.waited =
             ready!(polled.poll(cx, *want, true, &mut |part, it| grant.record(part, it)))?;

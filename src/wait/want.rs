@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::account::{AnyLimit, Order, Part, Receipt, Receipts, with_parts};
+use crate::account::{AnyLimit, Charge, Order, Part, Receipt, Receipts, with_parts};
 use crate::error::Denied;
 use crate::time::SharedReading;
 
@@ -45,6 +45,12 @@ impl Want {
         })
     }
 
+    /// [`take_at_once`](Self::take_at_once) with no list of parts, where `limit` needs none.
+    #[inline(always)]
+    pub(super) fn charge_if_quiet(&self, limit: &impl AnyLimit, charge: &mut Charge) -> bool {
+        self.permits > 0 && self.leaving == 0 && limit.charge_if_quiet(self.permits, charge)
+    }
+
     /// Takes the permits if they are at hand and it is nobody else's turn. No lock, timer or allocation.
     #[inline(always)]
     pub(super) fn take_at_once(&self, limit: &(impl AnyLimit + ?Sized), keep: Keep<'_>) -> bool {
@@ -70,8 +76,9 @@ impl Want {
             self.order(part)
                 .is_some_and(|it| it.as_of.is_some() || part.check(it.permits, shared).is_ok())
         };
-        parts.iter().all(&mut passes)
-            && take_all(parts.iter().map(|it| (it, self.order(it))), keep).is_ok()
+        let orders = parts.iter().map(|it| (it, self.order(it).ok_or(Denied::NEVER)));
+        // The first needs no check, as nothing has been charged when it refuses.
+        parts.iter().skip(1).all(&mut passes) && take_all(orders, keep).is_ok()
     }
 
     /// `None` if it has to line up.
@@ -88,18 +95,20 @@ impl Want {
     }
 }
 
-/// Takes each order, or gives them all back and says which was refused.
+/// Takes each order, or gives them all back and says which was refused, and why.
 pub(super) fn take_all<'p, 'a: 'p>(
-    orders: impl Iterator<Item = (&'p Part<'a>, Option<Order>)>,
+    orders: impl Iterator<Item = (&'p Part<'a>, Result<Order, Denied>)>,
     keep: Keep<'_>,
-) -> Result<(), &'p Part<'a>> {
+) -> Result<(), (&'p Part<'a>, Denied)> {
     let mut taken = Receipts::<(&Part<'_>, Receipt), 8>::default();
     for (part, order) in orders {
-        let Some(receipt) = order.and_then(|order| part.take(order).ok()) else {
-            taken.iter().for_each(|&(part, receipt)| part.give_back(receipt, receipt.permits));
-            return Err(part);
-        };
-        taken.push((part, receipt));
+        match order.and_then(|order| part.take(order)) {
+            Ok(receipt) => taken.push((part, receipt)),
+            Err(denied) => {
+                taken.iter().for_each(|&(part, receipt)| part.give_back(receipt, receipt.permits));
+                return Err((part, denied));
+            }
+        }
     }
     taken.iter().for_each(|&(part, receipt)| keep(part, receipt));
     Ok(())

@@ -61,8 +61,8 @@ impl Fingerprint {
 }
 
 /// The outcome of [`Log::try_quickly`].
-pub(super) enum Quick {
-    Granted(Ticks),
+pub(super) enum Quick<T> {
+    Granted(T),
     Refused { now: Ticks, due: Ticks },
     LostRace,
     Unsure(Option<Fingerprint>),
@@ -124,8 +124,14 @@ impl Log {
 
     /// The hot path of a try, on one reading of the clock: adds `permits` to the open entry if they
     /// surely fit there, or repeats the last refusal of one permit if nothing has changed.
+    /// Without `TAKE` it adds nothing.
     #[inline(always)]
-    pub(super) fn try_quickly(&self, source: impl WithRules, permits: u64) -> Quick {
+    pub(super) fn try_quickly<const TAKE: bool, T>(
+        &self,
+        source: impl WithRules,
+        permits: u64,
+        granted: impl FnOnce(&Rules<'_>) -> T,
+    ) -> Quick<T> {
         let Some(rest) = self.rest.get() else { return Quick::Unsure(None) };
         let (open, hint) = (self.open.load(), rest.hint.load());
         source.with_rules(
@@ -138,8 +144,8 @@ impl Log {
                 let fits = permits <= rules.params.capacity.saturating_sub(used);
                 if is_plain && fits && returns_at <= hint.entry.returns_at && !rules.is_paused() {
                     let entry = Entry { returns_at, permits: open.entry.permits + permits };
-                    let has_won = self.open.replace(open, Open { entry, ..open });
-                    return if has_won { Quick::Granted(rules.now) } else { Quick::LostRace };
+                    let has_won = !TAKE || self.open.replace(open, Open { entry, ..open });
+                    return if has_won { Quick::Granted(granted(rules)) } else { Quick::LostRace };
                 }
                 // Pairs with the count's increment: a look at the ring after this sees what was taken off.
                 let (edits, known) = (rest.edits.load(Acquire), rest.refusal.load().entry);

@@ -24,6 +24,7 @@ fn refusal(rules: &Rules<'_>, permits: u64, due: Ticks, max_wait: Duration) -> D
 
 /// A log needs only the time to find its permits again. The rest is for a key that has moved to
 /// another policy by then.
+#[inline]
 fn receipt(rules: &Rules<'_>, permits: u64, due: Ticks) -> Receipt {
     let state = State::at(saturating_end(due, rules.params.window));
     Receipt::new(rules, permits, Booking { state, due }, rules.now)
@@ -41,13 +42,13 @@ impl<S: WithRules> Sliding<'_, S> {
         self.log.update(self.source, move |view| (None, look(view)))
     }
 
-    /// The hot path of a try.
+    /// The hot path of a try, or without `TAKE` of a check.
     #[inline(always)]
-    pub(crate) fn try_quickly(self, permits: u64) -> Attempt {
-        if self.log.turns().is_any_asked_for() {
+    pub(crate) fn try_quickly<const TAKE: bool>(self, permits: u64) -> Attempt {
+        if TAKE && self.log.turns().is_any_asked_for() {
             return Attempt::LostRace;
         }
-        match self.log.try_quickly(self.source, permits) {
+        match self.log.try_quickly::<TAKE, _>(self.source, permits, |it| it.now) {
             Quick::Granted(now) => Attempt::Granted(now | IN_TICKS),
             Quick::Refused { now, due } => {
                 Attempt::Refused { now, due, scale: Unit::SMALLEST.scale() }
@@ -59,7 +60,8 @@ impl<S: WithRules> Sliding<'_, S> {
 
     pub(crate) fn try_acquire(self, start: Start, permits: u64) -> UnlessSealed<Tried> {
         // After a lost race the short way may be open, and a look at the whole ring would lose again.
-        self.log.until_won(start, || match self.log.try_quickly(self.source, permits) {
+        let quickly = || self.log.try_quickly::<true, _>(self.source, permits, |it| it.now);
+        self.log.until_won(start, || match quickly() {
             Quick::Granted(now) => Some(Some(Ok(now))),
             Quick::Refused { now, due } => {
                 Some(Some(Err(Denied::until(now, due, Unit::SMALLEST.scale()))))
@@ -99,6 +101,17 @@ impl<S: WithRules> Sliding<'_, S> {
             due if due <= view.rules.now && !view.rules.is_paused() => Ok(due),
             due => Err(refusal(&view.rules, permits, due, Duration::ZERO)),
         })
+    }
+
+    /// The hot path of [`take`](Self::take).
+    #[inline]
+    pub(crate) fn take_quickly(self, permits: u64, place: &Cell<Receipt>) -> bool {
+        let granted = |rules: &Rules<'_>| place.set(receipt(rules, permits, rules.now));
+        !self.log.turns().is_any_asked_for()
+            && matches!(
+                self.log.try_quickly::<true, _>(self.source, permits, granted),
+                Quick::Granted(())
+            )
     }
 
     pub(crate) fn take(self, order: Order) -> UnlessSealed<Result<Receipt, Denied>> {
