@@ -11,6 +11,7 @@ use crate::error::ConfigError;
 use crate::keyed::{Key, Keyed};
 use crate::policy::{Bucket, Policy, Rate};
 use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed, lock};
+use crate::time::nanos;
 
 /// The wait that a replica names when it can't grant a request at all by itself.
 pub(super) const TRY_AGAIN: Duration = Duration::from_secs(1);
@@ -115,11 +116,44 @@ struct Alone {
     refused_until: Duration,
     /// From then on, nothing is owed.
     earned_by: Duration,
+    holds: Holds,
 }
 
 impl Alone {
     fn new(policy: Policy) -> Self {
-        Self { owed: 0, policy, refused_until: Duration::ZERO, earned_by: Duration::ZERO }
+        let (owed, refused_until, earned_by, holds) = Default::default();
+        Self { owed, policy, refused_until, earned_by, holds }
+    }
+}
+
+/// The store's age in nanoseconds when a pause and a back-off end that the server hasn't confirmed.
+/// Repeating them changes nothing, so they go before every call on their key until it has.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Holds(u64, u64);
+
+impl Holds {
+    fn after(self, request: Request, now: Duration) -> Self {
+        let (Self(pause, back_off), end) = (self, |span| nanos(now.saturating_add(span)));
+        match request {
+            Request::Command(Command::Pause(span)) => Self(pause.max(end(span)), back_off),
+            Request::Command(Command::BackOff(span)) => Self(pause, back_off.max(end(span))),
+            Request::Command(Command::Resume) => Self(0, back_off),
+            Request::Command(Command::Reset) => Self::default(),
+            _ => self,
+        }
+    }
+
+    /// The commands for what is left of them.
+    pub(super) fn left(self, now: Duration) -> impl Iterator<Item = Command> {
+        let left = |end: u64| match end {
+            u64::MAX => Some(Duration::MAX),
+            _ => Duration::from_nanos(end).checked_sub(now).filter(|it| !it.is_zero()),
+        };
+        left(self.0).map(Command::Pause).into_iter().chain(left(self.1).map(Command::BackOff))
+    }
+
+    pub(super) fn any(self, now: Duration) -> bool {
+        self.left(now).next().is_some()
     }
 }
 
@@ -159,6 +193,10 @@ impl StandIn {
         // A key whose debt can't be noted has no claim to more than the share.
         let has_room = all.len() < self.max_keys || all.contains_key(&key);
         let mut alone = all.get(&key).copied().unwrap_or(Alone::new(policy));
+        if has_room && matches!(request, Request::Command(_)) {
+            alone.holds = alone.holds.after(request, now);
+            self.note(&mut all, key, alone);
+        }
         let is_held = now < alone.refused_until.max(lease.knowledge().refused_until);
         let part = match self.fallback {
             Fallback::Allow => return Reply::unlimited(request),
@@ -173,8 +211,14 @@ impl StandIn {
         };
         let keys = if has_room { &self.keys } else { &self.further_keys };
         let local = part.and_then(|part| keys.key(&key).with_policy(part.policy(policy)).ok());
-        let (Some(part), Some(local)) = (part, local) else { return Reply::refusal(TRY_AGAIN) };
+        let (Some(part), Some(local)) = (part, local) else {
+            // As a pause, since the caller has exceeded nothing, and mustn't be locked out for it.
+            return Reply { pause_left: TRY_AGAIN, ..Reply::refusal(TRY_AGAIN) };
+        };
         start_from_last_reply(local, part, call);
+        for hold in alone.holds.left(now) {
+            apply(local, part, 0, Request::Command(hold));
+        }
         let mut reply = apply(local, part, Terms::new(policy).capacity, request);
         alone.owed = match request {
             Request::Command(Command::Reset) => 0,
@@ -194,8 +238,11 @@ impl StandIn {
         } else if is_held {
             alone.refused_until = alone.refused_until.max(full_at);
         }
+        if reply.pause_left.is_zero() || reply.taken.permits > 0 {
+            alone.earned_by = full_at;
+        }
         if has_room {
-            self.note(&mut all, key, Alone { policy, earned_by: full_at, ..alone });
+            self.note(&mut all, key, Alone { policy, ..alone });
             reply.taken = Receipt::owed(reply.taken.permits, now);
         }
         lease.knowledge().shown = Some((now, reply));
@@ -219,12 +266,33 @@ impl StandIn {
         self.alone_count.load(Relaxed) > 0
     }
 
+    /// What has to go before `request`.
+    pub(super) fn holds(&self, key: Option<Digest>, request: Request, now: Duration) -> Holds {
+        let mut all = self.is_owing().then(|| lock(&self.alone));
+        all.as_mut().and_then(|all| all.get_mut(&key)).map_or_else(Holds::default, |it| {
+            it.holds = it.holds.after(request, now);
+            it.holds
+        })
+    }
+
+    /// Forgets `holds`, which the server now has, unless they have changed meanwhile.
+    pub(super) fn confirm(&self, key: Option<Digest>, holds: Holds) {
+        if holds != Holds::default()
+            && let Some(alone) = lock(&self.alone).get_mut(&key).filter(|it| it.holds == holds)
+        {
+            alone.holds = Holds::default();
+        }
+    }
+
     /// What to charge the server: that part of what was granted alone which isn't earned back yet.
     pub(super) fn collect_owed(&self, key: Option<Digest>, lease: &Lease) -> u64 {
         let mut all = self.is_owing().then(|| lock(&self.alone));
         let Some((alone, all)) = all.as_mut().and_then(|all| Some((all.remove(&key)?, all))) else {
             return 0;
         };
+        if alone.holds != Holds::default() {
+            all.insert(key, Alone { owed: 0, ..alone });
+        }
         self.alone_count.store(all.len() as u64, Relaxed);
         let room = 4 * all.len();
         all.shrink_to(room);
@@ -264,13 +332,13 @@ impl StandIn {
     }
 
     /// Up to `most` of the keys that the server has yet to hear of and that `can_pay`, with their
-    /// policies. It goes on from where it last stopped, and forgets the keys that have refilled.
+    /// policies and holds. It goes on from where it last stopped, and forgets the keys that have refilled.
     pub(super) fn owing(
         &self,
         most: usize,
         now: Duration,
         can_pay: impl Fn(Option<Digest>) -> bool,
-    ) -> Vec<(Option<Digest>, Policy)> {
+    ) -> Vec<(Option<Digest>, Policy, Holds)> {
         let mut payers = Vec::new();
         let turns = lock(&self.rota).len().min(5 * most);
         for _ in 0..turns {
@@ -278,13 +346,14 @@ impl StandIn {
             let Some(key) = lock(&self.rota).pop_front() else { break };
             let kept = all
                 .remove(&key)
-                .filter(|it| now < it.refused_until || it.owed > 0 && now < it.earned_by);
+                .map(|it| Alone { owed: if now < it.earned_by { it.owed } else { 0 }, ..it })
+                .filter(|it| now < it.refused_until || it.owed > 0 || it.holds.any(now));
             match kept {
                 Some(alone) => self.note(&mut all, key, alone),
                 None => self.alone_count.store(all.len() as u64, Relaxed),
             }
             drop(all);
-            payers.extend(kept.filter(|_| can_pay(key)).map(|it| (key, it.policy)));
+            payers.extend(kept.filter(|_| can_pay(key)).map(|it| (key, it.policy, it.holds)));
             if payers.len() == most {
                 break;
             }

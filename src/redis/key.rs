@@ -69,9 +69,7 @@ impl Key {
         loop {
             match self.take(Take { patience: Duration::MAX, ..Take::now(permits) }).await {
                 Ok((_, wait)) => return wait,
-                Err(denied) if denied.is_paused() || denied == Denied::NEVER => {
-                    return Duration::MAX;
-                }
+                Err(denied) if denied.retry_after().is_none() => return Duration::MAX,
                 Err(_) => self.remote.limit.router.stopwatch.clock.timer(TRY_AGAIN).await,
             }
         }

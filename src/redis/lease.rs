@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use super::fallback::Holds;
 use super::line::Line;
 use super::script::{Reply, Terms};
 use crate::sync::{AtomicU64, AtomicU128, Mutex, MutexGuard, Ordering::Relaxed, lock};
@@ -53,6 +54,7 @@ pub(super) struct Sent {
     pub(super) extra: u64,
     /// What the replica had granted alone.
     pub(super) owed: u64,
+    pub(super) holds: Holds,
 }
 
 /// What isn't needed by a call that stays local.
@@ -265,7 +267,7 @@ mod tests {
     /// A lease is at most 100 permits.
     fn sent(at: Duration, batch: u64) -> Sent {
         let terms = Terms::new(Bucket::new(Rate::per_second(10_000), 10_000).into());
-        Sent { terms, tag: 1, at, batch, extra: 0, owed: 0 }
+        Sent { terms, tag: 1, at, batch, extra: 0, owed: 0, holds: Holds::default() }
     }
 
     #[test]

@@ -88,8 +88,8 @@ pub(super) fn start(calls: Calls) -> impl Future<Output = Answer> + use<> {
             _ = sender.send(Answer::alone(&calls, foreign()))
         }
         Ok(node) => {
-            let trip = Trip { asked_at: Instant::now(), node, keys, calls };
-            trip.calls[0].0.limit.router.runtime.clone().spawn(trip.run(sender));
+            let trip = Trip { asked_at: Instant::now(), node, calls };
+            trip.calls[0].0.limit.router.runtime.clone().spawn(trip.run(keys, sender));
         }
         Err(failure) => _ = sender.send(Answer::alone(&calls, failure)),
     }
@@ -98,14 +98,13 @@ pub(super) fn start(calls: Calls) -> impl Future<Output = Answer> + use<> {
 
 struct Trip {
     calls: Calls,
-    keys: Few<String>,
     node: Arc<Node>,
     asked_at: Instant,
 }
 
 impl Trip {
-    async fn run(self, caller: oneshot::Sender<Answer>) {
-        let Self { calls, keys, node, asked_at } = &self;
+    async fn run(self, mut keys: Few<String>, caller: oneshot::Sender<Answer>) {
+        let Self { calls, node, asked_at } = &self;
         let (router, deadline) = (&calls[0].0.limit.router, calls[0].0.limit.router.deadline);
         if let [(key, Request::Take(take))] = &calls[..]
             && take.leaving == 0
@@ -125,12 +124,18 @@ impl Trip {
             return;
         }
         let sent = Few::from_iter(calls.iter().map(|(key, request)| begin(key, *request)));
-        let packed =
+        let mut packed =
             Few::from_iter(calls.iter().zip(&sent).map(|(it, sent)| pack(&it.0, it.1, sent)));
+        for (call, sent) in calls.iter().zip(&sent) {
+            for hold in sent.holds.left(sent.at) {
+                keys.insert(0, call.0.redis_key());
+                packed.insert(0, Request::Command(hold).pack(&sent.terms, 0));
+            }
+        }
         router.round_trips.fetch_add(1, Relaxed);
 
         let by = *asked_at + deadline - deadline / 16;
-        let mut outcome = pin!(router.run(Arc::clone(node), keys, &packed, by));
+        let mut outcome = pin!(router.run(Arc::clone(node), &keys, &packed, by));
         let in_time = match timeout_at(by, &mut outcome).await {
             // If it is this process that stood still, the answer is in the socket.
             Err(_) => timeout(deadline / 64, &mut outcome).await,
@@ -162,7 +167,8 @@ impl Trip {
         sent: &[Sent],
         outcome: Result<Vec<u8>, Unanswered>,
     ) -> Result<Answer, Failure> {
-        let mut bytes = outcome.as_deref().unwrap_or_default().chunks(Reply::BYTES);
+        let holds = sent.iter().flat_map(|it| it.holds.left(it.at)).count();
+        let mut bytes = outcome.as_deref().unwrap_or_default().chunks(Reply::BYTES).skip(holds);
         let is_refused_key = matches!(outcome, Ok(_) | Err(Unanswered::Forbidden));
         let learn = |((key, request), sent): (&(RemoteKey, Request), &Sent)| {
             let reply = bytes
@@ -210,7 +216,7 @@ fn pack(key: &RemoteKey, request: Request, sent: &Sent) -> Packed {
         .pack(&sent.terms, sent.owed.saturating_sub(permits))
 }
 
-/// Notes that `request` is going out, and adds a batch and what is owed.
+/// Notes that `request` is going out, and adds a batch, what is owed, and unconfirmed pauses.
 fn begin(key: &RemoteKey, request: Request) -> Sent {
     let (terms, at) = (key.terms(), key.now());
     let (batch, extra) = match request {
@@ -226,11 +232,11 @@ fn begin(key: &RemoteKey, request: Request) -> Sent {
     let owed = match request {
         // They act under the key's stored policy, which may not be the one that it is owed under.
         Request::Command(Command::Pause(_) | Command::BackOff(_) | Command::Resume) => 0,
-
         _ => key.limit.stand_in.collect_owed(key.key, &key.lease),
     };
     let owed = if request == Request::Command(Command::Reset) { 0 } else { owed };
-    Sent { terms, tag: key.tag(), at, batch, extra, owed }
+    let holds = key.limit.stand_in.holds(key.key, request, at);
+    Sent { terms, tag: key.tag(), at, batch, extra, owed, holds }
 }
 
 fn forget_what_is_outdated(key: &RemoteKey, request: Request) {
@@ -255,6 +261,7 @@ fn forget_what_is_outdated(key: &RemoteKey, request: Request) {
 /// Returns the caller's part of `reply`.
 fn learn(key: &RemoteKey, request: Request, sent: &Sent, mut reply: Reply) -> Reply {
     forget_what_is_outdated(key, request);
+    key.limit.stand_in.confirm(key.key, sent.holds);
     if request == Request::Command(Command::Reset) {
         key.limit.stand_in.reset(key.key);
         key.lease.knowledge().refused_until = Duration::ZERO;

@@ -10,6 +10,7 @@ use super::limit::RemoteLimit;
 use super::node::random;
 use super::router::Unanswered;
 use super::script::{Reply, Request};
+use crate::account::Command;
 use crate::sync::Ordering::Relaxed;
 
 /// While it is in use. The server forgets a replica after 5 s.
@@ -73,10 +74,16 @@ async fn report(limit: &RemoteLimit, away_for: Duration) -> Option<bool> {
 /// Brings the server up to date with the keys whose node is back.
 fn pay(limit: &Arc<RemoteLimit>) {
     let can_pay = |key| limit.router.node_of(&limit.redis_key(key)).is_ok();
-    for (key, policy) in limit.stand_in.owing(PAID_AT_ONCE, limit.router.stopwatch.age(), can_pay) {
+    let now = limit.router.stopwatch.age();
+    for (key, policy, holds) in limit.stand_in.owing(PAID_AT_ONCE, now, can_pay) {
         let key = limit.key(key).with_policy(Some(policy));
-        match key.reply_without_server(Request::Look(1)) {
-            None if !key.is_foreign() => key.post(Request::Look(1)),
+        // Neither does anything by itself, but a command reaches the server under every policy.
+        let request = match holds.any(now) {
+            true => Request::Command(Command::Pause(Duration::ZERO)),
+            false => Request::Look(1),
+        };
+        match key.reply_without_server(request) {
+            None if !key.is_foreign() => key.post(request),
             None => {}
             Some(_) => _ = limit.stand_in.collect_owed(key.key, &key.lease),
         }

@@ -13,7 +13,7 @@ use crate::{
 
 #[tokio::test]
 #[ignore = "starts a redis-server"]
-async fn in_an_outage_they_say_so_act_here_alone_and_are_not_sent_later() {
+async fn in_an_outage_they_say_so_act_here_and_only_pauses_are_sent_later() {
     let server = Server::start();
     let link = Link::to(&server);
     let connector = Connector::server(&link.url).deadline(PATIENT).fallback(Fallback::Local(1.0));
@@ -29,12 +29,15 @@ async fn in_an_outage_they_say_so_act_here_alone_and_are_not_sent_later() {
         keyed.key("capped").cap_available(3).await,
         keyed.key("reset").reset().await,
         keyed.key("resumed").resume().await,
+        keyed.key("lifted").pause_for(secs(600)).await,
+        keyed.key("lifted").resume().await,
     ] {
         assert!(outcome.unwrap_err().to_string().contains("this replica alone"));
     }
     let cases = [
-        ("paused", 0, 10),
-        ("backed off", 0, 10),
+        ("paused", 0, 0),
+        ("backed off", 0, 0),
+        ("lifted", 10, 10),
         ("capped", 3, 10),
         ("reset", 10, 2),
         ("resumed", 10, 0),
@@ -47,6 +50,10 @@ async fn in_an_outage_they_say_so_act_here_alone_and_are_not_sent_later() {
     for (key, _, shared) in cases {
         assert_eq!(keyed.key(key).available().await, shared, "{key}");
     }
+    // Once the server has it, it isn't sent again.
+    let elsewhere = connect(&server).await.keyed("api", daily(10)).unwrap();
+    elsewhere.key("paused").resume().await.unwrap();
+    assert_eq!(keyed.key("paused").available().await, 10);
 }
 
 #[tokio::test]
@@ -59,6 +66,23 @@ async fn they_are_unconfirmed_under_every_fallback() {
         let limit = store.limiter("api", daily(10)).unwrap();
         limit.pause_for(secs(600)).await.unwrap_err();
         assert_eq!(limit.try_acquire(1).await.is_ok(), fallback == Fallback::Allow);
+    }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_pause_reaches_the_others_after_an_outage_under_every_fallback() {
+    let server = Server::start();
+    let (link, elsewhere) = (Link::to(&server), connect(&server).await);
+    for fallback in [Fallback::default(), Fallback::Share, Fallback::Refuse, Fallback::Allow] {
+        link.set(Fault::Down);
+        let connector = Connector::server(&link.url).deadline(PATIENT).fallback(fallback);
+        let (store, name) = (connector.connect().await.unwrap(), format!("{fallback:?}"));
+        // Its keys are limited only by policies of their own.
+        let table = store.keyed(&name, nextfree::Rate::UNLIMITED).unwrap();
+        table.key("ada").pause_for(secs(600)).await.unwrap_err();
+        link.set(Fault::None);
+        until_available(&elsewhere.keyed(&name, daily(10)).unwrap().key("ada"), 0).await;
     }
 }
 
