@@ -1,9 +1,11 @@
 //! Finding a server on which decisions work, and telling a mistake in the settings from an outage.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ::redis::{Value, cmd, from_redis_value, from_redis_value_ref};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::endpoint::{Address, Connection, Endpoint, Transport};
@@ -112,6 +114,28 @@ impl Dialer {
             }
         }
         Err(failure)
+    }
+
+    /// The mistake, if a server that the URLs name or lead to has the other scheme.
+    pub(super) async fn wrong_scheme(self: &Arc<Self>) -> Option<Failure> {
+        let ask = |(seed, is_for_master): (&Endpoint, bool)| {
+            let (this, seed) = (Arc::clone(self), seed.clone());
+            timeout(SENTINEL_WITHIN, async move {
+                let endpoint = match &this.topology {
+                    _ if !is_for_master => seed,
+                    Topology::Sentinel(name) => this.ask_sentinel(&seed, name).await.ok()?,
+                    _ => return None,
+                };
+                this.transport.wrong_scheme(&endpoint).await
+            })
+        };
+        let questions = self.seeds.iter().flat_map(|it| [(it, false), (it, true)]).map(ask);
+        let mut answers = JoinSet::from_iter(questions);
+        loop {
+            if let Ok(Ok(Some(mistake))) = answers.join_next().await? {
+                return Some(mistake);
+            }
+        }
     }
 
     async fn ask_sentinel(&self, sentinel: &Endpoint, name: &str) -> Result<Endpoint, Failure> {

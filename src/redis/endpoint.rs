@@ -10,7 +10,7 @@ use ::redis::{
     AsyncConnectionConfig, ConnectionAddr, ErrorKind, IntoConnectionInfo, RedisConnectionInfo,
     RedisError, cmd,
 };
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 
@@ -33,10 +33,7 @@ pub(super) type FetchCredentials = Arc<dyn Fn() -> Attempt<(String, String)> + S
 
 /// What a URL says.
 #[derive(Clone)]
-#[cfg_attr(
-    not(feature = "redis-tls-no-provider"),
-    expect(dead_code, reason = "only TLS reads two fields")
-)]
+#[cfg_attr(not(feature = "redis-tls-no-provider"), expect(dead_code, reason = "TLS reads a field"))]
 pub(super) struct Endpoint {
     pub(super) address: ConnectionAddr,
     pub(super) has_tls: bool,
@@ -113,9 +110,10 @@ fn refusal(mistake: Failure) -> impl FnOnce(RedisError) -> Failure {
 
 fn failed_greeting(error: RedisError) -> Failure {
     match error.kind() {
-        ErrorKind::Parse => {
-            Failure::mistake("Redis URL", "that of a server that speaks the Redis protocol")
-        }
+        ErrorKind::Parse => Failure::mistake(
+            "Redis URL",
+            "that of a server that speaks the Redis protocol, with rediss:// if it uses TLS",
+        ),
         _ => error.into(),
     }
 }
@@ -173,6 +171,24 @@ impl Transport {
             .exec_async(commands)
             .await
             .map_err(refusal(Failure::credentials()))
+    }
+
+    /// The mistake, if the server answers under the scheme that the URL doesn't have. Under the wrong
+    /// one it is silent or hangs up, just as in an outage. No credentials are sent.
+    pub(super) async fn wrong_scheme(&self, endpoint: &Endpoint) -> Option<Failure> {
+        // The least TLS hello, which gets a handshake or an alert. So this needs no TLS in the build.
+        let hello =
+            [&b"\x16\x03\x01\0\x2d\x01\0\0\x29\x03\x03"[..], &[0; 33], b"\0\x02\0\x2f\x01\0"];
+        let (greeting, answers, allowed) = match endpoint.has_tls {
+            true => {
+                (cmd("PING").get_packed_command(), *b"+-", "redis://, as the server has no TLS")
+            }
+            false => (hello.concat(), [0x15, 0x16], "rediss://, as the server uses TLS"),
+        };
+        let mut stream = self.plain_stream(endpoint).await.ok()?;
+        stream.write_all(&greeting).await.and(stream.flush().await).ok()?;
+        let answer = stream.read_u8().await.ok()?;
+        answers.contains(&answer).then(|| Failure::mistake("Redis URL's scheme", allowed))
     }
 
     async fn stream(&self, endpoint: &Endpoint) -> io::Result<Box<dyn Stream>> {

@@ -44,7 +44,7 @@ impl Failure {
             let allowed = match error {
                 rustls::Error::InvalidCertificate(_) => "trusted, and that of the server is not",
                 rustls::Error::AlertReceived(_) => "trusted, and ours is missing or is not",
-                _ => "used by the server too, as the URL says",
+                _ => "used by the server too, or else the URL must have redis://",
             };
             return Self::mistake("TLS certificates", allowed);
         }
@@ -82,11 +82,13 @@ impl fmt::Display for Failure {
     }
 }
 
-/// A control that the server didn't confirm, so that it acts on this replica alone.
+/// A control that the server didn't confirm, so that for now it acts on this replica alone.
 ///
 /// Needs the feature `redis`.
 ///
-/// It holds there for as long as the fallback answers, and isn't sent again.
+/// A pause or a back-off lasts its time: what is left of it is sent when the server is back, unless this
+/// replica has ended it by then. A resume, a reset or a cap holds only while the fallback answers, as
+/// sent late it would undo what others have done since. Call it again.
 #[derive(Clone, Debug)]
 pub struct Unconfirmed(pub(super) Failure);
 

@@ -128,7 +128,12 @@ impl Router {
                 node.fail(None, Failure::silence());
             }
         }
-        self.troubles().into_iter().find(Failure::is_mistake)
+        match self.troubles().into_iter().find(Failure::is_mistake) {
+            None if self.all_nodes().iter().all(|it| it.failure().is_some()) => {
+                self.dialer.wrong_scheme().await
+            }
+            mistake => mistake,
+        }
     }
 
     pub(super) fn all_nodes(&self) -> Vec<Arc<Node>> {

@@ -127,3 +127,23 @@ async fn a_sentinel_and_its_master_are_both_reached_with_tls() {
     )
     .await;
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn the_wrong_scheme_is_named() {
+    let (server, sentinel) = (
+        server(&authority(), "127.0.0.1", "--tls-auth-clients no"),
+        Server::with_options("--sentinel"),
+    );
+    let tls_port = server.option("--tls-port");
+    sentinel.run::<()>(&format!("SENTINEL MONITOR main 127.0.0.1 {tls_port} 1"));
+    for (url, words) in [
+        (format!("redis://127.0.0.1:{tls_port}"), "rediss://"),
+        (format!("rediss://:hunter2@127.0.0.1:{}", server.port), "redis://"),
+    ] {
+        assert_mistake(Connector::server(&url), words).await;
+        assert_mistake(Connector::cluster([&url]), words).await;
+        assert_mistake(Connector::sentinel([&url], "main"), words).await;
+    }
+    assert_mistake(Connector::sentinel([sentinel.url()], "main"), "rediss://").await;
+}
