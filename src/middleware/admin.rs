@@ -6,28 +6,29 @@ use std::time::Duration;
 
 use super::async_limit::{BoxError, Caller};
 use super::client::ClientKey;
-use super::in_flight::Flights;
-use super::limits::{Kind, Source};
+use super::limits::{Control, Kind, Source};
 use super::rule::Rule;
-use crate::account::{AnyLimit, Command, Status, with_parts};
+use crate::account::Status;
 
-/// The very limit that a [`Rule`] counts a client under. [`Rule::client`] makes one.
+/// One client of a [`Rule`], in its table and in each of its [tiers](Rule::tier). [`Rule::client`] makes one.
 ///
 /// Needs the feature `tower`.
 ///
-/// Its calls are async, as the limit may be in a database. The controls fail if that can't be
-/// reached, or is a limit of your own that lacks them.
+/// Its calls are async, as a limit may be in a database. A control goes to every limit that it can
+/// reach. It fails if a database doesn't confirm it, if a limit of your own lacks it, or if
+/// [`RateLimitLayer::tier`](super::RateLimitLayer::tier) picks tables that the rule doesn't know.
 #[derive(Clone)]
 pub struct Client {
-    source: Source,
-    caller: Caller,
-    in_flight: Flights,
+    rule: Rule,
+    keys: Vec<ClientKey>,
 }
 
 impl Rule {
-    /// The client that goes by `name`: an address if the rule tells clients by theirs, which stands
-    /// for its whole IPv6 prefix, and otherwise a header's value or the name of a `ClientKey`.
-    /// It is in the rule's own table, not in one that a layer's [`tier`](super::RateLimitLayer::tier) picks.
+    /// The client that goes by `name`, for an admin. Keep a clone of the rule for this.
+    ///
+    /// If the rule tells clients by address, an address stands for its whole IPv6 prefix. Any other text
+    /// is a header's value or the name of a [`ClientKey`], and also the key that prints so in the
+    /// [hook](super::Decision), if there is one. A cap is one client by any name.
     ///
     /// ```
     /// use nextfree::middleware::{KeyBy, Rule};
@@ -42,71 +43,76 @@ impl Rule {
     /// # }).unwrap();
     /// ```
     pub fn client(&self, name: &str) -> Client {
-        self.client_with_key(
-            self.key.as_ref().map_or(ClientKey::ANONYMOUS, |key| key.of_name(name)),
-        )
+        let keys = self.key.as_ref().map_or(vec![ClientKey::ANONYMOUS], |key| key.of_name(name));
+        Client { rule: self.clone(), keys }
     }
 
-    /// The client with the `key` that the [hook](super::Decision) was given.
+    /// The client with just this `key`, such as one that the [hook](super::Decision) was given.
     pub fn client_with_key(&self, key: ClientKey) -> Client {
-        Client {
-            source: self.source.clone(),
-            caller: Caller { key, policy: None },
-            in_flight: self.in_flight.clone(),
-        }
+        Client { rule: self.clone(), keys: vec![key] }
     }
 }
 
 impl Client {
-    /// What the layer calls it.
-    pub fn key(&self) -> ClientKey {
-        self.caller.key
-    }
-
-    /// How it stands. In a local table that is under the policy of its last request.
+    /// How it stands where it is furthest from full. In a local table that is under the policy of its
+    /// last request.
     pub async fn status(&self) -> Status {
-        match &self.source.kind {
-            Kind::Table(table) => {
-                let key = table.key(&self.caller.key);
-                key.with_policy(key.policy()).unwrap_or(key).status()
-            }
-            Kind::Cap(limit, _) => limit.status(),
-            Kind::Shared(limit) => {
-                Arc::clone(limit).look(self.caller, true).await.expect("a fresh look has one")
-            }
+        let mut statuses = Vec::new();
+        for (source, caller) in self.limits() {
+            statuses.push(match &source.kind {
+                Kind::Table(table) => {
+                    let key = table.key(&caller.key);
+                    key.with_policy(key.policy()).unwrap_or(key).status()
+                }
+                Kind::Cap(limit, _) => limit.status(),
+                Kind::Shared(limit) => {
+                    Arc::clone(limit).look(caller, true).await.expect("a fresh look has one")
+                }
+            });
         }
+        statuses.into_iter().rev().max_by_key(Status::full_in).expect("a rule has a limit")
     }
 
     /// Refuses it for `duration`. `Duration::MAX` lasts until [`resume`](Self::resume).
     pub async fn pause_for(&self, duration: Duration) -> Result<(), BoxError> {
-        self.obey(Command::Pause(duration)).await
+        self.obey(Control::Pause(duration)).await
     }
 
     /// Ends its pause or its lock-out. If it is still over the limit, its next request starts another.
     pub async fn resume(&self) -> Result<(), BoxError> {
-        self.obey(Command::Resume).await
+        self.obey(Control::Resume).await
     }
 
     /// Forgets its use, and ends its pause or its lock-out.
     pub async fn reset(&self) -> Result<(), BoxError> {
-        self.in_flight.note_reset(self.caller.key);
-        self.obey(Command::Reset).await
+        self.limits().iter().for_each(|(_, it)| self.rule.in_flight.note_reset(it.key));
+        self.obey(Control::Reset).await
     }
 
-    async fn obey(&self, command: Command) -> Result<(), BoxError> {
-        fn locally(limit: &impl AnyLimit, command: Command) -> Result<(), BoxError> {
-            Ok(with_parts(limit, |parts| parts.iter().try_for_each(|part| part.command(command)))?)
+    fn limits(&self) -> Vec<(&Source, Caller)> {
+        let Rule { source, tiers, is_shadow, .. } = &self.rule;
+        let caller = |key: &ClientKey| Caller { key: key.in_shadow(*is_shadow), policy: None };
+        let sources = [source].into_iter().chain(tiers.iter().map(|it| &it.0));
+        sources.flat_map(|source| self.keys.iter().map(move |it| (source, caller(it)))).collect()
+    }
+
+    async fn obey(&self, control: Control) -> Result<(), BoxError> {
+        let unknown =
+            "it missed the tables that the layer's `tier` picks: give them to `Rule::tier`";
+        let mut outcome =
+            self.rule.has_unknown_tiers.get().map_or(Ok(()), |()| Err(unknown.into()));
+        for (source, caller) in self.limits() {
+            outcome = outcome.and(match source.obey(caller, control) {
+                Ok(Some(work)) => work.await,
+                done => done.map(drop).map_err(Into::into),
+            });
         }
-        match &self.source.kind {
-            Kind::Table(table) => locally(&table.key(&self.caller.key), command),
-            Kind::Cap(limit, _) => locally(limit, command),
-            Kind::Shared(limit) => Arc::clone(limit).obey(self.caller, command).await,
-        }
+        outcome
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("key", &self.caller.key).finish_non_exhaustive()
+        f.debug_struct("Client").field("keys", &self.keys).finish_non_exhaustive()
     }
 }

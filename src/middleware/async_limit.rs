@@ -7,13 +7,15 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use super::client::ClientKey;
-use crate::account::{Command, Status};
+use super::limits::Control;
+use crate::account::Status;
 use crate::error::{ConfigError, Denied, Unsupported};
 use crate::policy::Policy;
 use crate::time::{Clock, Stopwatch};
 
 pub(super) type BoxError = Box<dyn Error + Send + Sync>;
 pub(super) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+pub(super) type Obeying = BoxFuture<Result<(), BoxError>>;
 
 /// Whose limit a call is about.
 ///
@@ -114,7 +116,13 @@ pub trait AsyncLimit: Send + Sync + 'static {
         async { Err(Unsupported::new("resume").into()) }
     }
 
-    /// Forgets all use and any pause. [`Rule::reset_if`](super::Rule::reset_if) needs it.
+    /// Forgets all use, and leaves a pause as it is. [`Rule::reset_if`](super::Rule::reset_if) needs it.
+    fn refund_all(&self, caller: Caller) -> impl Future<Output = Result<(), BoxError>> + Send {
+        let _ = caller;
+        async { Err(Unsupported::new("refund_all").into()) }
+    }
+
+    /// Forgets all use and any pause.
     fn reset(&self, caller: Caller) -> impl Future<Output = Result<(), BoxError>> + Send {
         let _ = caller;
         async { Err(Unsupported::new("reset").into()) }
@@ -136,7 +144,7 @@ pub(super) trait AnyAsyncLimit: Send + Sync {
         max_wait: Option<Duration>,
     ) -> BoxFuture<Result<Held, Denied>>;
     fn look(self: Arc<Self>, caller: Caller, is_fresh: bool) -> BoxFuture<Option<Status>>;
-    fn obey(self: Arc<Self>, caller: Caller, command: Command) -> BoxFuture<Result<(), BoxError>>;
+    fn obey(self: Arc<Self>, caller: Caller, control: Control) -> Obeying;
     fn known_policy(&self) -> Option<Policy>;
     fn foresee(&self, caller: Caller, permits: u64) -> Option<Denied>;
 }
@@ -155,7 +163,10 @@ impl<L: AsyncLimit> AnyAsyncLimit for L {
                 _ => self.acquire(caller, permits, max_wait).await?,
             };
             Ok(Held(Some(Box::new(move |used| {
-                Box::pin(async move { self.settle(caller, receipt, used).await })
+                Box::pin(async move {
+                    self.settle(caller, receipt, used).await;
+                    None
+                })
             }))))
         })
     }
@@ -170,14 +181,13 @@ impl<L: AsyncLimit> AnyAsyncLimit for L {
         })
     }
 
-    fn obey(self: Arc<Self>, caller: Caller, command: Command) -> BoxFuture<Result<(), BoxError>> {
+    fn obey(self: Arc<Self>, caller: Caller, control: Control) -> Obeying {
         Box::pin(async move {
-            match command {
-                Command::Pause(duration) | Command::BackOff(duration) => {
-                    self.pause_for(caller, duration).await
-                }
-                Command::Resume => self.resume(caller).await,
-                Command::Reset => self.reset(caller).await,
+            match control {
+                Control::Pause(duration) => self.pause_for(caller, duration).await,
+                Control::Resume => self.resume(caller).await,
+                Control::RefundAll => self.refund_all(caller).await,
+                Control::Reset => self.reset(caller).await,
             }
         })
     }
@@ -192,7 +202,7 @@ impl<L: AsyncLimit> AnyAsyncLimit for L {
 }
 
 /// A charge that can be settled. It stands if this is dropped.
-pub(super) struct Held(Option<Box<dyn FnOnce(u64) -> BoxFuture<()> + Send>>);
+pub(super) struct Held(Option<Box<dyn FnOnce(u64) -> BoxFuture<Option<Lack>> + Send>>);
 
 impl Held {
     pub(super) fn settle(self, used: u64) -> Chore {
@@ -200,18 +210,21 @@ impl Held {
     }
 }
 
+/// A control that a rule needs, and that its limit doesn't implement.
+#[derive(Clone, Copy)]
+pub(super) struct Lack {
+    pub(super) cause: Unsupported,
+    /// Its item's place on the bill, and how that was refused before any lock-out.
+    pub(super) at: usize,
+    pub(super) refusal: Option<Denied>,
+}
+
 /// Work that a request leaves for a limit. Dropping it at least starts it.
-pub(super) struct Chore(Option<BoxFuture<()>>);
+pub(super) struct Chore(pub(super) Option<BoxFuture<Option<Lack>>>);
 
 impl Chore {
-    pub(super) fn new(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(Some(Box::pin(work)))
-    }
-
-    pub(super) async fn finish(mut self) {
-        if let Some(work) = self.0.take() {
-            work.await;
-        }
+    pub(super) async fn finish(mut self) -> Option<Lack> {
+        self.0.take()?.await
     }
 }
 

@@ -9,13 +9,14 @@ use std::time::Duration;
 use http::{request, response};
 use smallvec::SmallVec;
 
-use super::async_limit::Chore;
+use super::async_limit::{Chore, Lack};
 use super::client::ClientKey;
 use super::config::LayerConfig;
 use super::decision::Outcome;
 use super::grpc;
 use super::headers::{Fields, Quota, Quotas};
 use super::item::{Cause, Item, State};
+use super::limits::Control;
 use crate::account::Status;
 use crate::error::Denied;
 use crate::time::SharedReading;
@@ -26,6 +27,7 @@ pub(super) struct Bill {
     enforced: usize,
     pub(super) has_shared: bool,
     chores: Vec<Chore>,
+    pub(super) lack: Option<Box<Lack>>,
     /// By item, for the limits in a database.
     statuses: Vec<Option<Status>>,
 }
@@ -45,6 +47,7 @@ impl Bill {
         enforced: 0,
         has_shared: false,
         chores: Vec::new(),
+        lack: None,
         statuses: Vec::new(),
     };
 
@@ -106,12 +109,37 @@ impl Bill {
         if !passes {
             self.give_back(config);
         }
-        for item in self.items.iter_mut().skip(if passes { self.enforced } else { 0 }) {
+        for at in (if passes { self.enforced } else { 0 })..self.items.len() {
+            let item = &mut self.items[at];
             let (rule, clock) = (&config.rules[item.rule], &mut SharedReading::default());
-            if !(if passes { item.take(rule, clock) } else { item.check(rule, clock) }) {
-                self.chores.extend(item.answer_refusal(rule));
+            if !(if passes { item.take(rule, clock) } else { item.check(rule, clock) })
+                && let Some(lock_out) = item.answer_refusal(rule)
+            {
+                self.control(config, at, Control::Pause(lock_out));
             }
         }
+    }
+
+    /// Has the limit of the item `at` that place obey.
+    fn control(&mut self, config: &LayerConfig, at: usize, control: Control) {
+        let item = &mut self.items[at];
+        let refusal = item.refusal();
+        if let Control::Pause(wait) = control {
+            item.refuse(Denied::paused(wait));
+        }
+        match item.source(&config.rules[item.rule]).obey(item.caller(), control) {
+            Ok(None) => {}
+            // Any other error is a database's, whose words are not for clients.
+            Ok(Some(work)) => self.chores.push(Chore(Some(Box::pin(async move {
+                Some(Lack { cause: *work.await.err()?.downcast().ok()?, at, refusal })
+            })))),
+            Err(cause) => self.note_lack(Lack { cause, at, refusal }),
+        }
+    }
+
+    fn note_lack(&mut self, lack: Lack) {
+        lack.refusal.into_iter().for_each(|it| self.items[lack.at].refuse(it));
+        self.lack = Some(Box::new(lack));
     }
 
     fn give_back(&mut self, config: &LayerConfig) {
@@ -162,7 +190,7 @@ impl Bill {
     /// Waits for what it has left to limits in a database. Then it may ask how they stand.
     pub(super) async fn catch_up(&mut self, config: &LayerConfig, is_answering: bool) {
         while let Some(chore) = self.chores.pop() {
-            chore.finish().await;
+            chore.finish().await.into_iter().for_each(|it| self.note_lack(it));
         }
         for at in (0..self.enforced).filter(|_| is_answering && config.styles.any()) {
             let item = &self.items[at];
@@ -195,6 +223,10 @@ impl Bill {
             };
             config.report(&config.rules[item.rule], item.key, outcome, request);
         }
+        if let Some(lack) = &self.lack {
+            let (item, cause) = (&self.items[lack.at], lack.cause.to_string());
+            config.report(&config.rules[item.rule], item.key, Outcome::Failed(&cause), request);
+        }
         refusal.map(|it| it.1)
     }
 
@@ -208,9 +240,18 @@ impl Bill {
     pub(super) fn close(&mut self, config: &LayerConfig, response: &response::Parts) {
         let disguised = grpc::as_http(response);
         let response = disguised.as_ref().unwrap_or(response);
-        self.chores.extend(
-            self.items.iter_mut().filter_map(|it| it.close(&config.rules[it.rule], response)),
-        );
+        for at in 0..self.items.len() {
+            let item = &mut self.items[at];
+            let rule = &config.rules[item.rule];
+            if item.refusal().is_some() {
+                // A shadow that would have refused would never have seen the response.
+            } else if rule.reset_if.as_ref().is_some_and(|clears| clears(response)) {
+                rule.in_flight.note_reset(item.key);
+                self.control(config, at, Control::RefundAll);
+            } else {
+                self.chores.extend(item.close(rule, response));
+            }
+        }
     }
 
     #[inline(always)]
@@ -243,6 +284,11 @@ impl Bill {
             Some((at, _)) => self.quota(config, at),
             None => self.tightest(config),
         });
-        Quotas { x_ratelimit: x_ratelimit.flatten(), fields, is_own_refusal: refusal.is_some() }
+        Quotas {
+            x_ratelimit: x_ratelimit.flatten(),
+            fields,
+            is_own_refusal: refusal.is_some(),
+            lack: self.lack.as_ref().map(|it| it.cause),
+        }
     }
 }

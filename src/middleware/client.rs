@@ -10,6 +10,9 @@ use super::address::{ClientAddress, FromRequest, header_name, to_bits};
 use crate::digest::{digest, named_client};
 use crate::error::ConfigError;
 
+/// A bit of a key's first byte.
+const SHADOW: u8 = 0x80;
+
 /// A client, in 17 bytes however long its name. A name never equals an address.
 ///
 /// Needs the feature `tower`.
@@ -37,6 +40,20 @@ impl ClientKey {
         bytes[1..].copy_from_slice(&address.to_be_bytes());
         Self(bytes)
     }
+
+    /// The same client as shadow rules count it, apart from all enforced ones, or as those do.
+    #[inline]
+    pub(super) fn in_shadow(mut self, is_in_shadow: bool) -> Self {
+        self.0[0] = self.0[0] & !SHADOW | if is_in_shadow { SHADOW } else { 0 };
+        self
+    }
+
+    /// The one that prints as `text`.
+    fn printed(text: &str) -> Option<Self> {
+        let digest = u128::from_str_radix(text, 16).map(|it| Self(named_client(it.to_be_bytes())));
+        let readings = [digest.ok(), text.parse().map(Self::address).ok(), Some(Self::ANONYMOUS)];
+        readings.into_iter().flatten().find(|it| it.to_string() == text)
+    }
 }
 
 /// A table's snapshot depends on this. The hasher is quickest on 16 bytes or fewer.
@@ -54,11 +71,13 @@ impl fmt::Debug for ClientKey {
     }
 }
 
-/// An address, `anonymous`, or a name's digest in hexadecimal, which gives no secret away.
+/// An address, `anonymous`, or a name's digest in hexadecimal, which gives no secret away. The key that
+/// a shadow rule gives to its limit has `shadow:` before that.
 impl fmt::Display for ClientKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [tag, value @ ..] = self.0;
         match tag {
+            SHADOW.. => write!(f, "shadow:{}", self.in_shadow(false)),
             b'a' => IpAddr::from(value).to_canonical().fmt(f),
             b'n' => write!(f, "{:032x}", u128::from_be_bytes(value)),
             _ => f.pad("anonymous"),
@@ -167,15 +186,17 @@ impl KeyBy {
         otherwise
     }
 
-    /// The key of a client that an admin has named.
-    pub(super) fn of_name(&self, name: &str) -> ClientKey {
+    /// The keys that an admin may mean by `name`. An API key can look just like a digest.
+    pub(super) fn of_name(&self, name: &str) -> Vec<ClientKey> {
         let by_address = self.ways.iter().find_map(|way| match way {
             Way::Address(address) => address.of_text(name),
             Way::Custom(_) => None,
         });
-        let named =
-            || if self.ways.is_empty() { ClientKey::ANONYMOUS } else { ClientKey::named(name) };
-        by_address.map_or_else(named, ClientKey::of_bits)
+        match by_address {
+            Some(address) => vec![ClientKey::of_bits(address)],
+            None if self.ways.is_empty() => vec![ClientKey::ANONYMOUS],
+            None => [ClientKey::named(name)].into_iter().chain(ClientKey::printed(name)).collect(),
+        }
     }
 }
 

@@ -31,7 +31,7 @@ impl LayerConfig {
         request: &Parts,
     ) {
         if let Some(hook) = &self.hook {
-            hook(&Decision { rule: &rule.name, key, outcome, request });
+            hook(&Decision { rule: &rule.name, key: key.in_shadow(false), outcome, request });
         }
     }
 }

@@ -9,12 +9,14 @@ use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, response};
 
 use crate::account::Status;
+use crate::error::Unsupported;
 use crate::policy::Policy;
 use crate::time::saturate;
 
 const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
 const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+pub(super) const ERROR: HeaderName = HeaderName::from_static("x-ratelimit-error");
 const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 const IETF_STATE: HeaderName = HeaderName::from_static("ratelimit");
 
@@ -48,6 +50,7 @@ pub(super) struct Quotas {
     pub(super) x_ratelimit: Option<Quota>,
     pub(super) fields: Fields,
     pub(super) is_own_refusal: bool,
+    pub(super) lack: Option<Unsupported>,
 }
 
 /// The IETF fields: a list of policies, and for each the start of its state, what is left, and when
@@ -123,6 +126,9 @@ impl Quotas {
     pub(super) fn write(self, response: &mut response::Parts) {
         let promised = if self.is_own_refusal { u64::MAX } else { promised(response) };
         let headers = &mut response.headers;
+        if let Some(lack) = self.lack {
+            headers.insert(ERROR, text_value(&lack.to_string()));
+        }
         self.x_ratelimit.into_iter().for_each(|it| it.write_within(promised, headers));
         // A list that has the stricter limit in it promises no more than that.
         let promised = if headers.contains_key(IETF_STATE) { u64::MAX } else { promised };

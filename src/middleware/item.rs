@@ -13,7 +13,7 @@ use super::headers::Quota;
 use super::in_flight::InFlight;
 use super::limits::{Kind, Source, Tier};
 use super::rule::Rule;
-use crate::account::{Command, Status, with_parts};
+use crate::account::{Status, with_parts};
 use crate::error::{ConfigError, Denied};
 use crate::keyed::own_policy;
 use crate::limit::Limit;
@@ -105,6 +105,12 @@ impl Item {
         if let Some(cost) = rule.cost.as_ref().or(config.weight.as_ref()) {
             self.cost = cost(request);
         }
+        if rule.is_shadow {
+            self.key = self.key.in_shadow(true);
+            if rule.is_on_enforced_cap {
+                return Err("a shadow rule needs a cap that no enforced rule charges".into());
+            }
+        }
         Ok(())
     }
 
@@ -129,7 +135,7 @@ impl Item {
     }
 
     #[inline(never)]
-    fn refuse(&mut self, denied: Denied) {
+    pub(super) fn refuse(&mut self, denied: Denied) {
         self.state = State::Refused(Box::new(denied));
     }
 
@@ -199,57 +205,25 @@ impl Item {
         None
     }
 
-    fn command(&self, rule: &Rule, command: Command) -> Option<Chore> {
-        on_limit!(self, rule, it => {
-            // A limit of the user's own that lacks it still refuses what is over the limit.
-            with_parts(it, |parts| parts.iter().for_each(|part| _ = part.command(command)));
-            None
-        }, shared => {
-            let work = Arc::clone(shared).obey(self.caller(), command);
-            Some(Chore::new(async { drop(work.await) }))
-        })
-    }
-
-    /// Makes a refusal what the client should be told, and starts a lock-out.
-    pub(super) fn answer_refusal(&mut self, rule: &Rule) -> Option<Chore> {
+    /// Tells a client to retry soon if that may help, or else returns the lock-out that it has earned.
+    pub(super) fn answer_refusal(&mut self, rule: &Rule) -> Option<Duration> {
         let wait = self.refusal().filter(|it| !it.is_paused())?.retry_after()?;
         if rule.needs_response() && rule.in_flight.has(self.key) {
             self.refuse(Denied::after(wait.min(SOON)));
             return None;
         }
         // Until it could pass anyway, or a retry before then would start another.
-        let wait = rule.lock_out?.max(wait);
-        self.refuse(Denied::paused(wait));
-        self.command(rule, Command::Pause(wait))
+        Some(rule.lock_out?.max(wait))
     }
 
     /// Corrects the charge by the `response`.
     pub(super) fn close(&mut self, rule: &Rule, response: &response::Parts) -> Option<Chore> {
-        let used = match () {
-            // A shadow that would have refused would never have seen the response.
-            () if self.refusal().is_some() => return None,
-            () if rule.reset_if.as_ref().is_some_and(|it| it(response)) => return self.clear(rule),
-            () if rule.count_if.as_ref().is_some_and(|counts| !counts(response)) => 0,
-            () => rule.settle.as_ref()?(response).or((self.cost == 0).then_some(0))?,
+        let used = match &rule.count_if {
+            Some(counts) if !counts(response) => 0,
+            _ => rule.settle.as_ref()?(response).or((self.cost == 0).then_some(0))?,
         };
         let was_reset = self.in_flight.as_deref().is_some_and(InFlight::was_reset);
         self.settle(rule, if was_reset { used.max(self.deposit(rule)) } else { used })
-    }
-
-    /// Resets the client unless it is paused, as an admin may have done that meanwhile.
-    fn clear(&self, rule: &Rule) -> Option<Chore> {
-        let (flights, caller) = (rule.in_flight.clone(), self.caller());
-        let may_clear = move |status: Status| {
-            status.paused_for().is_none().then(|| flights.note_reset(caller.key))
-        };
-        on_limit!(self, rule, it => may_clear(it.status()).and_then(|()| self.command(rule, Command::Reset)), shared => {
-            let shared = Arc::clone(shared);
-            Some(Chore::new(async move {
-                if Arc::clone(&shared).look(caller, true).await.and_then(may_clear).is_some() {
-                    drop(shared.obey(caller, Command::Reset).await);
-                }
-            }))
-        })
     }
 
     /// `shared` is the status of a limit in a database.

@@ -65,6 +65,7 @@ impl<R> RateLimitLayer<R> {
         let mut rules = self.config.rules.iter_mut();
         if let Some(rule) = rules.find(|rule| rule.key.is_some()) {
             rule.tier = Some(Arc::new(tier));
+            rule.has_unknown_tiers.get_or_init(|| ());
         }
         self
     }
@@ -146,6 +147,13 @@ impl<S, R: Clone> tower_layer::Layer<S> for RateLimitLayer<R> {
     fn layer(&self, inner: S) -> Self::Service {
         let mut config = self.config.clone();
         config.rules.sort_by_key(|rule| rule.is_shadow);
+        let enforced = config.rules.partition_point(|rule| !rule.is_shadow);
+        let (enforced, shadows) = config.rules.split_at_mut(enforced);
+        for shadow in shadows.iter_mut().filter(|it| it.key.is_none()) {
+            let own = shadow.source.ids();
+            shadow.is_on_enforced_cap =
+                enforced.iter().flat_map(|it| it.source.ids()).any(|it| own.contains(&it));
+        }
         config.has_late_rules = config.rules.iter().any(Rule::needs_response);
         RateLimit { inner, config: Arc::new(config), respond: self.respond.clone() }
     }

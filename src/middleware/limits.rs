@@ -3,11 +3,12 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::async_limit::{AnyAsyncLimit, AsyncLimit, Reconfigure};
+use super::async_limit::{AnyAsyncLimit, AsyncLimit, Caller, Obeying, Reconfigure};
 use super::client::ClientKey;
-use crate::account::AccountId;
-use crate::error::ConfigError;
+use crate::account::{AccountId, with_parts};
+use crate::error::{ConfigError, Unsupported};
 use crate::keyed::Keyed;
 use crate::limit::Limit;
 use crate::limiter::Limiter;
@@ -47,8 +48,35 @@ pub(super) enum Kind {
     Shared(Arc<dyn AnyAsyncLimit>),
 }
 
+/// What a rule or an admin does to a client's limit.
+#[derive(Clone, Copy)]
+pub(super) enum Control {
+    Pause(Duration),
+    Resume,
+    RefundAll,
+    Reset,
+}
+
+impl Control {
+    fn on(self, limit: &impl Limit) -> Result<(), Unsupported> {
+        match self {
+            Self::Pause(duration) => limit.pause_for(duration)?,
+            Self::Resume => limit.resume()?,
+            Self::Reset => limit.reset()?,
+            Self::RefundAll => with_parts(limit, |parts| {
+                for (part, it) in parts.iter().map(|part| (part, part.status())) {
+                    // A limit of the user's own may not be ready for more than it has granted.
+                    let used = it.capacity().saturating_add_signed(it.available().saturating_neg());
+                    part.refund(if part.is_built_in() { u64::MAX } else { used });
+                }
+            }),
+        }
+        Ok(())
+    }
+}
+
 /// No account has an even owner and this key.
-pub(super) fn id_at(address: usize) -> AccountId {
+fn id_at(address: usize) -> AccountId {
     AccountId { owner: (address as u64) << 1, key: 0 }
 }
 
@@ -72,6 +100,30 @@ impl Source {
             Kind::Cap(_, policy) => policy.as_ref().map(|it| it()),
             Kind::Shared(limit) => limit.known_policy(),
         }
+    }
+
+    /// A local limit obeys at once. One in a database does so when the result is awaited.
+    pub(super) fn obey(
+        &self,
+        caller: Caller,
+        control: Control,
+    ) -> Result<Option<Obeying>, Unsupported> {
+        match &self.kind {
+            Kind::Table(table) => {
+                let key = table.key(&caller.key);
+                control
+                    .on(&caller.policy.and_then(|it| key.with_policy(it).ok()).unwrap_or(key))?;
+            }
+            Kind::Cap(limit, _) => control.on(limit)?,
+            Kind::Shared(limit) => return Ok(Some(Arc::clone(limit).obey(caller, control))),
+        }
+        Ok(None)
+    }
+
+    /// The accounts that it charges.
+    pub(super) fn ids(&self) -> Vec<AccountId> {
+        let Kind::Cap(limit, _) = &self.kind else { return vec![self.id] };
+        with_parts(limit, |parts| parts.iter().map(|it| it.id()).collect())
     }
 
     fn reconfigure(&self, policy: Policy) -> Result<(), ConfigError> {
@@ -129,36 +181,25 @@ impl<L: Limit + Send + 'static> From<L> for GlobalCap {
         let limit = Arc::new(limit);
         let (mut policy, mut reconfigure) = (None, None);
         macro_rules! if_it_is {
-            ($($type:ty),*) => {$(
+            ($($type:ty => $change:expr),*) => {$(
                 if let Ok(it) = (Arc::clone(&limit) as Arc<dyn Any + Send + Sync>).downcast::<$type>() {
                     let other = Arc::clone(&it);
                     policy = Some(Arc::new(move || it.policy().into()) as Arc<dyn Fn() -> Policy + Send + Sync>);
-                    reconfigure = Some(Arc::new(move |policy| other.change_to(policy)) as Reconfigure);
+                    reconfigure = Some(Arc::new(move |policy: Policy| $change(&other, policy)) as Reconfigure);
                 }
             )*};
         }
-        if_it_is!(Limiter, Arc<Limiter>, Sharded, Arc<Sharded>);
+        if_it_is!(Limiter => Limiter::reconfigure, Arc<Limiter> => Limiter::reconfigure);
+        if_it_is!(Sharded => change_sharded, Arc<Sharded> => change_sharded);
         let id = limit.sole_account().unwrap_or(id_at(Arc::as_ptr(&limit).addr()));
         Self(Source { id, kind: Kind::Cap(limit, policy), reconfigure })
     }
 }
 
-impl Limiter {
-    fn change_to(&self, policy: Policy) -> Result<(), ConfigError> {
-        self.reconfigure(policy)
-    }
-}
-
-impl Sharded {
-    fn change_to(&self, policy: Policy) -> Result<(), ConfigError> {
-        let Policy::Bucket(bucket) = policy else {
-            return Err(ConfigError::new(
-                "policy",
-                format!("{policy:?}"),
-                "a bucket for a `Sharded`",
-            ));
-        };
-        self.reconfigure(bucket)
+fn change_sharded(limit: &Sharded, policy: Policy) -> Result<(), ConfigError> {
+    match policy {
+        Policy::Bucket(bucket) => limit.reconfigure(bucket),
+        _ => Err(ConfigError::new("policy", format!("{policy:?}"), "a bucket for a `Sharded`")),
     }
 }
 

@@ -76,6 +76,11 @@ macro_rules! async_limit {
                 Ok(self.key_of(caller).resume().await?)
             }
 
+            async fn refund_all(&self, caller: Caller) -> Result<(), BoxError> {
+                self.key_of(caller).refund(u64::MAX).await;
+                Ok(())
+            }
+
             async fn reset(&self, caller: Caller) -> Result<(), BoxError> {
                 Ok(self.key_of(caller).reset().await?)
             }

@@ -7,7 +7,7 @@ use http::{Response, StatusCode};
 use super::bill::Bill;
 use super::config::LayerConfig;
 use super::grpc;
-use super::headers::{number, seconds, text_value};
+use super::headers::{ERROR, number, seconds, text_value};
 use crate::error::Denied;
 
 /// What makes the response to a refused request: [`EmptyBody`], or the closure that was given to
@@ -64,7 +64,7 @@ pub(super) fn refusal<B, R: Respond<B>>(
         grpc::set_status(&mut head, content_type, grpc::RESOURCE_EXHAUSTED, &denied.to_string());
         grpc::set_retry(&mut head, wait, &denied.to_string());
     }
-    if config.styles.any() {
+    if config.styles.any() || bill.lack.is_some() {
         bill.quotas(config).write(&mut head);
     }
     Response::from_parts(head, body)
@@ -84,7 +84,7 @@ pub(super) fn failure<B>(
     for name in [CONTENT_TYPE, CONTENT_LENGTH] {
         head.headers.extend(of_body.headers.get(&name).map(|value| (name, value.clone())));
     }
-    head.headers.insert("x-ratelimit-error", text_value(cause));
+    head.headers.insert(ERROR, text_value(cause));
     if let Some(content_type) = grpc::content_type(request).filter(|_| config.is_grpc) {
         grpc::set_status(&mut head, content_type, grpc::INTERNAL, cause);
     }

@@ -1,7 +1,7 @@
 //! One named limit of a layer, and the requests that it applies to.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::request::Parts;
@@ -39,6 +39,9 @@ pub struct Rule {
     pub(super) when: Option<FromRequest<bool>>,
     pub(super) cost: Option<FromRequest<u64>>,
     pub(super) tier: Option<FromRequest<Option<Tier>>>,
+    /// What `tier` can pick, unless a layer has put a closure of its own there.
+    pub(super) tiers: Vec<Tier>,
+    pub(super) has_unknown_tiers: Arc<OnceLock<()>>,
     pub(super) policy: Option<FromRequest<Option<Policy>>>,
     pub(super) count_if: Option<FromResponse<bool>>,
     pub(super) reset_if: Option<FromResponse<bool>>,
@@ -46,6 +49,8 @@ pub struct Rule {
     pub(super) lock_out: Option<Duration>,
     pub(super) in_flight: Flights,
     pub(super) is_shadow: bool,
+    /// For a shadow: a cap has no keys by which to count it apart.
+    pub(super) is_on_enforced_cap: bool,
 }
 
 type FromResponse<T> = Arc<dyn Fn(&response::Parts) -> T + Send + Sync>;
@@ -62,24 +67,24 @@ impl Rule {
     }
 
     fn of(name: &str, source: Source, key: Option<KeyBy>) -> Self {
-        let (when, cost, tier, policy, count_if, reset_if, settle, lock_out, in_flight, is_shadow) =
-            Default::default();
-        let (name, field_name) = (name.into(), field_name(name).into());
         Self {
-            name,
-            field_name,
+            name: name.into(),
+            field_name: field_name(name).into(),
             source,
             key,
-            when,
-            cost,
-            tier,
-            policy,
-            count_if,
-            reset_if,
-            settle,
-            lock_out,
-            in_flight,
-            is_shadow,
+            when: None,
+            cost: None,
+            tier: None,
+            tiers: Vec::new(),
+            has_unknown_tiers: Arc::default(),
+            policy: None,
+            count_if: None,
+            reset_if: None,
+            settle: None,
+            lock_out: None,
+            in_flight: Flights::default(),
+            is_shadow: false,
+            is_on_enforced_cap: false,
         }
     }
 
@@ -94,6 +99,25 @@ impl Rule {
     #[must_use]
     pub fn cost(self, cost: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
         Self { cost: Some(Arc::new(cost)), ..self }
+    }
+
+    /// Counts the requests for which `applies` is true in `table`, unless an earlier tier has them.
+    ///
+    /// Each table has its own count of a client, and its own lock-outs. To have those follow a client
+    /// from one plan to another, use [`policy`](Self::policy).
+    #[must_use]
+    pub fn tier(
+        mut self,
+        table: impl Into<Tier>,
+        applies: impl Fn(&Parts) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let (earlier, tier) = (self.tier.take(), table.into());
+        self.tiers.push(tier.clone());
+        let pick = move |request: &Parts| {
+            let picked = earlier.as_ref().and_then(|earlier| earlier(request));
+            picked.or_else(|| applies(request).then(|| tier.clone()))
+        };
+        Self { tier: Some(Arc::new(pick)), ..self }
     }
 
     /// Picks each request's policy, as [`Key::with_policy`](crate::Key::with_policy) does, so a

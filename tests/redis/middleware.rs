@@ -4,13 +4,16 @@ use std::convert::Infallible;
 
 use http::{Request, Response};
 use nextfree::middleware::{ClientKey, GlobalCap, KeyBy, RateLimitLayer, Rule, Tier};
-use nextfree::{Keyed, Limiter};
+use nextfree::redis::{Connector, Fallback};
+use nextfree::{Keyed, Limiter, Rate, Window};
+use nextfree_support::link::{Fault, Link};
 use nextfree_support::server::Server;
 use nextfree_support::tasks::poll_once;
 use nextfree_support::web::{Gateway, get, passed};
+use nextfree_support::{millis, secs};
 use tower::{Layer, ServiceExt};
 
-use crate::{connect, daily, until_available};
+use crate::{PATIENT, connect, daily, recovery, until, until_available};
 
 async fn accept(_: Request<()>) -> Result<Response<()>, Infallible> {
     Ok(Response::new(()))
@@ -127,14 +130,15 @@ async fn rules_on_the_server_have_policies_refunds_and_shadows() {
     let store = connect(&server).await;
     let [plan, failures, shadow] = [("plan", 1), ("failures", 2), ("shadow", 1)]
         .map(|(name, capacity)| store.keyed(name, daily(capacity)).unwrap());
+    let shadow = Rule::new("shadow", shadow, KeyBy::nothing()).shadow();
     let layer = RateLimitLayer::with_rules([
         Rule::new("plan", plan, KeyBy::nothing()).policy(|_| Some(daily(4).into())),
         Rule::new("failures", failures.clone(), KeyBy::nothing()).count_if(|it| it.status != 200),
-        Rule::new("shadow", shadow.clone(), KeyBy::nothing()).shadow(),
+        shadow.clone(),
     ]);
     assert_eq!(statuses(&layer, "", 6).await, [200, 200, 200, 200, 429, 429]);
     until_available(&failures.key(ClientKey::ANONYMOUS), 2).await;
-    assert_eq!(shadow.key(ClientKey::ANONYMOUS).available().await, 0);
+    assert_eq!(shadow.client("").status().await.available(), 0);
 }
 
 #[tokio::test]
@@ -170,7 +174,7 @@ async fn headers_leave_out_a_request_that_was_refunded() {
 #[ignore = "starts a redis-server"]
 async fn requests_that_do_not_count_pass_one_after_another_on_the_last_permit() {
     let server = Server::start();
-    let five_an_hour = nextfree::Window::sliding(nextfree::Rate::per_hour(5));
+    let five_an_hour = Window::sliding(Rate::per_hour(5));
     let failures = connect(&server).await.keyed("failures", five_an_hour).unwrap();
     failures.key(ClientKey::ANONYMOUS).try_acquire(4).await.unwrap();
     let rule = Rule::new("failures", failures, KeyBy::nothing()).count_if(|it| it.status != 200);
@@ -190,4 +194,53 @@ async fn an_admin_reaches_a_client_by_its_plain_name_from_any_replica() {
     let elsewhere = connect(&server).await.keyed("api", daily(2)).unwrap();
     elsewhere.key("t6").reset().await.unwrap();
     assert_eq!(table.key(ClientKey::named("t6")).available().await, 2);
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_lock_out_outlasts_the_outage_that_it_began_in_and_an_outage_starts_none() {
+    for (fallback, during, is_locked_out) in
+        [(Fallback::default(), [200, 429], true), (Fallback::Refuse, [429, 429], false)]
+    {
+        let server = Server::start();
+        let link = Link::to(&server);
+        let connector = Connector::server(&link.url).deadline(PATIENT).fallback(fallback);
+        let store = connector.connect().await.unwrap();
+        let table = store.keyed("api", Window::sliding(Rate::per_second(1))).unwrap();
+        let rule = Rule::new("a", table, KeyBy::header("x-key").unwrap()).lock_out(secs(600));
+        let (ada, layer) = (rule.client("ada"), RateLimitLayer::with_rules([rule]));
+        link.set(Fault::Down);
+        until(|| store.is_degraded()).await;
+        assert_eq!(statuses(&layer, "ada", 2).await, during);
+        tokio::time::sleep(millis(1_200)).await;
+        link.set(Fault::None);
+        recovery(&store).await;
+        assert_eq!(ada.status().await.paused_for() > Some(secs(500)), is_locked_out);
+        // What was earned back during the lock-out isn't charged.
+        ada.resume().await.unwrap();
+        assert_eq!(statuses(&layer, "ada", 1).await, [200], "{fallback:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_success_clears_the_count_in_one_trip_and_lifts_no_ban() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    for (at, policy) in crate::policies(5).into_iter().enumerate() {
+        let table = store.keyed(&at.to_string(), policy).unwrap();
+        let rule = Rule::new("a", table.clone(), KeyBy::nothing()).reset_if(|_| true);
+        let key = table.key(ClientKey::ANONYMOUS);
+        key.try_acquire(3).await.unwrap();
+        let banning = tower::service_fn(async |request| {
+            key.pause_for(secs(600)).await.unwrap();
+            accept(request).await
+        });
+        let before = store.round_trips();
+        RateLimitLayer::with_rules([rule]).layer(banning).oneshot(Request::new(())).await.unwrap();
+        assert_eq!(store.round_trips() - before, 3);
+        assert!(key.status().await.paused_for().is_some());
+        key.resume().await.unwrap();
+        assert_eq!(crate::granted(&key, 9).await, 5, "{policy:?}");
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use nextfree::middleware::{GlobalCap, RateLimitLayer, Rule};
-use nextfree::{Denied, Limit, ManualClock, Sharded, Status};
+use nextfree::{All, Denied, Limit, ManualClock, Sharded, Status};
 use nextfree_support::*;
 
 use crate::calls::*;
@@ -73,4 +73,30 @@ fn only_a_cap_of_a_known_type_can_be_reconfigured() {
     sharded.reconfigure(bucket(1, 3)).unwrap();
     assert_eq!(sharded.policy(), bucket(1, 3).into());
     assert!(own.reconfigure(bucket(1, 3)).is_err());
+}
+
+#[test]
+fn a_control_reaches_every_member_that_has_it() {
+    let limiter = Arc::new(on_manual_clock(bucket(1, 10)).0);
+    let rule = Rule::global("cap", All::new((Stock(10.into()), limiter.clone())));
+    futures::executor::block_on(rule.client("").pause_for(secs(9))).unwrap_err();
+    assert_eq!(limiter.status().paused_for(), Some(secs(9)));
+}
+
+#[test]
+fn a_lock_out_that_a_cap_lacks_is_reported_and_not_promised() {
+    let (layer, log) = logging(only(Rule::global("cap", Stock(0.into())).lock_out(secs(600))));
+    let response = call(&layer, "/", GOOD);
+    assert_eq!(summary(&response), "429 in 7");
+    assert!(header(&response, "x-ratelimit-error").contains("pause_for"));
+    assert_eq!(*log.lock().unwrap(), ["cap anonymous refused", "cap anonymous failed"]);
+}
+
+#[test]
+fn a_success_clears_any_cap() {
+    for cap in caps_of_ten() {
+        let layer = only(Rule::global("cap", cap).reset_if(succeeded));
+        assert_eq!([BAD, BAD, GOOD].map(|it| ask(&layer, it)), ["401", "401", "200"]);
+        assert_eq!(passes(&layer, BAD), 10);
+    }
 }

@@ -146,3 +146,15 @@ fn it_can_pace_a_client() {
         [(); 7].map(|()| block_on(layer.layer(service_fn(echo)).oneshot(request("/", GOOD))));
     assert_eq!((went.iter().flatten().count(), database.total()), (5, 5));
 }
+
+#[test]
+fn a_control_that_a_rule_needs_and_it_lacks_is_named_in_the_response() {
+    let rule = Database::default().clients().reset_if(succeeded).lock_out(secs(600));
+    let (layer, log) = logging(only(rule));
+    assert!(header(&call(&layer, "/", GOOD), "x-ratelimit-error").contains("doesn't implement"));
+    passes(&layer, BAD);
+    let refusal = call(&layer, "/", BAD);
+    assert_eq!(summary(&refusal), "429 in 30");
+    assert!(header(&refusal, "x-ratelimit-error").contains("pause_for"));
+    assert_eq!(log.lock().unwrap().last().unwrap(), "clients anonymous failed");
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nextfree::middleware::{KeyBy, Rule, Tier};
+use nextfree::middleware::{ClientKey, KeyBy, Rule, Tier};
 use nextfree::{Bucket, Policy, Rate, Window};
 use nextfree_support::*;
 
@@ -153,4 +153,18 @@ fn an_inner_refusal_in_grpc_form_is_no_success() {
     let grpc = || service.clone().oneshot(request("/", &[("content-type", "application/grpc")]));
     let statuses = [(); 4].map(|()| futures::executor::block_on(grpc()).unwrap().status());
     assert_eq!(statuses, [200, 200, 200, 429]);
+}
+
+#[test]
+fn a_success_clears_the_count_under_every_policy_whenever_a_ban_lands() {
+    for policy in every_policy() {
+        let (keyed, _) = table(policy);
+        let rule = Rule::new("a", keyed.clone(), KeyBy::nothing());
+        let (layer, key) = (only(rule.reset_if(succeeded)), keyed.key(&ClientKey::ANONYMOUS));
+        let (slow, others) = (start(&layer, GOOD), passes(&layer, BAD));
+        key.pause_for(secs(600));
+        assert_eq!([slow(), ask(&layer, GOOD)], ["200", "429 in 600"]);
+        key.resume();
+        assert_eq!(passes(&layer, BAD), (others + 1).min(50), "{policy:?}");
+    }
 }

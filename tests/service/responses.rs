@@ -1,6 +1,6 @@
 //! Rules that correct a charge by the response.
 
-use nextfree::middleware::{KeyBy, Rule, Tier};
+use nextfree::middleware::{ClientKey, KeyBy, Rule, Tier};
 use nextfree::{Bucket, Policy, Rate, Window};
 use nextfree_support::*;
 
@@ -48,7 +48,7 @@ fn a_reset_comes_before_count_if_and_that_before_settle() {
     for (headers, left) in cases {
         let (keyed, _) = table(bucket(1, 20));
         let rule = Rule::new("a", keyed.clone(), KeyBy::nothing()).cost(|_| 2);
-        let key = rule.client("").key();
+        let key = ClientKey::ANONYMOUS;
         let layer = only(rule.settle(used).count_if(failed).reset_if(succeeded));
         ask(&layer, BAD);
         ask(&layer, headers);
@@ -62,7 +62,7 @@ fn a_correction_goes_to_the_tier_that_was_charged_and_to_no_other_rule() {
     let (tier, cap) =
         (Tier::from(pro.clone()), std::sync::Arc::new(on_manual_clock(bucket(1, 9)).0));
     let rule = Rule::new("a", free.clone(), KeyBy::nothing()).settle(used).reset_if(succeeded);
-    let key = rule.client("").key();
+    let key = ClientKey::ANONYMOUS;
     let layer = only(rule)
         .global(cap.clone())
         .tier(move |it| it.headers.contains_key("pro").then(|| tier.clone()));

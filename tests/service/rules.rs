@@ -215,12 +215,13 @@ fn the_key_function_runs_once_for_each_request() {
 #[test]
 fn each_shadow_counts_what_passes_and_nothing_that_is_refused() {
     let [enforced, tight, roomy] = [2, 1, 9].map(|capacity| table(bucket(1, capacity)).0);
+    let roomy = Rule::new("roomy", roomy, KeyBy::nothing()).shadow();
     let layer = RateLimitLayer::with_rules([
         Rule::new("enforced", enforced, KeyBy::nothing()),
         Rule::new("tight", tight, KeyBy::nothing()).shadow(),
-        Rule::new("roomy", roomy.clone(), KeyBy::nothing()).shadow(),
+        roomy.clone(),
     ]);
     let statuses = [(); 5].map(|()| call(&layer, "/", &[]).status().as_u16());
     assert_eq!(statuses, [200, 200, 429, 429, 429]);
-    assert_eq!(roomy.key(&ClientKey::ANONYMOUS).available(), 7);
+    assert_eq!(futures::executor::block_on(roomy.client("").status()).available(), 7);
 }

@@ -49,3 +49,28 @@ fn its_lock_out_is_reported_and_keeps_nobody_out() {
     let lines = log.lock().unwrap().join(" ").replace("new anonymous ", "");
     assert_eq!(lines, "granted would_refuse would_refuse granted");
 }
+
+#[test]
+fn on_the_table_of_an_enforced_rule_it_keeps_a_count_of_its_own() {
+    for is_apart in [false, true] {
+        let rule = Rule::new("old", table(bucket(1, 5)).0, by_account());
+        let shadow = rule.clone().policy(|_| Some(bucket(1, 2).into())).lock_out(secs(20)).shadow();
+        let (layer, log) = logging(only(shadow));
+        if is_apart {
+            assert_eq!([passes(&layer, GOOD), passes(&only(rule), GOOD)], [50, 5]);
+        } else {
+            assert_eq!(passes(&layer.rule(rule), GOOD), 5);
+        }
+        let log = log.lock().unwrap();
+        assert_eq!(log.iter().filter(|it| *it == "old anonymous would_refuse").count(), 48);
+    }
+}
+
+#[test]
+fn on_an_enforced_cap_it_fails_and_charges_nothing() {
+    let cap = std::sync::Arc::new(on_manual_clock(bucket(1, 6)).0);
+    let shadow = Rule::global("new", nextfree::All::new([cap.clone()])).shadow();
+    let (layer, log) = logging(only(shadow).global(cap));
+    assert_eq!(passes(&layer, GOOD), 6);
+    assert_eq!(log.lock().unwrap()[0], "new anonymous failed");
+}
