@@ -34,6 +34,7 @@ async fn run(weak: Weak<RemoteLimit>) {
         // Spread, so that limits which were made together don't report together.
         let idle_wait = IDLE_EVERY + IDLE_EVERY.mul_f64(2.0 * others as f64 * random());
         let is_in_use = limit.replicas.take_use();
+        let counted_clients = limit.replicas.counts_clients();
         let is_moving =
             report(&limit, if is_in_use { Duration::ZERO } else { 2 * (idle_wait - IDLE_EVERY) })
                 .await;
@@ -42,10 +43,13 @@ async fn run(weak: Weak<RemoteLimit>) {
         let is_owing = limit.keep_if_owing();
         let came_into_use = Arc::clone(&limit.replicas.has_come_into_use).notified_owned();
         let is_in_use = is_in_use || limit.replicas.is_in_use();
+        // Until the server has heard of a layer, an admin elsewhere would reach the wrong keys.
+        let has_news = counted_clients != limit.replicas.counts_clients();
         drop(limit);
         // One more report follows a handover, as what it has given up is free once the server has heard.
         let hurried = std::mem::replace(&mut hurries, is_moving == Some(true));
         match () {
+            () if has_news => {}
             () if hurries || hurried || is_owing => sleep(SOON).await,
             () if is_in_use || is_moving.is_none() => sleep(REPORT_EVERY).await,
             () => _ = timeout(idle_wait, came_into_use).await,
