@@ -59,7 +59,8 @@ pub struct ClientAddress {
 impl ClientAddress {
     /// Asks `peer` for the other end of the connection, which each server records in its own way.
     ///
-    /// Under tonic, that is the `remote_addr()` of the `TcpConnectInfo` extension.
+    /// Under tonic, that is the `remote_addr()` of the `TcpConnectInfo` extension. Under hyper, put the
+    /// accepted `SocketAddr` in each request's extensions. For axum, see [`from_extension`](Self::from_extension).
     pub fn new(peer: impl Fn(&Parts) -> Option<SocketAddr> + Send + Sync + 'static) -> Self {
         let peer = move |request: &Parts| Some(to_bits(peer(request)?.ip()));
         Self { peer: Some(Arc::new(peer)), ..Self::behind_unix_socket() }
@@ -89,8 +90,9 @@ impl ClientAddress {
 
     /// Believes `X-Forwarded-For` from these addresses or networks, such as `10.0.0.0/8`.
     ///
-    /// The client is then the last address in that header that isn't a trusted proxy. Whatever is
-    /// left of it, the client may have written itself.
+    /// All its lines are read from the right, and the client is the first address that isn't a trusted
+    /// proxy. Whatever is left of that, the client may have written itself. If an entry can't be read, the
+    /// client is the proxy that wrote it. From any other peer the header is ignored.
     ///
     /// # Errors
     /// If one is neither an address nor a network.

@@ -23,7 +23,7 @@ pub(super) type Obeying = BoxFuture<Result<(), BoxError>>;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Caller {
-    /// It is [`ClientKey::ANONYMOUS`] for a cap.
+    /// It is [`ClientKey::ANONYMOUS`] for a cap. A [shadow](super::Rule::shadow) rule has keys of its own.
     pub key: ClientKey,
     /// What [`Rule::policy`](super::Rule::policy) has picked, if anything.
     pub policy: Option<Policy>,
@@ -33,8 +33,7 @@ impl Caller {
     pub(super) const EVERYONE: Self = Self { key: ClientKey::ANONYMOUS, policy: None };
 }
 
-/// A limit in a database, for the layers. The Redis limits implement it, and
-/// [the manual](crate::manual::middleware#a-database-of-your-own) has one on SQLite.
+/// A limit in a database, for the layers. The Redis limits implement it.
 ///
 /// Needs the feature `tower`.
 ///

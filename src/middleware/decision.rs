@@ -37,7 +37,8 @@ pub enum Outcome<'a> {
     Refused(Denied),
     /// This rule would have refused it, but is in shadow mode.
     WouldRefuse(Denied),
-    /// The rule couldn't be applied, for this cause. That is a 500, unless it is in shadow mode.
+    /// The rule couldn't be applied, for this cause. That is a 500, unless it is in shadow mode. It also
+    /// follows a refusal whose [lock-out](super::Rule::lock_out) the limit doesn't implement.
     Failed(&'a str),
 }
 

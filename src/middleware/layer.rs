@@ -18,8 +18,14 @@ use crate::error::Denied;
 ///
 /// Needs the feature `tower`.
 ///
-/// A request is charged to all the [`Rule`]s that apply to it, or to none.
-/// All clones of the layer, and all services made from it, share one state.
+/// A request is charged to all the [`Rule`]s that apply to it, or to none. Each limit in a database is
+/// one trip, clients before caps, and what was taken goes back if a later rule refuses or the request
+/// is dropped midway. All clones of the layer, and all services made from it, share one state.
+///
+/// `Retry-After` is in whole seconds, rounded up and never 0. It is left out if no wait would help.
+///
+/// A rule fails if it has no peer address, or is given a policy that its table can't use. The response
+/// is then a 500, or `INTERNAL` under [`grpc`](Self::grpc), with the cause in `X-RateLimit-Error`.
 #[derive(Clone)]
 pub struct RateLimitLayer<R = EmptyBody> {
     config: LayerConfig,
@@ -58,8 +64,8 @@ impl<R> RateLimitLayer<R> {
 
     /// Picks each request's table for the first rule that has one. `None` is the rule's own.
     ///
-    /// Each table has its own count of a client. To have the count follow a client from one plan
-    /// to another, use [`Rule::policy`].
+    /// It replaces that rule's [`Rule::tier`]s, which are better where the tables are known: an admin's
+    /// [`Client`](super::Client) can't reach those that a closure picks.
     #[must_use]
     pub fn tier(mut self, tier: impl Fn(&Parts) -> Option<Tier> + Send + Sync + 'static) -> Self {
         let mut rules = self.config.rules.iter_mut();
@@ -73,7 +79,8 @@ impl<R> RateLimitLayer<R> {
     /// Sets how many permits each request costs, under rules without their own cost. Zero is free.
     ///
     /// A weight above a limit's burst is refused under every policy, without `Retry-After`, so that
-    /// one request can't close the limit for years. The burst of `WarmingUp` is one.
+    /// one request can't close the limit for years. The burst is a bucket's capacity, a window's limit,
+    /// `max_burst` of the rate for `Bursty`, and one for `WarmingUp`.
     #[must_use]
     pub fn weight(mut self, weight: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
         self.config.weight = Some(Arc::new(weight));
@@ -87,22 +94,38 @@ impl<R> RateLimitLayer<R> {
         self
     }
 
-    /// Describes the limit that refused, or else the one with least left, in `X-RateLimit-Limit`
-    /// (the burst), `-Remaining`, and `-Reset` (the seconds until it is full).
+    /// Describes the limit that refused, or else the one with least left.
+    ///
+    /// | Header | Holds |
+    /// |---|---|
+    /// | `X-RateLimit-Limit` | the burst |
+    /// | `X-RateLimit-Remaining` | what is left of it |
+    /// | `X-RateLimit-Reset` | the seconds until it is full |
+    ///
+    /// They promise no more than an inner layer or the upstream has said. For a limit on Redis they are as
+    /// of the client's last round trip.
     #[must_use]
     pub fn with_headers(mut self) -> Self {
         self.config.styles.x_ratelimit = true;
         self
     }
 
-    /// Describes every rule that applies in the IETF draft's `RateLimit-Policy` and `RateLimit`.
+    /// Lists every rule that applies in the fields of the IETF's draft 10.
+    ///
+    /// | Header | Holds |
+    /// |---|---|
+    /// | `RateLimit-Policy: "name";q=100;w=60` | the rate, as the fewest whole seconds that earn the burst |
+    /// | `RateLimit: "name";r=50;t=30` | what is left, and the seconds until there is more |
+    ///
+    /// In a name, `%` and whatever isn't printable ASCII are percent-encoded. The figures are as careful
+    /// and as recent as those of [`with_headers`](Self::with_headers).
     #[must_use]
     pub fn with_ietf_headers(mut self) -> Self {
         self.config.styles.ietf = true;
         self
     }
 
-    /// Answers a gRPC call that is refused with `RESOURCE_EXHAUSTED` and the time to retry.
+    /// Answers a gRPC call that is refused with `RESOURCE_EXHAUSTED`, `grpc-retry-pushback-ms` and `RetryInfo`.
     ///
     /// That is an HTTP 200, which any client can ask for by its content type. So don't call this
     /// where a 200 means a pass, as in a proxy's auth check.

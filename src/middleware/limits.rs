@@ -20,6 +20,7 @@ use crate::sharded::Sharded;
 /// Needs the feature `tower`.
 ///
 /// It is made from a `Keyed<ClientKey>`, an `Arc` of one, a `redis::Keyed`, or by [`shared`](Self::shared).
+/// With an `Arc`, you keep a handle on the table.
 #[derive(Clone, Debug)]
 pub struct Tier(pub(super) Source);
 

@@ -1,6 +1,6 @@
 //! HTTP rate limiting for axum, hyper, tonic and anything else built on tower. Needs the feature `tower`.
 //!
-//! Start with [Guard an API](crate::manual::middleware).
+//! [`RateLimitLayer`] limits the requests that a server takes, and [`PaceLayer`] paces those that a client sends.
 
 mod address;
 mod admin;

@@ -20,8 +20,11 @@ use crate::wait::Grant;
 ///
 /// Needs the feature `tower`.
 ///
-/// All clones of the layer and of its services share one limit, and wait in the order of arrival.
-/// A request waits in its own future, and holds nothing of the service inside meanwhile.
+/// All clones of the layer and of its services share one limit, and requests go in the order in which
+/// their futures are first polled. The service inside has to be `Clone`, and errors are boxed.
+///
+/// A request waits in its own future. It holds neither the service inside while it lacks permits, nor
+/// permits while that is busy, so requests don't bunch up behind a busy service.
 ///
 /// ```
 /// use nextfree::middleware::PaceLayer;

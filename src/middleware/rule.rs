@@ -18,6 +18,10 @@ use crate::policy::Policy;
 ///
 /// Needs the feature `tower`.
 ///
+/// Of a response, [`reset_if`](Self::reset_if) is asked first, then [`count_if`](Self::count_if), and then
+/// [`settle`](Self::settle). While a client has requests in flight whose responses may lower their charges,
+/// a refusal tells it to retry within a second, and locks nobody out. Each replica knows only its own.
+///
 /// ```
 /// use nextfree::middleware::{KeyBy, RateLimitLayer, Rule};
 /// use nextfree::{Keyed, Rate, Window};
@@ -143,7 +147,9 @@ impl Rule {
     }
 
     /// Forgets all of a client's use if `clears` is true of a response, as for a login that succeeds.
-    /// One that is paused by then stays as it is.
+    /// It never ends a pause or a lock-out.
+    ///
+    /// If an [`AsyncLimit`](super::AsyncLimit) lacks `refund_all`, the response says so in `X-RateLimit-Error`.
     #[must_use]
     pub fn reset_if(
         self,
@@ -164,6 +170,9 @@ impl Rule {
 
     /// Keeps a client that exceeds the limit out for `duration`, or until it is within the limit again
     /// if that is later. Its retries meanwhile don't lengthen that. On a global rule, that goes for everyone.
+    ///
+    /// One that starts during an outage of Redis lasts its time too. If a limit of your own lacks `pause_for`,
+    /// the refusal says so in `X-RateLimit-Error`, and the hook gets [`Failed`](super::Outcome::Failed).
     #[must_use]
     pub fn lock_out(self, duration: Duration) -> Self {
         Self { lock_out: Some(duration), ..self }
@@ -171,6 +180,10 @@ impl Rule {
 
     /// Has it tell the [hook](super::RateLimitLayer::on_decision) of each request that it would
     /// refuse, but refuse nobody and show in no header.
+    ///
+    /// It counts clients apart from enforced rules, so it can share their table, and [`client`](Self::client)
+    /// finds its counts. A cap has only one count: on one that an enforced rule of the layer has, it charges
+    /// nothing and reports [`Failed`](super::Outcome::Failed). Give it a cap that nothing else uses.
     #[must_use]
     pub fn shadow(self) -> Self {
         Self { is_shadow: true, ..self }

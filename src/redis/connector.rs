@@ -21,6 +21,24 @@ const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
 /// The settings of a [`Store`].
 ///
 /// Needs the feature `redis`.
+///
+/// # TLS
+///
+/// A `rediss://` URL needs the feature `redis-tls`. That uses rustls, with the program's provider if it
+/// has installed one, and otherwise `ring`. It installs none. To keep `ring` out of the build, install a
+/// provider and use the feature `redis-tls-no-provider`. A node that is announced by its address may have
+/// a certificate for the URL's host.
+///
+/// # Permissions
+///
+/// ```text
+/// ACL SETUSER app on >PASSWORD ~nextfree:* +ping +eval +evalsha +time +get +set
+/// ```
+///
+/// A cluster also needs `+cluster|slots +asking`, a database other than 0 `+select`, and
+/// [`Store::is_evicting`] `+info`. A limit named `api` needs only the keys `nextfree:api*`. A key that is
+/// forbidden, or that holds something else, is left alone: it goes to the fallback, and
+/// [`Key::is_degraded`](super::Key::is_degraded) says so.
 #[derive(Clone)]
 #[must_use]
 pub struct Connector {
@@ -38,12 +56,13 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// For one server or proxy, at `redis://[[user]:password@]host[:port][/database]`.
+    /// For one server, at `redis://[[user]:password@]host[:port][/database]`. That may be a proxy that routes
+    /// by key, or one endpoint that enforces slots.
     pub fn server(url: impl Into<String>) -> Self {
         Self { topology: Topology::Server, ..Self::cluster([url]) }
     }
 
-    /// For a cluster, from the URLs of some of its nodes.
+    /// For a cluster, from the URLs of some of its nodes. It follows resharding and failover.
     pub fn cluster(urls: impl IntoIterator<Item: Into<String>>) -> Self {
         let urls = urls.into_iter().map(Into::into).collect();
         Self {
@@ -61,7 +80,8 @@ impl Connector {
         }
     }
 
-    /// For the master that the Sentinels at `urls` know as `name`. It follows a failover.
+    /// For the master that the Sentinels at `urls` know as `name`. It asks them each second, and takes
+    /// the first master that confirms its role.
     ///
     /// The master is reached with the first URL's credentials, unless [`master_url`](Self::master_url) has others.
     pub fn sentinel(urls: impl IntoIterator<Item: Into<String>>, name: impl Into<String>) -> Self {
@@ -97,7 +117,7 @@ impl Connector {
     }
 
     /// Logs in with the user's name and the password that `fetch` gives, in place of the URL's. It is
-    /// called for each connection, and `every` so often to log in again, as tokens require.
+    /// called for each connection, and `every` so often to log in again, as IAM or Entra tokens require.
     ///
     /// It runs on the store's thread, so it must not block.
     pub fn credentials<F>(
@@ -127,7 +147,9 @@ impl Connector {
         Self { open_stream: Some(open_stream), ..self }
     }
 
-    /// Sets how many keys of each table a replica holds during an outage: one million by default.
+    /// Sets how many keys of each table a replica holds during an outage: one million by default, at
+    /// about 170 bytes each. Further ones are held to the share, and neither their charges nor their pauses
+    /// reach the server afterwards.
     pub fn max_keys(self, max_keys: usize) -> Self {
         Self { max_keys: max_keys.max(1), ..self }
     }
@@ -139,7 +161,8 @@ impl Connector {
         Self { prefix: prefix.into(), ..self }
     }
 
-    /// Sets how long a call may take before the fallback answers it: 500 ms by default.
+    /// Sets how long a call may take before the fallback answers it: 500 ms by default, and 60 s at most.
+    /// Every trip is answered within that, as long as the store's thread gets to run.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }
@@ -149,13 +172,14 @@ impl Connector {
         Self { fallback, ..self }
     }
 
-    /// Connects, within 3 s. If a server can't be reached, the store starts out degraded.
+    /// Connects, within 4 s. If a server can't be reached, the store starts out degraded.
     ///
     /// The store has a thread of its own, so it works from any runtime, and outlives them.
     ///
     /// # Errors
-    /// If a URL or a setting is invalid, or the server shows that one is wrong: the credentials,
-    /// the permissions, the database, a certificate, or the kind of server.
+    /// If a URL or a setting is invalid, or the server shows that one is wrong: the scheme, the
+    /// credentials, the permissions, the database, a certificate, the master's name, or the kind of server,
+    /// such as a read-only replica or one without scripts. No error or `Debug` output has a password.
     pub async fn connect(self) -> Result<Store, ConfigError> {
         let Self { urls, topology, prefix, deadline, fallback, open_stream, credentials, .. } =
             self;

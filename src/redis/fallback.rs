@@ -24,23 +24,45 @@ const MOST_FURTHER_KEYS: usize = 100_000;
 ///
 /// Needs the feature `redis`.
 ///
-/// It still spends the permits that it has leased.
+/// After a lost connection, an error from the server, or silence, calls go straight to the fallback while
+/// the store reconnects. In a cluster that is only for that node's keys, as long as the others serve theirs.
+///
+/// - A replica starts from what it last knew of a key, and still spends what it has leased. What it grants
+///   alone is charged to the server afterwards, so a server that comes and goes earns nothing. One that
+///   restarts without its data has every key full again.
+/// - A take or a refund that may have run is not sent again. So a call whose connection broke can be
+///   charged twice, and a refund of what the server granted counts only on this replica.
+/// - Controls return [`Unconfirmed`](super::Unconfirmed). A pause lasts its time all the same.
+///
+/// # Shares
+///
+/// - A limit that is in use reports to the server twice a second. All idle limits of a store together
+///   report about once a second.
+/// - The shares never add up to more than 1. A new replica has its share within a second or two, or as soon
+///   as the others report. One that has left is forgotten after 5 s, or after three of its idle waits.
+/// - A window or a stepped bucket gives each replica at least one permit a period. A request too large for
+///   the share is granted when the share is full, and later ones pay for it.
+/// - A replica that has no share yet refuses until it is 5 s old, and then uses half of an equal share. One
+///   that has never reached the server uses half of the limit. Both are on top of the bounds below, and so
+///   is the share of a replica that is cut off alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Fallback {
-    /// The default. A key of a table may use its whole limit, as most users stay on one replica. Once
-    /// it is refused, it is held to the [`Share`](Self::Share) until 2 s after it has refilled. A single
-    /// limit always is.
+    /// The default. A key of a table may use its whole limit, as most users stay on one replica. Once it is
+    /// refused, there or by the server, it is held to the [`Share`](Self::Share) until 2 s after it has
+    /// refilled. A single limit always is. So a key passes at most its limit on each replica that it reaches
+    /// without a refusal, and the rate once all have refused it.
     #[default]
     ShareOnceRefused,
-    /// Limits by itself, at the share that the server gave it as one of the limit's replicas.
-    /// Together they keep the limit.
+    /// Limits by itself, at the share that the server gave it. Together the replicas pass at most the rate
+    /// plus one burst, or plus one permit each if that is more.
     Share,
-    /// Limits by itself, at this share of the rate and the burst: above 0, and at most 1.
+    /// Limits by itself, at this share of the rate and the burst: above 0, and at most 1. It is rounded up to
+    /// whole permits. Together the replicas pass at most the sum of their shares.
     Local(f64),
-    /// Refuses every try. Calls that can't be refused wait until the server is back.
+    /// Refuses every try, as a pause does. Calls that can't be refused wait until the server is back.
     Refuse,
-    /// Grants everything.
+    /// Grants everything, even during a pause.
     Allow,
 }
 

@@ -21,8 +21,9 @@ use crate::policy::Policy;
 ///
 /// That is one key of a [`Keyed`](super::Keyed) table, or all of a [`Limiter`](super::Limiter).
 ///
-/// A decision is at most one round trip. If it is dropped midway, what it took is given back.
-/// Clones share one lease.
+/// A decision is at most one round trip. If it is dropped midway, what it took is given back, unless an
+/// outage keeps its answer from arriving. A take under an unlimited policy doesn't ask the server, so
+/// pauses don't reach it. Clones share one lease.
 #[derive(Clone)]
 pub struct Key {
     pub(super) remote: RemoteKey,
@@ -91,7 +92,9 @@ impl Key {
 
     /// Waits for `permits`, and returns how long that took. Dropping it leaves no debt behind.
     ///
-    /// A replica's callers for one key are served in order.
+    /// A replica's waiters for one key book in order of priority and arrival, each two round trips before
+    /// the last is due. So a priority can't pass what each replica has booked by then, and a booking stands
+    /// through a later pause.
     pub async fn acquire(&self, permits: u64) -> Duration {
         self.request(permits).wait().await.map_or(Duration::MAX, |(_, waited)| waited)
     }
@@ -157,7 +160,7 @@ impl Key {
     /// Lowers what is available on the server to at most `permits`. Never raises it.
     ///
     /// # Errors
-    /// During an outage, when it acts on this replica alone. So do the other controls.
+    /// During an outage. [`Unconfirmed`] says what becomes of each control then.
     pub async fn cap_available(&self, permits: u64) -> Result<(), Unconfirmed> {
         self.control(script::Request::Cap(permits)).await
     }

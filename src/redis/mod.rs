@@ -1,4 +1,4 @@
-//! One limit for all replicas, on Redis or Valkey. Needs the feature `redis`.
+//! One limit for all replicas, on Redis 7 or Valkey. Needs the feature `redis`.
 //!
 //! ```no_run
 //! use nextfree::{Bucket, Rate, redis::Store};
@@ -11,9 +11,28 @@
 //! # }
 //! ```
 //!
-//! A decision is at most one round trip, to one script, on the server's clock. At high rates a
-//! replica draws permits in batches, and it remembers refusals, so most calls stay local. No call
-//! fails: while the server can't be reached, a [`Fallback`] answers.
+//! A decision is at most one round trip, to one script, on the server's clock, and is within 1 µs of a
+//! local limiter's. Concurrent calls are pipelined. No call fails: while the server can't be reached,
+//! a [`Fallback`] answers.
+//!
+//! # Leases
+//!
+//! At high rates a replica draws permits in batches, and spends them lock-free. A batch doubles while it
+//! is used up within 10 ms, and shrinks as demand falls. It is at most 10 ms of the rate, so nothing is
+//! leased under 200/s. Nor is anything for windows or `WarmingUp`.
+//!
+//! | While | A batch is also at most |
+//! |---|---|
+//! | the limit has permits to spare | a sixteenth of them, divided by the number of replicas, so that a burst finds nearly all |
+//! | the limit ran out in the last 100 ms, or this replica has drawn more than a burst with no gap that long | a quarter of the burst |
+//!
+//! **The worst overshoot is one batch for each replica**: leased permits can be spent on top of a full
+//! burst, or during another replica's pause. The long-run rate is never exceeded. A replica that stops,
+//! changes its settings, or doesn't use a key for 10 s, may lose what is left of its batch.
+//!
+//! A replica remembers for up to a second that a key is spent, so a flood doesn't reach the server. A
+//! refund or a reset elsewhere is noticed within that time, by waiters too. A table keeps leases and
+//! refusals for up to 100,000 keys.
 
 mod all;
 mod bounded_map;

@@ -35,20 +35,21 @@ impl Store {
     /// The limit that all replicas know by `name`. Keep it: it holds a lease, and counts as a replica.
     ///
     /// A limit that the server doesn't know is full, or cold, whatever the policy's starting state.
-    /// A stepped bucket's steps count from the Unix epoch.
+    /// Steps and fixed windows count from the Unix epoch. A state moves to a caller's policy at its next
+    /// take, so a deploy can change the rate, period or kind, and what was used stays used. Replicas of 0.2.0
+    /// can't follow a new period or kind.
     ///
     /// # Errors
     /// If a setting is out of range, or the name is empty, over 128 bytes, or that of another limit
-    /// on this store. The same name and policy give the same limit again.
+    /// in use on this store. The same name and policy give the same limit again.
     pub fn limiter(&self, name: &str, policy: impl Into<Policy>) -> Result<Limiter, ConfigError> {
         self.name(name, policy.into(), false).map(Limiter::new)
     }
 
-    /// Like [`limiter`](Self::limiter), with a limit for each key.
+    /// Like [`limiter`](Self::limiter), with a limit for each key. A table has no pause of its own.
     ///
     /// # Errors
-    /// If a setting is out of range, or the name is empty, over 128 bytes, or that of another limit
-    /// on this store. The same name and policy give the same limit again.
+    /// As [`limiter`](Self::limiter).
     pub fn keyed(&self, name: &str, policy: impl Into<Policy>) -> Result<Keyed, ConfigError> {
         self.name(name, policy.into(), true).map(Keyed)
     }
@@ -74,7 +75,7 @@ impl Store {
         Ok(it)
     }
 
-    /// Whether calls go to the fallback or have just done so: all, one node's, those that missed the
+    /// Whether calls go to the fallback or did so in the last 2 s: all, one node's, those that missed the
     /// deadline, or those on keys that the user may not use. It recovers by itself.
     pub fn is_degraded(&self) -> bool {
         self.outage().is_some()
@@ -87,6 +88,9 @@ impl Store {
 
     /// Whether a server has evicted keys in the last minute, for want of memory. A limit whose key
     /// is evicted comes back full. This is false for a user who may not run `INFO`.
+    ///
+    /// Alert on it: every key has an expiry, so any eviction policy may take it. A key that is being refused
+    /// is read each second, so LRU and LFU policies evict it last.
     pub fn is_evicting(&self) -> bool {
         self.router.all_nodes().iter().any(|node| node.is_evicting())
     }
