@@ -162,10 +162,10 @@ impl<L: AsyncLimit> AnyAsyncLimit for L {
                 _ => self.acquire(caller, permits, max_wait).await?,
             };
             Ok(Held(Some(Box::new(move |used| {
-                Box::pin(async move {
+                Chore(Some(Box::pin(async move {
                     self.settle(caller, receipt, used).await;
                     None
-                })
+                })))
             }))))
         })
     }
@@ -201,11 +201,11 @@ impl<L: AsyncLimit> AnyAsyncLimit for L {
 }
 
 /// A charge that can be settled. It stands if this is dropped.
-pub(super) struct Held(Option<Box<dyn FnOnce(u64) -> BoxFuture<Option<Lack>> + Send>>);
+pub(super) struct Held(Option<Box<dyn FnOnce(u64) -> Chore + Send>>);
 
 impl Held {
     pub(super) fn settle(self, used: u64) -> Chore {
-        Chore(self.0.map(|settle| settle(used)))
+        self.0.map_or(Chore(None), |settle| settle(used))
     }
 }
 
