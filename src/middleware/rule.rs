@@ -1,7 +1,7 @@
 //! One named limit of a layer, and the requests that it applies to.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::request::Parts;
@@ -17,6 +17,10 @@ use crate::policy::Policy;
 /// One of the limits of a [`RateLimitLayer`](super::RateLimitLayer).
 ///
 /// Needs the feature `tower`.
+///
+/// Of a response, [`reset_if`](Self::reset_if) is asked first, then [`count_if`](Self::count_if), and then
+/// [`settle`](Self::settle). While a client has requests in flight whose responses may lower their charges,
+/// a refusal tells it to retry within a second, and locks nobody out. Each replica knows only its own.
 ///
 /// ```
 /// use nextfree::middleware::{KeyBy, RateLimitLayer, Rule};
@@ -39,6 +43,9 @@ pub struct Rule {
     pub(super) when: Option<FromRequest<bool>>,
     pub(super) cost: Option<FromRequest<u64>>,
     pub(super) tier: Option<FromRequest<Option<Tier>>>,
+    /// What `tier` can pick, unless a layer has put a closure of its own there.
+    pub(super) tiers: Vec<Tier>,
+    pub(super) has_unknown_tiers: Arc<OnceLock<()>>,
     pub(super) policy: Option<FromRequest<Option<Policy>>>,
     pub(super) count_if: Option<FromResponse<bool>>,
     pub(super) reset_if: Option<FromResponse<bool>>,
@@ -46,6 +53,8 @@ pub struct Rule {
     pub(super) lock_out: Option<Duration>,
     pub(super) in_flight: Flights,
     pub(super) is_shadow: bool,
+    /// For a shadow: a cap has no keys by which to count it apart.
+    pub(super) is_on_enforced_cap: bool,
 }
 
 type FromResponse<T> = Arc<dyn Fn(&response::Parts) -> T + Send + Sync>;
@@ -62,24 +71,24 @@ impl Rule {
     }
 
     fn of(name: &str, source: Source, key: Option<KeyBy>) -> Self {
-        let (when, cost, tier, policy, count_if, reset_if, settle, lock_out, in_flight, is_shadow) =
-            Default::default();
-        let (name, field_name) = (name.into(), field_name(name).into());
         Self {
-            name,
-            field_name,
+            name: name.into(),
+            field_name: field_name(name).into(),
             source,
             key,
-            when,
-            cost,
-            tier,
-            policy,
-            count_if,
-            reset_if,
-            settle,
-            lock_out,
-            in_flight,
-            is_shadow,
+            when: None,
+            cost: None,
+            tier: None,
+            tiers: Vec::new(),
+            has_unknown_tiers: Arc::default(),
+            policy: None,
+            count_if: None,
+            reset_if: None,
+            settle: None,
+            lock_out: None,
+            in_flight: Flights::default(),
+            is_shadow: false,
+            is_on_enforced_cap: false,
         }
     }
 
@@ -94,6 +103,25 @@ impl Rule {
     #[must_use]
     pub fn cost(self, cost: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
         Self { cost: Some(Arc::new(cost)), ..self }
+    }
+
+    /// Counts the requests for which `applies` is true in `table`, unless an earlier tier has them.
+    ///
+    /// Each table has its own count of a client, and its own lock-outs. To have those follow a client
+    /// from one plan to another, use [`policy`](Self::policy).
+    #[must_use]
+    pub fn tier(
+        mut self,
+        table: impl Into<Tier>,
+        applies: impl Fn(&Parts) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let (earlier, tier) = (self.tier.take(), table.into());
+        self.tiers.push(tier.clone());
+        let pick = move |request: &Parts| {
+            let picked = earlier.as_ref().and_then(|earlier| earlier(request));
+            picked.or_else(|| applies(request).then(|| tier.clone()))
+        };
+        Self { tier: Some(Arc::new(pick)), ..self }
     }
 
     /// Picks each request's policy, as [`Key::with_policy`](crate::Key::with_policy) does, so a
@@ -119,7 +147,9 @@ impl Rule {
     }
 
     /// Forgets all of a client's use if `clears` is true of a response, as for a login that succeeds.
-    /// One that is paused by then stays as it is.
+    /// It never ends a pause or a lock-out.
+    ///
+    /// If an [`AsyncLimit`](super::AsyncLimit) lacks `refund_all`, the response says so in `X-RateLimit-Error`.
     #[must_use]
     pub fn reset_if(
         self,
@@ -140,6 +170,9 @@ impl Rule {
 
     /// Keeps a client that exceeds the limit out for `duration`, or until it is within the limit again
     /// if that is later. Its retries meanwhile don't lengthen that. On a global rule, that goes for everyone.
+    ///
+    /// One that starts during an outage of Redis lasts its time too. If a limit of your own lacks `pause_for`,
+    /// the refusal says so in `X-RateLimit-Error`, and the hook gets [`Failed`](super::Outcome::Failed).
     #[must_use]
     pub fn lock_out(self, duration: Duration) -> Self {
         Self { lock_out: Some(duration), ..self }
@@ -147,6 +180,10 @@ impl Rule {
 
     /// Has it tell the [hook](super::RateLimitLayer::on_decision) of each request that it would
     /// refuse, but refuse nobody and show in no header.
+    ///
+    /// It counts clients apart from enforced rules, so it can share their table, and [`client`](Self::client)
+    /// finds its counts. A cap has only one count: on one that an enforced rule of the layer has, it charges
+    /// nothing and reports [`Failed`](super::Outcome::Failed). Give it a cap that nothing else uses.
     #[must_use]
     pub fn shadow(self) -> Self {
         Self { is_shadow: true, ..self }

@@ -10,6 +10,7 @@ use super::limit::RemoteLimit;
 use super::node::random;
 use super::router::Unanswered;
 use super::script::{Reply, Request};
+use crate::account::Command;
 use crate::sync::Ordering::Relaxed;
 
 /// While it is in use. The server forgets a replica after 5 s.
@@ -33,6 +34,7 @@ async fn run(weak: Weak<RemoteLimit>) {
         // Spread, so that limits which were made together don't report together.
         let idle_wait = IDLE_EVERY + IDLE_EVERY.mul_f64(2.0 * others as f64 * random());
         let is_in_use = limit.replicas.take_use();
+        let counted_clients = limit.replicas.counts_clients();
         let is_moving =
             report(&limit, if is_in_use { Duration::ZERO } else { 2 * (idle_wait - IDLE_EVERY) })
                 .await;
@@ -41,10 +43,13 @@ async fn run(weak: Weak<RemoteLimit>) {
         let is_owing = limit.keep_if_owing();
         let came_into_use = Arc::clone(&limit.replicas.has_come_into_use).notified_owned();
         let is_in_use = is_in_use || limit.replicas.is_in_use();
+        // Until the server has heard of a layer, an admin elsewhere would reach the wrong keys.
+        let has_news = counted_clients != limit.replicas.counts_clients();
         drop(limit);
         // One more report follows a handover, as what it has given up is free once the server has heard.
         let hurried = std::mem::replace(&mut hurries, is_moving == Some(true));
         match () {
+            () if has_news => {}
             () if hurries || hurried || is_owing => sleep(SOON).await,
             () if is_in_use || is_moving.is_none() => sleep(REPORT_EVERY).await,
             () => _ = timeout(idle_wait, came_into_use).await,
@@ -73,10 +78,16 @@ async fn report(limit: &RemoteLimit, away_for: Duration) -> Option<bool> {
 /// Brings the server up to date with the keys whose node is back.
 fn pay(limit: &Arc<RemoteLimit>) {
     let can_pay = |key| limit.router.node_of(&limit.redis_key(key)).is_ok();
-    for (key, policy) in limit.stand_in.owing(PAID_AT_ONCE, limit.router.stopwatch.age(), can_pay) {
+    let now = limit.router.stopwatch.age();
+    for (key, policy, holds) in limit.stand_in.owing(PAID_AT_ONCE, now, can_pay) {
         let key = limit.key(key).with_policy(Some(policy));
-        match key.reply_without_server(Request::Look(1)) {
-            None if !key.is_foreign() => key.post(Request::Look(1)),
+        // Neither does anything by itself, but a command reaches the server under every policy.
+        let request = match holds.any(now) {
+            true => Request::Command(Command::Pause(Duration::ZERO)),
+            false => Request::Look(1),
+        };
+        match key.reply_without_server(request) {
+            None if !key.is_foreign() => key.post(request),
             None => {}
             Some(_) => _ = limit.stand_in.collect_owed(key.key, &key.lease),
         }
