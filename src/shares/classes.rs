@@ -1,16 +1,17 @@
 //! The bucket, and its classes as limits.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use super::turns::Turns;
-use crate::account::Status;
+use super::overflow::Overflow;
+use super::turns::{ASKS_WITHIN, Turns};
+use crate::account::{Order, Part, Status, with_parts};
 use crate::error::{ConfigError, Denied};
 use crate::limit::{Limit, verbs};
 use crate::limiter::Limiter;
 use crate::policy::{Bucket, Rate};
-use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed, lock};
+use crate::sync::{AtomicU64, Mutex, MutexGuard, Ordering::Relaxed, lock};
 use crate::time::Clock;
 
 /// A call that has to take turns looks at each class.
@@ -49,10 +50,24 @@ pub struct Shares {
 struct Shared {
     bucket: Limiter,
     clock: Clock,
-    turns: Mutex<Turns>,
+    members: OnceLock<Vec<Weak<Member>>>,
+    state: Mutex<State>,
     /// Not zero while the classes take turns. Relaxed: a try that misses a change is still within
     /// the bucket.
     is_contended: AtomicU64,
+}
+
+struct State {
+    turns: Turns,
+    overflow: Overflow,
+}
+
+/// How things stand, under the lock. Times are the bucket's ages.
+struct View<'a> {
+    state: MutexGuard<'a, State>,
+    status: Status,
+    now: Duration,
+    as_of: Option<Duration>,
 }
 
 /// One class of [`Shares`], as a [`Limit`] without controls. Clones are the same limit.
@@ -100,11 +115,17 @@ impl Shares {
         let shared = Arc::new(Shared {
             bucket: Limiter::with_clock(bucket, clock.clone())?,
             clock,
-            turns: Mutex::new(Turns::new(&weights)),
+            members: OnceLock::new(),
+            state: Mutex::new(State {
+                turns: Turns::new(&weights),
+                overflow: Overflow::new(weights.len()),
+            }),
             is_contended: AtomicU64::new(0),
         });
         let class = |index| Class(Arc::new(Member { shared: Arc::clone(&shared), index }));
-        Ok(Self { classes: (0..weights.len()).map(class).collect(), shared })
+        let classes = Vec::from_iter((0..weights.len()).map(class));
+        shared.members.get_or_init(|| classes.iter().map(|it| Arc::downgrade(&it.0)).collect());
+        Ok(Self { classes, shared })
     }
 
     /// The class with the weight at `index`. Clone it to own it.
@@ -138,7 +159,7 @@ impl Shares {
     /// If there is no such class, or the weight is zero. Nothing changes.
     pub fn set_weight(&self, index: usize, weight: u32) -> Result<(), ConfigError> {
         self.try_class(index).and(check_weight(weight))?;
-        lock(&self.shared.turns).set_weight(index, weight);
+        lock(&self.shared.state).turns.set_weight(index, weight);
         Ok(())
     }
 
@@ -159,6 +180,32 @@ impl Shares {
     }
 }
 
+impl Shared {
+    fn on_bucket<T>(&self, work: impl FnOnce(&Part<'_>) -> T) -> T {
+        with_parts(&self.bucket, |parts| work(&parts[0]))
+    }
+
+    fn has_waiter(&self, class: usize) -> bool {
+        let member = self.members.get().and_then(|all| all[class].upgrade());
+        member.is_some_and(|it| with_parts(&*it, |parts| parts[0].waiting() > 0))
+    }
+
+    fn view(&self) -> View<'_> {
+        let mut state = lock(&self.state);
+        let (status, now) = (self.bucket.status(), self.on_bucket(|it| it.age()));
+        if status.available().max(0).unsigned_abs() >= status.capacity() {
+            state.overflow.note_full(now, |class| self.has_waiter(class));
+        }
+        View { as_of: state.overflow.as_of(now), state, status, now }
+    }
+}
+
+impl View<'_> {
+    fn order(&self, permits: u64) -> Order {
+        Order { as_of: self.as_of, ..Order::now(permits) }
+    }
+}
+
 impl Member {
     #[inline]
     fn is_contended(&self) -> bool {
@@ -166,20 +213,21 @@ impl Member {
     }
 
     /// The least that it has to wait for `permits`, and to leave `more`. Zero if it is its turn.
-    fn wait_in_turn(
-        &self,
-        turns: &Turns,
-        permits: u64,
-        more: u64,
-        status: Status,
-        now: Duration,
-    ) -> Duration {
-        let (capacity, available) = (status.capacity(), status.available().max(0).unsigned_abs());
-        let (lag, wanted) = turns.kept_from(self.index, capacity, now);
+    fn wait_in_turn(&self, view: &View<'_>, permits: u64, more: u64) -> Duration {
+        let (bucket, capacity) = (&self.shared.bucket, view.status.capacity());
+        let (lag, wanted) = view.state.turns.kept_from(self.index, capacity, view.now);
         let own = permits.saturating_add(lag).min(capacity).max(permits);
+        let wait = |permits| match view.as_of {
+            None => bucket.wait_time(permits),
+            Some(_) => self.shared.on_bucket(|it| it.outlook(view.order(permits), 0).total_wait),
+        };
+        let all = own.saturating_add(wanted).saturating_add(more);
         // The others may give up, so it looks again before much is earned.
-        let soon = own.max(available.saturating_add(capacity / 8 + 1));
-        self.shared.bucket.wait_time(own.saturating_add(wanted).saturating_add(more).min(soon))
+        let soon = view.status.available().max(0).unsigned_abs().saturating_add(capacity / 8 + 1);
+        match wait(all) {
+            longest if longest.is_zero() || all == own => longest,
+            longest => longest.min(wait(own).max(bucket.wait_time(soon))),
+        }
     }
 
     #[inline]
@@ -192,28 +240,30 @@ impl Member {
 
     #[inline(never)]
     fn take_contended(&self, permits: u64, is_in_turn: bool) -> Result<(), Denied> {
-        let Shared { bucket, clock, turns, is_contended } = &*self.shared;
-        let mut turns = lock(turns);
-        let (status, now) = (bucket.status(), clock.now());
-        let capacity = status.capacity();
+        let Shared { bucket, is_contended, .. } = &*self.shared;
+        let mut view = self.shared.view();
+        let (status, now, capacity) = (view.status, view.now, view.status.capacity());
         if permits == 0 || permits > capacity {
             return bucket.try_acquire(permits);
         } else if status.available().max(0).unsigned_abs()
             >= (capacity - capacity / 4).min(i64::MAX as u64)
-            && !turns.is_any_wanted(now)
+            && view.as_of.is_none()
+            && !view.state.turns.is_any_wanted(now)
         {
-            turns.start_over();
+            view.state.turns.start_over();
             is_contended.store(0, Relaxed);
         }
         // A waiter for more than the capacity collects that by tries.
         let is_in_turn = is_in_turn || permits == capacity;
-        let more = if is_in_turn { 0 } else { turns.kept_for_waiter(self.index, now) };
-        let taken = match self.wait_in_turn(&turns, permits, more, status, now) {
-            Duration::ZERO => bucket.try_acquire(permits),
+        let more = if is_in_turn { 0 } else { view.state.turns.kept_for_waiter(self.index, now) };
+        let taken = match self.wait_in_turn(&view, permits, more) {
+            Duration::ZERO if view.as_of.is_none() => bucket.try_acquire(permits),
+            Duration::ZERO => self.shared.on_bucket(|it| it.take(view.order(permits)).map(drop)),
             wait => Err(Denied::after(wait)),
         };
+        let turns = &mut view.state.turns;
         match taken.map_err(|it| it.retry_after()) {
-            Ok(()) => turns.note_served(self.index, permits, capacity, is_in_turn),
+            Ok(()) => turns.note_served(self.index, permits, capacity, is_in_turn, now),
             Err(wait) => {
                 turns.note_refused(self.index, permits, now, wait.unwrap_or_default());
                 is_contended.store(1, Relaxed);
@@ -234,11 +284,11 @@ impl Limit for Member {
     }
 
     fn note_first_waiter(&self, permits: u64) {
-        let mut turns = lock(&self.shared.turns);
-        let (status, now) = (self.shared.bucket.status(), self.shared.clock.now());
-        let permits = permits.min(status.capacity());
-        let wait = self.wait_in_turn(&turns, permits, 0, status, now);
-        turns.note_waiter(self.index, permits, now, wait);
+        let mut view = self.shared.view();
+        let (permits, now) = (permits.min(view.status.capacity()), view.now);
+        let wait = self.wait_in_turn(&view, permits, 0).min(ASKS_WITHIN);
+        view.state.turns.note_waiter(self.index, permits, now, wait);
+        view.state.overflow.note_sleep(self.index, now, wait);
         self.shared.is_contended.store(1, Relaxed);
     }
 
@@ -246,19 +296,23 @@ impl Limit for Member {
         let bucket = &self.shared.bucket;
         bucket.refund(permits);
         if self.is_contended() {
-            lock(&self.shared.turns).note_refund(self.index, permits, bucket.status().capacity());
+            lock(&self.shared.state).turns.note_refund(
+                self.index,
+                permits,
+                bucket.status().capacity(),
+            );
         }
     }
 
     fn status(&self) -> Status {
-        let status = self.shared.bucket.status();
         if !self.is_contended() {
-            return status;
+            return self.shared.bucket.status();
         }
-        let (capacity, now) = (status.capacity(), self.shared.clock.now());
-        let (lag, wanted) = lock(&self.shared.turns).kept_from(self.index, capacity, now);
-        let kept =
-            if status.full_in().is_zero() && wanted == 0 { 0 } else { lag.saturating_add(wanted) };
+        let view = self.shared.view();
+        let (status, capacity) = (view.status, view.status.capacity());
+        let (lag, wanted) = view.state.turns.kept_from(self.index, capacity, view.now);
+        let has_all = status.full_in().is_zero() && self.wait_in_turn(&view, capacity, 0).is_zero();
+        let kept = if has_all { 0 } else { lag.saturating_add(wanted) };
         let available = status.available().saturating_sub_unsigned(kept).max(0);
         Status::new(capacity, available, status.full_in())
     }
@@ -267,8 +321,10 @@ impl Limit for Member {
         if permits == 0 || !self.is_contended() {
             return self.shared.bucket.wait_time(permits);
         }
-        let turns = lock(&self.shared.turns);
-        self.wait_in_turn(&turns, permits, 0, self.shared.bucket.status(), self.shared.clock.now())
+        let mut view = self.shared.view();
+        // A waiter that runs asks this first.
+        view.state.overflow.note_look(self.index, view.now);
+        self.wait_in_turn(&view, permits, 0)
     }
 
     fn clock(&self) -> Clock {

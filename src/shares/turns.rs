@@ -9,7 +9,7 @@ use std::time::Duration;
 /// How long after the time that it was told a refused class still has permits kept for it.
 const KEPT_FOR: Duration = Duration::from_millis(20);
 /// A waiter that is still there has been noted again by then.
-const ASKS_WITHIN: Duration = Duration::from_millis(100);
+pub(super) const ASKS_WITHIN: Duration = Duration::from_millis(100);
 
 pub(super) struct Turns(Vec<Turn>);
 
@@ -23,6 +23,12 @@ struct Turn {
     wanted_until: Duration,
     /// It is a waiter that wants them, so the class's own tries must leave them too.
     is_waiting: bool,
+}
+
+impl Turn {
+    fn has_waiter(&self, now: Duration) -> bool {
+        self.is_waiting && now < self.wanted_until
+    }
 }
 
 impl Turns {
@@ -43,7 +49,7 @@ impl Turns {
         self.0[class].weight = weight.into();
     }
 
-    /// How far a class can fall behind. All together can then claim half of the `capacity`.
+    /// How far a class without a waiter can fall behind. All together can then claim half of the `capacity`.
     fn most_lag(&self, capacity: u64) -> f64 {
         capacity as f64 / 2.0 / self.0.iter().map(|it| it.weight).sum::<f64>()
     }
@@ -56,6 +62,10 @@ impl Turns {
         for other in self.0.iter().filter(|it| it.lead < lead) {
             lag += other.weight * most_lag.min(lead - other.lead);
             wanted = wanted.saturating_add(if now < other.wanted_until { other.wanted } else { 0 });
+            if other.has_waiter(now) {
+                let beyond = other.weight * (lead - other.lead - most_lag);
+                wanted = wanted.saturating_add(beyond as u64);
+            }
         }
         (lag as u64, wanted)
     }
@@ -63,7 +73,7 @@ impl Turns {
     /// What the tries of `class` must leave for its own waiter.
     pub(super) fn kept_for_waiter(&self, class: usize, now: Duration) -> u64 {
         let turn = &self.0[class];
-        if turn.is_waiting && now < turn.wanted_until { turn.wanted } else { 0 }
+        if turn.has_waiter(now) { turn.wanted } else { 0 }
     }
 
     pub(super) fn note_served(
@@ -72,10 +82,14 @@ impl Turns {
         permits: u64,
         capacity: u64,
         is_in_turn: bool,
+        now: Duration,
     ) {
         let (start, most_lag) = (self.0[class].lead.max(0.0), self.most_lag(capacity));
-        // Those who let it pass further than that were idle, which earns nothing.
-        self.0.iter_mut().for_each(|it| it.lead = (it.lead - start).max(-most_lag));
+        for (index, it) in self.0.iter_mut().enumerate() {
+            // Those who let it pass further than that were idle, which earns nothing, or asleep.
+            let is_idle = index != class && !it.has_waiter(now);
+            it.lead = (it.lead - start).max(if is_idle { -most_lag } else { f64::MIN });
+        }
         let turn = &mut self.0[class];
         turn.lead += permits as f64 / turn.weight;
         if !turn.is_waiting || is_in_turn {
@@ -96,7 +110,7 @@ impl Turns {
         wait: Duration,
     ) {
         let turn = &mut self.0[class];
-        if !turn.is_waiting || now >= turn.wanted_until {
+        if !turn.has_waiter(now) {
             (turn.wanted, turn.is_waiting) = (permits, false);
             turn.wanted_until = now.saturating_add(wait).saturating_add(KEPT_FOR);
         }
@@ -111,7 +125,7 @@ impl Turns {
     ) {
         let turn = &mut self.0[class];
         (turn.wanted, turn.is_waiting) = (permits, true);
-        turn.wanted_until = now + wait.min(ASKS_WITHIN) + KEPT_FOR;
+        turn.wanted_until = now + wait + KEPT_FOR;
     }
 
     pub(super) fn is_any_wanted(&self, now: Duration) -> bool {

@@ -224,3 +224,78 @@ async fn an_all_of_two_classes_pays_for_each_and_holds_up_nobody() {
     }
     assert!(disk.taken[2].load(Relaxed) > 0);
 }
+
+/// What each class of 6:3:1 gets in half a second, in percent of 20,000/s, and the largest burst.
+async fn small_bucket(capacity: u64, mix: &[(usize, Way, u64)]) -> ([f64; 3], f64) {
+    let disk = Disk::new();
+    disk.shares.reconfigure(bucket(20_000, capacity)).unwrap();
+    let tasks = Vec::from_iter(mix.iter().map(|it| disk.start(it.0, it.1, it.2)));
+    sleep(millis(500)).await;
+    tasks.iter().for_each(JoinHandle::abort);
+    let burst = largest_burst(&disk.uses.lock().unwrap(), 20_000);
+    (disk.taken.each_ref().map(|it| it.load(Relaxed) as f64 / 100.0), burst)
+}
+
+/// Tokio's timers tick once a millisecond, in which 20 permits fall due.
+#[tokio::test(start_paused = true)]
+async fn waiters_get_the_whole_rate_of_a_small_bucket_in_their_shares() {
+    use Way::*;
+    let mixes: [(&[_], _); 5] = [
+        (&[(2, Waits, 1)], [0.0, 0.0, 100.0]),
+        (&[(2, Waits, 1), (1, Waits, 1), (0, Waits, 1)], [60.0, 30.0, 10.0]),
+        (&[(1, Waits, 1), (2, Waits, 1), (2, Waits, 1), (2, Waits, 1)], [0.0, 75.0, 25.0]),
+        (&[(0, Waits, 7), (1, Waits, 1), (2, Waits, 3)], [60.0, 30.0, 10.0]),
+        (&[(0, Trickles(1), 1), (1, Waits, 1)], [5.0, 95.0, 0.0]),
+    ];
+    for (capacity, (mix, due)) in [1, 8, 20, 50].into_iter().flat_map(|it| mixes.map(|m| (it, m))) {
+        let (got, burst) = small_bucket(capacity, mix).await;
+        assert!((0..3).all(|it| (got[it] - due[it]).abs() < 2.0), "{capacity}: {got:?} {due:?}");
+        assert!(burst <= (capacity + 60) as f64, "{capacity}: {burst} {due:?}");
+    }
+}
+
+#[test]
+fn timers_that_are_always_late_are_made_up_for_and_a_stall_is_not() {
+    let (clock, late) = (ManualClock::new(), Arc::new(AtomicU64::new(100)));
+    let (reader, sleeper, by) = (clock.clone(), clock.clone(), Arc::clone(&late));
+    let sleep = move |wait| sleeper.advance(wait + millis(by.load(Relaxed)));
+    let shares =
+        Shares::with_clock(bucket(10_000, 1), [1, 1], Clock::custom(move || reader.now(), sleep));
+    let class = shares.unwrap().class(0).clone();
+    [1, 1].into_iter().for_each(|it| _ = class.acquire(it));
+    assert!((0..).take_while(|_| class.try_acquire(1).is_ok()).count() <= 31);
+    late.store(15, Relaxed);
+    let start = clock.now();
+    (0..10_000).for_each(|_| _ = class.acquire(1));
+    assert!((millis(990)..millis(1_030)).contains(&(clock.now() - start)), "{:?}", clock.now());
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_made_up_for_a_waiter_that_has_left() {
+    let shares = Shares::with_clock(bucket(1_000, 5), [1], Clock::tokio()).unwrap();
+    let class = shares.class(0);
+    class.try_acquire(5).unwrap();
+    tokio::time::timeout(millis(1), class.acquire_async(5)).await.unwrap_err();
+    sleep(millis(50)).await;
+    assert_eq!((0..).take_while(|_| class.try_acquire(1).is_ok()).count(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_try_passes_when_it_was_told_to_retry() {
+    let mut random = Random(1);
+    for (way, size) in [(Way::Waits, 50), (Way::Waits, 700), (Way::Polls(1), 10)] {
+        for (own, others) in [(0, [1, 2]), (2, [0, 1])] {
+            let disk = Disk::new();
+            let tasks = others.map(|it| disk.start(it, way, size));
+            for permits in [1_001, 1_500, 1_900, CAPACITY] {
+                sleep(millis(300 + random.below(50))).await;
+                let class = disk.shares.class(own);
+                if let Err(denied) = class.try_acquire(permits) {
+                    sleep(denied.retry_after().unwrap()).await;
+                    assert_eq!(class.try_acquire(permits), Ok(()), "{own} {size} {permits}");
+                }
+            }
+            tasks.iter().for_each(JoinHandle::abort);
+        }
+    }
+}
