@@ -120,7 +120,13 @@ impl Adaptive {
         match feedback.is_accepted {
             Some(true) => state.search.note_accepted(permits as f64, sent.as_secs_f64()),
             Some(false) => {
-                state.search.note_refused(permits as f64, sent.as_secs_f64(), now.as_secs_f64())
+                let [sent, now] = [sent, now].map(|it| it.as_secs_f64());
+                state.search.note_refused(
+                    permits as f64,
+                    sent,
+                    now,
+                    feedback.retry_after.is_some(),
+                );
             }
             None => {}
         }

@@ -163,3 +163,33 @@ fn bad_rates_are_named() {
     assert!(error(one, Rate::UNLIMITED).contains("highest rate"));
     assert!(Adaptive::new(Rate::per_second(0), one).is_err());
 }
+
+/// The calls that are accepted in each of 200 seconds, from an upstream of `rate` that also refuses
+/// those that `fails` picks, by their second.
+fn accepted_of(rate: u64, mut fails: impl FnMut(u64) -> bool) -> Vec<u64> {
+    let (upstream, clock) = on_manual_clock(bucket(rate, rate));
+    let (api, mut accepted) = (on(&clock), vec![0; 200]);
+    while let (Ok(grant), second @ ..200) = (api.request(1).wait(), clock.now().as_secs()) {
+        let is_accepted = !fails(second) && upstream.try_acquire(1).is_ok();
+        accepted[second as usize] += u64::from(is_accepted);
+        api.report(&grant, if is_accepted { Feedback::accepted() } else { Feedback::throttled() });
+    }
+    accepted
+}
+
+#[test]
+fn a_few_unrelated_refusals_do_not_hold_the_rate_down() {
+    for (rate, seed) in [(30, 1), (100, 2), (400, 3)] {
+        let mut random = Random(seed);
+        let accepted: u64 = accepted_of(rate, |_| random.below(200) == 0)[60..].iter().sum();
+        assert!(accepted >= 126 * rate, "{accepted} of {}", 140 * rate);
+    }
+}
+
+#[test]
+fn the_rate_is_back_soon_after_an_outage() {
+    for (outage, back) in [(100..103, 105), (100..130, 132), (60..180, 182), (0..30, 45)] {
+        let accepted = accepted_of(100, |second| outage.contains(&second));
+        assert!(accepted[back..][..10].iter().sum::<u64>() >= 880, "{outage:?} {accepted:?}");
+    }
+}
