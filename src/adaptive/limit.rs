@@ -23,7 +23,10 @@ const LEAST_CHANGE: f64 = 0.002;
 ///
 /// It starts at the lowest, and rises only while at least half of its rate is used. Calls are evenly
 /// spaced, and one of any size is granted on credit, as under [`Bursty`]. With the feature `tower`,
-/// `PaceLayer::adaptive` does the reporting.
+/// `PaceLayer::adaptive` does the reporting, and passes a refusal on for the caller to retry.
+///
+/// The rates are in permits, so where calls have costs, the lowest has to suit those. It is a [`Limit`],
+/// so it works in an [`All`](crate::All), and its controls are that trait's.
 ///
 /// ```
 /// use nextfree::{Adaptive, Bucket, Feedback, Limiter, ManualClock, Rate};
@@ -39,6 +42,27 @@ const LEAST_CHANGE: f64 = 0.002;
 /// assert!((65.0..100.0).contains(&api.rate().as_per_second()));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # What to expect
+///
+/// It usually has 90% of the limit, with under 3% of its calls refused, within a minute of the start or
+/// of a tenfold change. Against a window, allow ten periods if that is longer. That holds with one
+/// unrelated refusal in 200 calls too, and after an outage it goes back to the rate that it had.
+/// It falls short in these cases:
+///
+/// - An upstream that allows no burst refuses calls that the network has bunched up, which costs a
+///   tenth or more of its limit.
+/// - Against a window, it can fall a few points short, most often with round trips of a second.
+/// - Some outages look like a long window, and take about five times their length to recover from: one
+///   just after a steep rise, and one within two minutes of another, or ten if it lasts under 10 s.
+/// - Two clients even out slowly. After a minute one can still have under a third, and one that started
+///   late often has.
+///
+/// # A limit that you know
+///
+/// Use a [`Window`](crate::Window) of that size, with [`Limiter::back_off`] for a `Retry-After`. If other
+/// programs draw on it too, pass on what each response says is left with [`Limiter::follow_remaining`].
+/// That can't foresee their calls on a sliding window, where an `Adaptive` does better.
 pub struct Adaptive {
     limiter: Limiter,
     clock: Clock,

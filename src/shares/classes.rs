@@ -24,7 +24,11 @@ const MOST_CLASSES: usize = 1_024;
 /// turns under a lock, until the bucket is three quarters full again. Meanwhile up to half of the
 /// capacity is kept for those that have had less than their share, so one that wakes is served at once.
 ///
-/// Permits that don't fit in the bucket while a waiter sleeps are lost, so give it 10 ms of the rate.
+/// A class's share doesn't depend on how many callers it has, or on their sizes. One that wakes has its
+/// share within one burst, and earns nothing for having been idle.
+///
+/// Permits that fall due while a waiter is late are granted together, to any class, so the rate holds even
+/// for a capacity of one. That makes up for 3 ms, or for up to 250 ms if waiters are often that late.
 ///
 /// ```
 /// use nextfree::{Bucket, ManualClock, Rate, Shares};
@@ -71,6 +75,16 @@ struct View<'a> {
 }
 
 /// One class of [`Shares`], as a [`Limit`] without controls. Clones are the same limit.
+///
+/// It works for tries, waiting, [`All`](crate::All), streams and layers.
+///
+/// - Its waiters go before its tries.
+/// - While other classes are busy, a try for over half of the capacity is refused at first. If the class
+///   has had less than its share, the permits are then kept for it until 20 ms after the retry time.
+/// - It can't book or go into debt. An `acquire` above the capacity collects the permits as they come,
+///   and a `request` for that many is refused.
+/// - Two classes of one bucket are two limits, so in an `All` each pays, and both costs have to fit in
+///   the bucket together.
 #[derive(Clone)]
 pub struct Class(Arc<Member>);
 
