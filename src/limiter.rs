@@ -76,6 +76,9 @@ impl Limiter {
     /// That is [`cap_available`](Self::cap_available), less the requests that were granted since, which the
     /// upstream hadn't counted. It does nothing once the grant's window has ended.
     ///
+    /// It errs on the safe side if calls overtake each other. On a sliding window it can't foresee the other
+    /// programs' calls, and an [`Adaptive`](crate::Adaptive) does better.
+    ///
     /// ```
     /// use nextfree::{Limiter, Rate, Window};
     ///
@@ -113,6 +116,9 @@ impl Limiter {
     ///
     /// The time since then counts, by the wall clock, and a clock that went back earns nothing. If
     /// the settings differ, that is treated as a [`reconfigure`](Self::reconfigure) to this limiter's.
+    ///
+    /// A fixed window's snapshot from the future keeps it closed until the clock reaches that window, so that
+    /// none opens twice. [`reset`](Self::reset) clears that.
     ///
     /// # Errors
     /// If the snapshot is damaged, or has settings that can't change to these. Nothing changes.
@@ -161,6 +167,17 @@ impl Limiter {
     /// takes it away, though never into debt. Use that a smaller one can't hold counts again after a
     /// raise, until the earlier policy would have earned it back, so no change earns anything. Only
     /// [`reset`](Self::reset) uses the new starting state.
+    ///
+    /// | Before | Change | After |
+    /// |---|---|---|
+    /// | 50 of 100 left | any other rate | 50 left |
+    /// | none of 10 left | a capacity of 20 | 10 left |
+    /// | 100 of 1,000 left | a capacity of 500 | none left, and no debt |
+    /// | the same | to 500, and straight back | 100 left |
+    ///
+    /// A window keeps its count and its bookings, so after a cut it stays closed until it holds fewer than the new
+    /// limit. A change to or from [`Rate::UNLIMITED`] forgives all of a bucket's use and debt, and a limiter that was
+    /// built unlimited is then full, or warm.
     ///
     /// # Errors
     /// If a setting is out of range, or is one that can't change: the kind of policy, a stepped

@@ -1,7 +1,7 @@
 //! Every policy through every holder, on seeded scripts of all the verbs.
 //!
 //! `SCRIPTS` sets how many each pair gets, `SEED` the first one's seed, and `HOLDER` narrows a run
-//! to the holder of that name. `--nocapture` shows the tallies.
+//! to the holder of that name. `--nocapture` shows the tallies, and `NO_SHRINKING` reports a failure as it was found.
 
 use std::cell::Cell;
 use std::str::FromStr;
@@ -47,12 +47,13 @@ fn conforms(kind: Kind) {
     let is_chosen = |it: &Holder| setting("HOLDER").is_none_or(|name: String| name == it.name);
     // Each holder gets other scripts.
     let holders = HOLDERS.iter().zip((0..).step_by(1_000_000));
-    let failures =
+    let mut failures =
         holders.filter(|(holder, _)| holder.kinds.contains(&kind) && is_chosen(holder)).filter_map(
             |(holder, seed)| run_scripts(holder, kind, setting("SEED").unwrap_or(seed)).err(),
         );
-    let failures = Vec::from_iter(failures);
-    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+    if let Some(failure) = failures.next() {
+        panic!("\n{failure}");
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ pub fn row(name: &str, cells: impl IntoIterator<Item = String>) -> Vec<String> {
     [name.to_owned()].into_iter().chain(cells).collect()
 }
 
-/// Prints a table, and puts it between the page's `<!-- name -->` and `<!-- /name -->`.
+/// Prints a table, and puts it between `<!-- name -->` and `<!-- /name -->` if the page has those.
 pub fn publish(name: &str, header: &[String], rows: &[Vec<String>]) {
     let line = |cells: &[String]| format!("| {} |\n", cells.join(" | "));
     let rule = format!("|---|{}\n", "--:|".repeat(header.len() - 1));
@@ -21,7 +21,7 @@ pub fn publish(name: &str, header: &[String], rows: &[Vec<String>]) {
     let path = docs("performance.md");
     let page = fs::read_to_string(&path).unwrap();
     let (open, close) = (format!("<!-- {name} -->\n"), format!("<!-- /{name} -->"));
-    let (before, rest) = page.split_once(&open).expect("the page has a place for the table");
+    let Some((before, rest)) = page.split_once(&open) else { return };
     let (_, after) = rest.split_once(&close).expect("the table's place has an end");
     fs::write(path, [before, &open, &table, &close, after].concat()).unwrap();
 }

@@ -320,6 +320,25 @@ fn waiting_verbs(table: &mut Table) {
         calls(limiter, |it, _| it.request(1).wait().is_ok()),
         check(),
     );
+    let keeping = |it: &Limiter, _| black_box(&it.request(1).wait()).is_ok();
+    table.add("the same, keeping the grant", GRANTED, calls(limiter, keeping), check());
+    let sliding = || Limiter::new(Window::sliding(Rate::per_second(PLENTY))).unwrap();
+    table.add("the same on a sliding Window", GRANTED, calls(sliding, keeping), check());
+    table.add(
+        "the same on an `All` of two",
+        GRANTED,
+        calls(
+            || [limiter(), limiter()],
+            |it, _| black_box(&All::new(it.each_ref()).request(1).wait()).is_ok(),
+        ),
+        (
+            "two checks",
+            calls(
+                || [granting_governor(), granting_governor()],
+                |it, _| it.iter().all(|it| it.check().is_ok()),
+            ),
+        ),
+    );
 }
 
 fn building(table: &mut Table) {

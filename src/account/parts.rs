@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Deref;
 
-use super::receipt::Charge;
+use super::charge::Charge;
 use super::user::{UserAccount, UserLimit};
 use super::verbs::{Account, AccountId};
 use crate::error::Denied;

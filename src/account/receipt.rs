@@ -1,9 +1,7 @@
 //! What a charge did, so that it can be taken back.
 
-use std::cell::Cell;
 use std::time::Duration;
 
-use super::verbs::{Account, AccountId};
 use crate::packed::{Booking, Rules};
 use crate::time::{Fixed, Scale, Ticks};
 
@@ -65,39 +63,6 @@ impl Receipt {
         let worth = self.interval.repeated(unused).ceil();
         let (end, used) = (self.end.saturating_sub(worth), self.used.saturating_sub(worth));
         Self { permits: self.permits - unused, end, used, ..self }
-    }
-}
-
-/// A receipt in a grant, with the account that wrote it.
-#[derive(Clone, Copy, Debug)]
-pub struct Charge {
-    pub(crate) account: AccountId,
-    pub(crate) receipt: Receipt,
-    /// The account's [`tally`](Account::tally), with these permits.
-    pub(crate) tally: u64,
-}
-
-impl Charge {
-    pub(crate) fn new(account: &(impl Account + ?Sized), receipt: Receipt) -> Self {
-        Self { account: account.id(), receipt, tally: account.tally(receipt.permits) }
-    }
-
-    /// Takes `permits` if they are at hand and nobody is waiting, and says whether it did.
-    #[inline(always)]
-    pub(crate) fn take_if_quiet(&mut self, account: &impl Account, permits: u64) -> bool {
-        let receipt = Cell::from_mut(&mut self.receipt);
-        let is_taken = account.is_quiet() && account.take_if_due(permits, receipt);
-        if is_taken {
-            (self.account, self.tally) = (account.id(), account.tally(permits));
-        }
-        is_taken
-    }
-}
-
-impl Default for Charge {
-    #[inline(always)]
-    fn default() -> Self {
-        Self { account: AccountId::default(), receipt: Receipt::at_hand(0), tally: 0 }
     }
 }
 

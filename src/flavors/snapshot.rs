@@ -24,7 +24,7 @@ const VERSION: u32 = 1;
 /// With the feature `serde` it can be written to any format. [The manual] describes the fields,
 /// which later releases will read.
 ///
-/// [The manual]: crate::manual::windows#across-a-restart
+/// [The manual]: crate::manual::formats#a-limits-snapshot
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(deny_unknown_fields))]

@@ -5,7 +5,11 @@
 //! of file through, and split large buffers into pieces of 1 to 10 ms, so that the stream is even.
 //! Streams that share a limit get equal bytes.
 //!
-//! An async stream must be `Unpin`; `Box::pin` makes it so.
+//! An async stream must be `Unpin`; `Box::pin` makes it so. While idle or full it holds no permits. It
+//! pays before it reads, so it can take one turn longer to report the end of the file.
+//!
+//! If a stream makes short writes, give its bucket at least a millisecond of the rate. With less, the
+//! wait for the unwritten part is lost.
 //!
 //! ```
 //! use nextfree::{Bucket, Limiter, ManualClock, Rate, io::Writer};

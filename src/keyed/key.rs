@@ -81,8 +81,18 @@ macro_rules! key_verbs {
         /// Has calls on the result use `policy` instead of the table's. It may be of any kind and
         /// period, [unlimited](crate::Rate::UNLIMITED) or [closed](Policy::CLOSED).
         ///
-        /// A key that moves between policies keeps what it has used, so switching earns nothing.
-        /// Between calls it refills by the policy of its last try or wait.
+        /// A key refills, and is forgotten, by the policy of its last try or wait, granted or not. Queries, refunds
+        /// and pauses don't move it to another, nor does `cap_available` without this call. A query answers as if it had
+        /// moved. `reset` puts it back on the table's policy. Waiters on each policy have their own queue.
+        ///
+        /// **A move by itself earns nothing**, but from then on the key refills at its new rate: a minute on 1,000
+        /// a minute earns back 1,000 of a daily quota. A move that [`reconfigure`](crate::Limiter::reconfigure) could make
+        /// follows its rule. Otherwise:
+        ///
+        /// - The new policy counts the permits that were used, as far as its burst goes, and all that are booked or lent.
+        ///   A window counts those that fall within it. A bucket's and a fixed window's count as just taken.
+        /// - The rest is no debt. It counts again after a further move, until the policy that granted it would have earned
+        ///   it back. So time on an unlimited policy forgives nothing, and what is taken there isn't counted.
         ///
         /// ```
         /// use nextfree::{Bucket, Keyed, Rate};
@@ -137,6 +147,7 @@ macro_rules! key_verbs {
         ///
         /// The time since then counts, by the wall clock. The key is on the snapshot's policy until
         /// its next take, or moves now to one that [`with_policy`](Self::with_policy) has named.
+        /// A stepped bucket goes by the nearest of this table's steps.
         ///
         /// # Errors
         /// If the snapshot is damaged. Nothing changes.

@@ -28,13 +28,11 @@ const DEFAULT_MAX_KEYS: usize = 1_000_000;
 ///
 /// A key that isn't in the table has been idle for ever: it is full, or cold, whatever the policy's
 /// starting state. So keys that have refilled are forgotten as room is needed, and there is no
-/// thread and no upkeep call. A known key's decision takes no lock.
+/// thread and no upkeep call. Queries and refunds make no place.
 ///
-/// When the table is full, a newcomer takes the place of the key that has used least among those
-/// near it. So new users are served during a flood, and throttled keys are the last to go.
-///
-/// Only a 64-bit hash of each key is stored, with a random seed. Keys are told apart by what their
-/// [`Hash`] feeds the hasher, so unequal keys must feed it different data, as derived ones do.
+/// Only a 60-bit hash of each key is stored, with a random seed. Keys are told apart by what their [`Hash`]
+/// feeds the hasher, so unequal keys must feed it different data, as derived ones do. Among a million keys, a
+/// newcomer shares the limit of one of them once in a trillion times.
 ///
 /// ```
 /// use nextfree::{Bucket, Keyed, Rate};
@@ -45,6 +43,21 @@ const DEFAULT_MAX_KEYS: usize = 1_000_000;
 /// assert!(users.key("grace").try_acquire(1).is_ok());
 /// # Ok::<(), nextfree::ConfigError>(())
 /// ```
+///
+/// # When it is full
+///
+/// It holds [`max_keys`](Self::max_keys), and up to 2% more. **Beyond that, a newcomer still gets a place of its
+/// own.** It takes that of the key on its page that has used the smallest share of its burst. Paused keys go last.
+///
+/// A key's page depends on the seed, so a flood can't aim at it. **To get one throttled key forgiven, a flood has to
+/// fill the table with keys that have used as much: about `max_keys` whole bursts, before they refill.** Smaller
+/// floods, and floods of lighter keys, only push out each other and light users.
+///
+/// # Locks
+///
+/// A known key's try takes none, whatever its policy, and also while it is paused. A short lock, on one page
+/// of some 300 keys, is taken by a newcomer, by a key that moves to another policy or is being paused, and by one
+/// that is just being moved or converted.
 #[doc(alias = "DefaultKeyedRateLimiter")]
 pub struct Keyed<K> {
     pub(super) table: Table,
@@ -89,8 +102,18 @@ impl<K> Keyed<K> {
 
     /// Sets how many keys it holds: one million by default, and at least one.
     ///
-    /// Memory is taken as keys arrive, up to a bound that doesn't depend on their length. Keys that
-    /// the table has already are kept, even if they are more.
+    /// Keys that the table has already are kept, even if they are more. Memory is taken as keys arrive, whatever their
+    /// length, up to 13 KB + 1.02 × `max_keys` × the sum of the bytes that apply:
+    ///
+    /// | Bytes | For |
+    /// |--:|---|
+    /// | 45 | every key |
+    /// | 100 | a record: for a sliding window, a warm-up, a pause, or an own policy beyond the table's first dozen or so |
+    /// | 200 | a sliding window's second take |
+    /// | 16 | each further take that it has to log, in two steps, up to 1,050 bytes |
+    /// | 200 | a key's own pause, or use that its policy has no room for |
+    /// | 300 | an own policy that no other key shares |
+    /// | 2,500 | bookings in a pause or in later fixed windows, at most |
     #[must_use]
     pub fn max_keys(mut self, max_keys: usize) -> Self {
         self.table.room.max_keys = max_keys.max(1);
@@ -211,6 +234,8 @@ impl<K> Keyed<K> {
     }
 
     /// [`Limiter::pause_for`](crate::Limiter::pause_for) for all keys, unknown ones too.
+    ///
+    /// A key's pause and its table's are two gates: the later one counts, and each has its own `resume`.
     pub fn pause_for(&self, duration: Duration) {
         self.obey(Command::Pause(duration));
     }

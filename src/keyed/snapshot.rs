@@ -26,7 +26,11 @@ const VERSION: u32 = 1;
 ///
 /// It has the seed of the table's hash, so keep it as secret as the keys.
 ///
-/// [The manual]: crate::manual::keys#across-a-restart
+/// **A key's `Hash` must feed the hasher the same data in both programs.** Strings and integers do, and so does a
+/// derived `Hash` while its fields and variants keep their types and order. The standard library doesn't
+/// promise that for its other types, such as `IpAddr`, between its versions or across byte orders.
+///
+/// [The manual]: crate::manual::formats#a-tables-snapshot
 #[derive(Clone, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(deny_unknown_fields))]

@@ -31,10 +31,16 @@ use crate::time::Clock;
 /// Its queries give the tightest member's answer, counted in that member's cost, and its controls go
 /// to every member.
 ///
+/// - A refusal has the longest `retry_after`, and [`member`](Denied::member) is that one's index in the outermost `All`.
+/// - A waiter holds up each limit for no longer than that needs to earn the waiter's own request. So a tenant
+///   that is out of quota or paused doesn't hold up a cap that it shares.
+/// - A cost that overflows is refused, and so waits for ever in `acquire` and `acquire_async`, which can't refuse.
+/// - It has no `reserve`: its members' permits would fall due at different times, so calls would bunch up.
+///
 /// # What a racing caller can see
 ///
-/// A call that one of them refuses anyway touches
-/// no other. If another thread takes a member's last permits halfway through, the members charged
+/// A call that one of them refuses anyway touches no other.
+/// If another thread takes a member's last permits halfway through, the members charged
 /// so far are refunded. Until then those permits are missing, and a third caller can be refused for
 /// want of them. Each member keeps its envelope, with such a rollback counted as a refund.
 #[derive(Clone, Copy)]

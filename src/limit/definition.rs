@@ -33,9 +33,17 @@ use crate::wait::{self, Request};
 ///
 /// # Your own
 ///
-/// Write the three required methods, as [the manual](crate::manual::verbs#your-own-limit) shows. It then
-/// works in `All`, streams, `PaceLayer` and the verbs that wait. The controls return [`Unsupported`]
-/// unless you write them too. It is known by its address, so share it by reference or `Arc`.
+/// Write the three required methods, as [the manual](crate::manual::extending) shows. It then works in `All`,
+/// streams, layers and the verbs that wait.
+///
+/// - It is known by its address, so share it by reference or `Arc`. A wrapper that only passes the three on
+///   names the limit inside with [`stands_for`](Self::stands_for).
+/// - The controls return [`Unsupported`] unless you write them too. Write [`clock`](Self::clock) to wait in simulated time.
+/// - Its first waiter looks again at the retry time, or within 100 ms.
+/// - It can't book or go into debt. So a waiter that tries keep overtaking, or an `acquire` above its capacity,
+///   collects the permits as they come, and `request` refuses the latter. To keep permits from tries, write
+///   [`note_first_waiter`](Self::note_first_waiter).
+/// - Its methods run under its queue's lock, so they mustn't wait for a limit.
 pub trait Limit: Sync + AsUserLimit {
     /// Takes `permits` if that needs no wait.
     ///
@@ -44,6 +52,8 @@ pub trait Limit: Sync + AsUserLimit {
     fn try_acquire(&self, permits: u64) -> Result<(), Denied>;
 
     /// Gives back the newest `permits`, as if they hadn't been taken, but never beyond full.
+    ///
+    /// On `WarmingUp` that returns the surcharge too. It cuts no pause or back-off short.
     fn refund(&self, permits: u64);
 
     /// The capacity, what is available, the time until it is full, and any pause.
@@ -198,6 +208,9 @@ pub trait Limit: Sync + AsUserLimit {
     /// Existing bookings stand. A shorter pause doesn't cut a longer one, and `Duration::MAX` is a stop
     /// that lasts until [`resume`](Self::resume). For an upstream's `Retry-After`, see
     /// [`back_off`](Self::back_off).
+    ///
+    /// A booking during a pause is due no earlier than its end. After `resume` a bucket charges that one at once,
+    /// so at its time it can come on top of a burst. During a stop, a refusal has no `retry_after`.
     ///
     /// ```
     /// use nextfree::{Bucket, Limiter, ManualClock, Rate};

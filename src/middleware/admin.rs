@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::async_limit::{BoxError, Caller};
 use super::client::ClientKey;
-use super::limits::{Control, Kind, Source};
+use super::control::Control;
+use super::limits::{Kind, Source};
 use super::rule::Rule;
 use crate::account::Status;
 

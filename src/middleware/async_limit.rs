@@ -7,7 +7,7 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use super::client::ClientKey;
-use super::limits::Control;
+use super::control::Control;
 use crate::account::Status;
 use crate::error::{ConfigError, Denied, Unsupported};
 use crate::policy::Policy;

@@ -3,10 +3,10 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::async_limit::{AnyAsyncLimit, AsyncLimit, Caller, Obeying, Reconfigure};
 use super::client::ClientKey;
+use super::control::Control;
 use crate::account::{AccountId, with_parts};
 use crate::error::{ConfigError, Unsupported};
 use crate::keyed::Keyed;
@@ -47,33 +47,6 @@ pub(super) enum Kind {
     /// With what tells its policy, if anything does.
     Cap(Arc<dyn Limit + Send>, Option<Arc<dyn Fn() -> Policy + Send + Sync>>),
     Shared(Arc<dyn AnyAsyncLimit>),
-}
-
-/// What a rule or an admin does to a client's limit.
-#[derive(Clone, Copy)]
-pub(super) enum Control {
-    Pause(Duration),
-    Resume,
-    RefundAll,
-    Reset,
-}
-
-impl Control {
-    fn on(self, limit: &impl Limit) -> Result<(), Unsupported> {
-        match self {
-            Self::Pause(duration) => limit.pause_for(duration)?,
-            Self::Resume => limit.resume()?,
-            Self::Reset => limit.reset()?,
-            Self::RefundAll => with_parts(limit, |parts| {
-                for (part, it) in parts.iter().map(|part| (part, part.status())) {
-                    // A limit of the user's own may not be ready for more than it has granted.
-                    let used = it.capacity().saturating_add_signed(it.available().saturating_neg());
-                    part.refund(if part.is_built_in() { u64::MAX } else { used });
-                }
-            }),
-        }
-        Ok(())
-    }
 }
 
 /// No account has an even owner and this key.

@@ -1,6 +1,7 @@
 //! HTTP rate limiting for axum, hyper, tonic and anything else built on tower. Needs the feature `tower`.
 //!
 //! [`RateLimitLayer`] limits the requests that a server takes, and [`PaceLayer`] paces those that a client sends.
+//! [Guard an API](crate::manual::api) has a whole program.
 
 mod address;
 mod admin;
@@ -8,6 +9,7 @@ mod async_limit;
 mod bill;
 mod client;
 mod config;
+mod control;
 mod decision;
 mod grpc;
 mod headers;

@@ -7,7 +7,8 @@ use super::rate::Rate;
 /// At most so many permits in a period, as most upstream APIs state their limits.
 ///
 /// It starts full and allows all of them at once. A request for more is refused, or if the call
-/// can't refuse, waits until it has been spread over whole windows.
+/// can't refuse, waits until it has been spread over whole windows. A booking counts in the window in
+/// which it falls due, even if it was made during a pause that `resume` cut short.
 ///
 /// ```
 /// use nextfree::{Limiter, ManualClock, Rate, Window};
@@ -28,13 +29,16 @@ pub struct Window {
 impl Window {
     /// Never lets more than the rate's permits fall due in any span of its period.
     ///
-    /// A permit comes back one period after it was due, and at most 1/64 of a period later.
+    /// A permit comes back one period after it was due, or above a limit of 64, up to 1/64 of one later.
     pub const fn sliding(rate: Rate) -> Self {
         Self { rate, sliding: true, offset: Duration::ZERO }
     }
 
     /// Never lets more than the rate's permits fall due in one period of the wall clock, counted
     /// from the Unix epoch. So minutes begin at :00, and days at midnight UTC.
+    ///
+    /// A request is never split between two periods. If the clock is set back, it stays closed rather than
+    /// open one twice.
     ///
     /// On a manual, custom or tokio clock, the clock's zero is the epoch. Calendar months aren't
     /// periods, as their lengths differ.

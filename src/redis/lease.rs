@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::fallback::Holds;
+use super::holds::Holds;
 use super::line::Line;
 use super::script::{Reply, Terms};
 use crate::sync::{AtomicU64, AtomicU128, Mutex, MutexGuard, Ordering::Relaxed, lock};

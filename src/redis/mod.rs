@@ -41,6 +41,7 @@ mod dial;
 mod endpoint;
 mod failure;
 mod fallback;
+mod holds;
 mod key;
 mod lease;
 mod limit;

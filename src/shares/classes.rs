@@ -83,8 +83,7 @@ struct View<'a> {
 ///   has had less than its share, the permits are then kept for it until 20 ms after the retry time.
 /// - It can't book or go into debt. An `acquire` above the capacity collects the permits as they come,
 ///   and a `request` for that many is refused.
-/// - Two classes of one bucket are two limits, so in an `All` each pays, and both costs have to fit in
-///   the bucket together.
+/// - Two classes of one bucket are two limits, so in an `All` each pays.
 #[derive(Clone)]
 pub struct Class(Arc<Member>);
 

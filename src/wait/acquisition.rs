@@ -254,8 +254,11 @@ impl Acquisition {
             orders.map(|index| (&parts[index], Ok(self.claims[index].order(&desks[index]))));
         let mut receipts = Vec::new();
         if let Err((refuser, _)) = take_all(orders, &mut |_, receipt| receipts.push(receipt)) {
-            let index = parts.iter().position(|part| std::ptr::eq(part, refuser));
-            self.claims[index.unwrap_or(0)].is_overtaken = true;
+            for (part, claim) in parts.iter().zip(&mut self.claims) {
+                // Limits of a user's may draw on one balance, so its own take may have come first.
+                let may_share = !part.is_built_in() && !refuser.is_built_in();
+                claim.is_overtaken |= std::ptr::eq(part, refuser) || may_share;
+            }
             return false;
         }
         let mut receipts = receipts.into_iter();

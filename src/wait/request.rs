@@ -18,7 +18,7 @@ use crate::error::Denied;
 
 /// A wait for permits, with options. `.await` it, or call [`wait`](Self::wait) to block.
 ///
-/// Threads and tasks stand in the same queue: by priority, and then in the order of arrival.
+/// Every verb that waits is one of these, and so are streams and throttles.
 ///
 /// ```
 /// use nextfree::{Bucket, Limiter, ManualClock, Rate};
@@ -30,6 +30,26 @@ use crate::error::Denied;
 /// assert!(limiter.request(3).within(patience).wait().is_err());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # The queue
+///
+/// - Threads and tasks share it: by priority, and then in the order of arrival, whatever their sizes. A future
+///   arrives at its first poll. Changes, refunds and the controls reach all who are in it.
+/// - With permits at hand and nobody waiting, there is no lock or timer. Only a [`Grant`] for more than two limits allocates.
+/// - Tries and bookings don't queue, so they can overtake a waiter. It then books its permits too, so only a
+///   higher priority or its own [`leaving`](Self::leaving) can starve it.
+/// - Dropping a waiter is free, unless it has booked and another caller has booked behind it. Then it loses at
+///   most its own request.
+/// - A request above a bucket's capacity books once the bucket is full. From then on a higher priority waits behind it too.
+/// - A future that isn't polled, as in a `buffered` stream, isn't charged. Its permits are kept for 20 ms, which can
+///   cost its share of the rate, and it gets its place back when it is polled.
+/// - One timer thread keeps real time, so waiting needs no runtime. Under tokio, a loop that never has to wait still yields.
+///
+/// # Running late
+///
+/// Permits that fall due while a waiter is late are granted together, so the rate holds on a busy executor, even
+/// for a capacity of one. That makes up for 250 ms at most, and for 3 ms of a longer stall or of a timer that is
+/// seldom late. Nothing is made up on a window, or once a try has come between.
 #[must_use = "a request does nothing until it is awaited or `wait` is called"]
 #[derive(Clone, Copy)]
 pub struct Request<L> {

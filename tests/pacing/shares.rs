@@ -299,3 +299,13 @@ async fn a_large_try_passes_when_it_was_told_to_retry() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_classes_whose_costs_do_not_fit_in_the_bucket_together_are_served() {
+    for permits in [1_200, CAPACITY - 1, CAPACITY] {
+        let disk = Disk::new();
+        let both = All::new([disk.shares.class(0), disk.shares.class(1)]);
+        let waited = tokio::time::timeout(secs(1), both.acquire_async(permits)).await.unwrap();
+        assert!(waited.as_secs_f64() >= (2 * permits - CAPACITY) as f64 / RATE as f64);
+    }
+}

@@ -23,7 +23,8 @@ pub fn run_script(holder: &'static Holder, kind: Kind, seed: u64) -> Result<Tall
     else {
         return Ok(check.tally);
     };
-    while let Some(shorter) = failure.shortened(holder, policy) {
+    let shrinks = std::env::var_os("NO_SHRINKING").is_none();
+    while shrinks && let Some(shorter) = failure.shortened(holder, policy) {
         failure = shorter;
     }
     let lines = failure.history.iter().map(|(call, answer)| format!("\n  {call:?} = {answer:?}"));
