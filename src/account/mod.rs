@@ -12,6 +12,6 @@ pub(crate) use self::parts::{AnyLimit, Visitor};
 pub(crate) use self::parts::{Part, with_parts};
 pub(crate) use self::receipt::{Receipt, Receipts};
 pub use self::status::Status;
-pub(crate) use self::user::UserLimit;
+pub(crate) use self::user::{LOOK_EVERY, UserLimit};
 pub(crate) use self::verbs::{Account, BookingState, Order, Outlook};
 pub(crate) use self::verbs::{AccountId, Command};

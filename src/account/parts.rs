@@ -14,14 +14,10 @@ pub trait AnyLimit: Sync {
     fn mention<'a>(&'a self, visitor: Visitor<'_, 'a>);
 
     /// A try, if a request would be no more than that. False if it has to go the long way.
-    fn try_if_quiet(&self, _permits: u64) -> bool {
-        false
-    }
+    fn try_if_quiet(&self, permits: u64) -> bool;
 
     /// The same for a request that needs its charge, and a limit with one built-in account.
-    fn charge_if_quiet(&self, _permits: u64, _charge: &mut Charge) -> bool {
-        false
-    }
+    fn charge_if_quiet(&self, permits: u64, charge: &mut Charge) -> bool;
 }
 
 /// One account of a limit.

@@ -29,7 +29,7 @@ pub trait UserLimit: Sync {
 }
 
 /// Nothing tells a waiter of a refund or a change that it didn't make, so it looks this often.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 // A user's type has no room for a queue, so those with waiters are here. Not loom's: it has no such limits.
 static QUEUES: Mutex<Queues> =
@@ -141,7 +141,10 @@ impl Account for UserAccount<'_> {
         let exceeds_capacity = self.is_too_large(order.permits, Duration::MAX);
         let permits = if exceeds_capacity { self.largest_try() } else { order.permits };
         let total_wait = self.wait_behind(ahead, permits.saturating_add(order.leaving));
-        let (wait, is_paused) = (total_wait.min(LOOK_EVERY), self.status().paused_for().is_some());
+        // A pause also holds a waiter that has collected all of its permits.
+        let paused_for = self.status().paused_for();
+        let total_wait = total_wait.max(paused_for.unwrap_or_default());
+        let (wait, is_paused) = (total_wait.min(LOOK_EVERY), paused_for.is_some());
         Outlook {
             wait,
             due: self.age() + wait,

@@ -14,7 +14,7 @@ use crate::time::{Stopwatch, nanos};
 /// Timers that tick every millisecond are up to 2 ms late, so this much is always made up for.
 pub(crate) const TIMER_SLACK: Duration = Duration::from_millis(3);
 /// Beyond this it's a stall, which mustn't become a burst.
-const MOST: Duration = Duration::from_millis(250);
+pub(crate) const MOST_MADE_UP: Duration = Duration::from_millis(250);
 
 /// How late timers have been. It fades by an eighth with each one.
 #[derive(Default)]
@@ -24,8 +24,9 @@ impl Lateness {
     /// How much to make up for, of a timer that is `late`. More than the slack is a stall too,
     /// unless recent timers were as late, as on Windows, whose timers tick every 15.6 ms.
     pub(super) fn allow(&mut self, late: Duration) -> Duration {
-        let is_usual = self.0 > TIMER_SLACK && late <= MOST;
-        self.0 = (self.0 - self.0 / 8).max(if late <= MOST { late } else { Duration::ZERO });
+        let is_usual = self.0 > TIMER_SLACK && late <= MOST_MADE_UP;
+        self.0 =
+            (self.0 - self.0 / 8).max(if late <= MOST_MADE_UP { late } else { Duration::ZERO });
         if is_usual { late } else { late.min(TIMER_SLACK) }
     }
 }
@@ -44,7 +45,7 @@ impl CatchUp {
         let late = now.saturating_sub(due);
         // The wait was rounded up to a nanosecond. Going back over that also gives a step's permits
         // to the waiters, before the excess over the capacity is lost.
-        let late = nanos(if late <= MOST { late } else { TIMER_SLACK }) + 1;
+        let late = nanos(if late <= MOST_MADE_UP { late } else { TIMER_SLACK }) + 1;
         let (now, until, earlier) =
             (nanos(now), self.until.load(Relaxed), self.as_of.load(Relaxed));
         let (as_of, new_until) = (now.saturating_sub(late), now.saturating_add(late));
@@ -74,7 +75,7 @@ impl CatchUp {
             return None;
         }
         Some(Duration::from_nanos(
-            self.as_of.load(Relaxed).clamp(now.saturating_sub(nanos(MOST)), now),
+            self.as_of.load(Relaxed).clamp(now.saturating_sub(nanos(MOST_MADE_UP)), now),
         ))
     }
 }

@@ -10,6 +10,6 @@ mod catch_up;
 mod line;
 mod locked;
 
-pub(crate) use self::catch_up::TIMER_SLACK;
+pub(crate) use self::catch_up::{MOST_MADE_UP, TIMER_SLACK};
 pub(crate) use self::line::{Call, Need, Parked, Rank, Sleeper, next_arrival};
 pub(crate) use self::locked::{Desk, Desks, Queue, Waiter};

@@ -5,10 +5,7 @@
 
 use std::time::Duration;
 
-use crate::queue::TIMER_SLACK;
-
-/// Beyond this it's a stall, which mustn't become a burst.
-const MOST: Duration = Duration::from_millis(250);
+use crate::queue::{MOST_MADE_UP, TIMER_SLACK};
 
 #[derive(Default)]
 pub(super) struct Overflow {
@@ -27,7 +24,7 @@ impl Overflow {
     }
 
     pub(super) fn note_sleep(&mut self, class: usize, now: Duration, wait: Duration) {
-        let most = if now < self.is_usual_until { MOST } else { TIMER_SLACK };
+        let most = if now < self.is_usual_until { MOST_MADE_UP } else { TIMER_SLACK };
         self.alarms[class] = Some((now + wait, most));
     }
 
@@ -39,11 +36,11 @@ impl Overflow {
     pub(super) fn note_full(&mut self, now: Duration, has_waiter: impl Fn(usize) -> bool) {
         for (class, alarm) in self.alarms.iter_mut().enumerate() {
             let Some((due, most)) = alarm.filter(|it| it.0 < now) else { continue };
-            if now - due > MOST || !has_waiter(class) {
+            if now - due > MOST_MADE_UP || !has_waiter(class) {
                 *alarm = None;
                 continue;
             } else if now - due > TIMER_SLACK {
-                self.is_usual_until = now + MOST;
+                self.is_usual_until = now + MOST_MADE_UP;
             }
             let late = most.min(now - due);
             let from = now - late;
@@ -59,6 +56,6 @@ impl Overflow {
 
     /// The time as of which to book a call that is made `now`, if that is earlier.
     pub(super) fn as_of(&self, now: Duration) -> Option<Duration> {
-        (now < self.until).then_some(self.as_of)
+        (now < self.until).then_some(self.as_of.max(now.saturating_sub(MOST_MADE_UP)))
     }
 }

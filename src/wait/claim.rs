@@ -40,6 +40,10 @@ impl Claim {
         self.booking.is_some()
     }
 
+    pub(super) fn is_collecting(&self) -> bool {
+        self.collected > 0
+    }
+
     /// Whether the permits are there, or as many as the limit can hold.
     pub(super) fn is_there(&self) -> bool {
         !self.is_behind && self.outlook.wait.is_zero()
@@ -82,6 +86,9 @@ impl Claim {
                 return;
             }
             self.release(part);
+        } else if self.is_collecting() && (first.is_some() || desk.called_before(rank) > 0) {
+            // Otherwise each could hold what the other needs, for ever.
+            self.release(part);
         }
         self.is_behind = first.is_some();
         let ahead = if was_called { 0 } else { desk.called_before(rank) };
@@ -108,7 +115,7 @@ impl Claim {
     /// Returns whether that has got it any further.
     pub(super) fn book(&mut self, part: &Part<'_>, desk: &Desk<'_>, max_wait: Duration) -> bool {
         if !part.is_built_in() {
-            let taken = part.take_up_to(self.cost - 1);
+            let taken = part.take_up_to(self.cost);
             (self.cost, self.collected) = (self.cost - taken, self.collected + taken);
             return taken > 0;
         }
@@ -136,7 +143,7 @@ impl Claim {
     /// Gives back what it holds, unless others have booked behind it and would share their time
     /// with whoever came next.
     pub(super) fn release(&mut self, part: &Part<'_>) {
-        if self.collected > 0 {
+        if self.is_collecting() {
             self.cost += self.collected;
             part.refund(std::mem::take(&mut self.collected));
         }

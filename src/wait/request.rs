@@ -94,6 +94,8 @@ impl<L: AnyLimit> Request<L> {
     /// That is how a batch job keeps room for urgent calls on a window, where a priority can't help
     /// once the permits are gone. A request that could never leave as many is refused.
     ///
+    /// They are counted as the request's own are. So a member of an `All` that costs 1,500 keeps 1,500 for each.
+    ///
     /// ```
     /// use nextfree::{Limiter, ManualClock, Rate, Window};
     /// use std::time::Duration;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::acquisition::{Acquisition, Nap, NapKind};
 use super::claim::Claim;
-use crate::account::Part;
+use crate::account::{LOOK_EVERY, Part};
 use crate::queue::{Desk, Parked, Sleeper, TIMER_SLACK};
 use crate::time::FOREVER;
 
@@ -69,6 +69,10 @@ impl Acquisition {
                 outlook if outlook.is_stopped => nap(it, FOREVER, NapKind::Stop),
                 outlook => Nap { claim: it, until: outlook.due, kind: NapKind::First },
             });
+            // One that holds permits has to notice a better rank, even if nobody calls it.
+            let collecting = slowest(&Claim::is_collecting);
+            self.own_nap =
+                self.own_nap.or(collecting.map(|it| nap(it, LOOK_EVERY, NapKind::First)));
             let longest = slowest(&|claim| !claim.is_booked() && !claim.is_there());
             let crowded = slowest(&|claim| !claim.is_booked() && claim.is_behind).filter(|&it| {
                 longest.is_some_and(|longest| waits[longest] / MUCH_LONGER <= waits[it])

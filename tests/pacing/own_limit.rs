@@ -282,3 +282,44 @@ async fn it_paces_an_async_writer_a_stream_and_a_sink_together() {
     assert_eq!((writer.get_ref().len(), sink.get_ref().len(), count), (300, 100, 100));
     assert!((millis(4_900)..=millis(5_100)).contains(&start.elapsed()), "{:?}", start.elapsed());
 }
+
+/// Two slots, which only a refund frees.
+struct Slots(Mutex<u64>);
+
+impl Limit for Slots {
+    fn try_acquire(&self, permits: u64) -> Result<(), Denied> {
+        let mut free = self.0.lock().unwrap();
+        free.checked_sub(permits).map(|left| *free = left).ok_or(Denied::after(EACH))
+    }
+
+    fn refund(&self, permits: u64) {
+        *self.0.lock().unwrap() += permits;
+    }
+
+    fn status(&self) -> Status {
+        Status::new(2, *self.0.lock().unwrap() as i64, EACH)
+    }
+
+    fn clock(&self) -> Clock {
+        Clock::tokio()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_hands_what_it_has_collected_to_a_higher_priority() {
+    let slots = Arc::new(Slots(Mutex::new(0)));
+    let mut waiters = Vec::new();
+    for priority in [0, 1] {
+        waiters.push(tokio::spawn(
+            Request::new(Arc::clone(&slots), 2).priority(priority).into_future(),
+        ));
+        sleep(millis(27)).await;
+        slots.refund(1);
+        sleep(millis(27)).await;
+    }
+    for waiter in waiters.into_iter().rev() {
+        timeout(secs(1), waiter).await.unwrap().unwrap().unwrap();
+        assert_eq!(slots.available(), 0);
+        slots.refund(2);
+    }
+}

@@ -7,7 +7,7 @@ use nextfree::{All, Clock, Limiter, ManualClock, Rate, Shares};
 use nextfree_support::tasks::largest_burst;
 use nextfree_support::*;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 const RATE: u64 = 100_000;
 const CAPACITY: u64 = 2_000;
@@ -220,7 +220,7 @@ async fn an_all_of_two_classes_pays_for_each_and_holds_up_nobody() {
     let _bystander = disk.start(2, Way::Waits, 100);
     let both = All::new((disk.shares.class(0), disk.shares.class(1)));
     for _ in 0..100 {
-        tokio::time::timeout(secs(1), both.request(100)).await.unwrap().unwrap();
+        timeout(secs(1), both.request(100)).await.unwrap().unwrap();
     }
     assert!(disk.taken[2].load(Relaxed) > 0);
 }
@@ -308,4 +308,7 @@ async fn two_classes_whose_costs_do_not_fit_in_the_bucket_together_are_served() 
         let waited = tokio::time::timeout(secs(1), both.acquire_async(permits)).await.unwrap();
         assert!(waited.as_secs_f64() >= (2 * permits - CAPACITY) as f64 / RATE as f64);
     }
+    let tiny = Shares::with_clock(bucket(1, 1), [1, 1], Clock::tokio()).unwrap();
+    let both = All::new([tiny.class(0), tiny.class(1)]);
+    assert!(timeout(secs(3), both.acquire_async(1)).await.unwrap() >= secs(1));
 }
