@@ -112,7 +112,9 @@ impl ShardedBucket {
             let batch = rules.params.capacity >> shift;
             let drawn = CONTINUOUS.available(rules, ledger.state).clamp(0, batch.into()) as u64;
             let least = if has_stayed_away { 1 } else { batch };
-            (drawn >= least && permits <= batch / 2 && !rules.is_paused()).then(|| {
+            // A batch for an epoch that a restore or a reset has voided could never go back.
+            let is_open = self.leases.epoch() == epoch && !rules.is_paused();
+            (drawn >= least && permits <= batch / 2 && is_open).then(|| {
                 ledger.state = CONTINUOUS.book(rules, ledger.state, drawn).state;
                 (drawn, drawn == batch, self.receipt(rules, ledger.state))
             })
