@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use crate::sync::AtomicU64;
-use crate::sync::Ordering::Relaxed;
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::time::{Stopwatch, nanos};
 
 /// Timers that tick every millisecond are up to 2 ms late, so this much is always made up for.
@@ -30,10 +30,11 @@ impl Lateness {
     }
 }
 
-/// Written under the queue's lock. Relaxed: a reader that mixes two writes is still bounded by one.
+/// Written under the queue's lock.
 #[derive(Default)]
 pub(crate) struct CatchUp {
-    /// The age up to which requests are backdated, in nanoseconds, or zero.
+    /// The age up to which requests are backdated, in nanoseconds, or zero. Its store releases, or
+    /// a reader could pair a new allowance with the `as_of` of one that is long over.
     until: AtomicU64,
     as_of: AtomicU64,
 }
@@ -55,7 +56,7 @@ impl CatchUp {
             () => earlier,
         };
         self.as_of.store(kept.min(as_of), Relaxed);
-        self.until.store(until.max(new_until), Relaxed);
+        self.until.store(until.max(new_until), Release);
     }
 
     #[inline]
@@ -66,7 +67,7 @@ impl CatchUp {
     /// The age as of which to book a request that is made now, if that is earlier.
     #[inline]
     pub(crate) fn as_of(&self, stopwatch: &Stopwatch) -> Option<Duration> {
-        let until = Some(self.until.load(Relaxed)).filter(|&until| until > 0)?;
+        let until = Some(self.until.load(Acquire)).filter(|&until| until > 0)?;
         let now = nanos(stopwatch.age());
         if now > until {
             // Spares later calls the clock. If this fails, there is a new allowance.
