@@ -1,7 +1,7 @@
 // Included by `src/sync.rs` in place of the real primitives.
 
 pub(crate) use loom::lazy_static;
-pub(crate) use loom::sync::atomic::{AtomicU64, fence};
+pub(crate) use loom::sync::atomic::fence;
 pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
 
 macro_rules! loom_thread_local {
@@ -43,6 +43,41 @@ impl crate::Sharded {
     /// Dropping them is that thread's exit.
     pub fn swap_thread_locals(other: &mut Locals) {
         LOCALS.with(|locals| std::mem::swap(&mut *locals.borrow_mut(), other));
+    }
+}
+
+/// loom's, with a place to stall before each access.
+#[derive(Debug, Default)]
+pub(crate) struct AtomicU64(loom::sync::atomic::AtomicU64);
+
+std::thread_local! {
+    /// Of the real thread, on which loom runs all of a model's.
+    static STALLS: std::cell::RefCell<Option<std::rc::Rc<loom::sync::atomic::AtomicBool>>> =
+        const { std::cell::RefCell::new(None) };
+}
+
+impl AtomicU64 {
+    pub(crate) fn new(value: u64) -> Self {
+        Self(value.into())
+    }
+}
+
+impl std::ops::Deref for AtomicU64 {
+    type Target = loom::sync::atomic::AtomicU64;
+
+    fn deref(&self) -> &Self::Target {
+        // Stores to one word all conflict, so loom switches threads at each. Nobody loads it, so it orders nothing.
+        if let Some(word) = STALLS.with_borrow(Clone::clone) {
+            word.store(true, Ordering::Relaxed);
+        }
+        &self.0
+    }
+}
+
+impl crate::Limiter {
+    /// Whether loom tries a preemption before every access, and not only where it sees a conflict.
+    pub fn stall_anywhere(stalls: bool) {
+        STALLS.set(stalls.then(Default::default));
     }
 }
 

@@ -1,7 +1,7 @@
 //! A user's own limit as an account. It can try, refund and say how it stands, and the rest follows.
 
 use std::collections::btree_map::{BTreeMap, Entry};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::receipt::Receipt;
@@ -9,7 +9,7 @@ use super::status::Status;
 use super::verbs::{Account, AccountId, BookingState, Command, Order, Outlook};
 use crate::error::{Denied, Unsupported};
 use crate::queue::Queue;
-use crate::sync::{Ordering::Relaxed, StaticU64};
+use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed, lock};
 use crate::time::{Clock, FOREVER, SharedReading, Stopwatch};
 
 /// The methods of the public `Limit` that a user may supply, for the code that comes before it.
@@ -31,12 +31,17 @@ pub trait UserLimit: Sync {
 /// Nothing tells a waiter of a refund or a change that it didn't make, so it looks this often.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-// A user's type has no room for a queue, so those with waiters are here. Not loom's: it has no such limits.
-static QUEUES: Mutex<Queues> =
-    Mutex::new(Queues { by_limit: BTreeMap::new(), limits: BTreeMap::new() });
-/// Their number, which spares most calls the lock.
-static QUEUE_COUNT: StaticU64 = StaticU64::new(0);
+// A user's type has no room for a queue, so those with waiters are here.
+crate::sync::lazy_static! {
+    static ref QUEUES: Mutex<Queues> = Mutex::default();
+}
 
+// Their number, which spares most calls the lock. Relaxed: the fences around a wake-up order it.
+crate::sync::lazy_static! {
+    static ref QUEUE_COUNT: AtomicU64 = AtomicU64::new(0);
+}
+
+#[derive(Default)]
 struct Queues {
     by_limit: BTreeMap<AccountId, Arc<Queue>>,
     /// By the queue's address, as a waiter that owns its limit may move it. With the number of waiters.
@@ -44,7 +49,7 @@ struct Queues {
 }
 
 fn with_queues<T>(work: impl FnOnce(&mut Queues) -> T) -> T {
-    let mut queues = QUEUES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut queues = lock(&QUEUES);
     let answer = work(&mut queues);
     QUEUE_COUNT.store(queues.limits.len() as u64, Relaxed);
     answer

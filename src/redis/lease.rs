@@ -1,9 +1,12 @@
 //! What one replica holds and knows of one key, so that most calls needn't reach the server.
 
+mod permits;
+
 use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use self::permits::{Held, Permits};
 use super::line::Line;
 use super::script::{Reply, Terms};
 use crate::sync::{AtomicU64, AtomicU128, Mutex, MutexGuard, Ordering::Relaxed, lock};
@@ -30,8 +33,7 @@ const KEPT_FOR: Duration = Duration::from_secs(10);
 /// Times are the store's age. Relaxed throughout: each word stands alone.
 #[derive(Default)]
 pub(super) struct Lease {
-    /// [`Permits`].
-    permits: AtomicU64,
+    permits: Held,
     /// The instant until which a request for the [`Permits`] in the low half is refused.
     refusal: AtomicU128,
     believed_until: AtomicU64,
@@ -75,48 +77,22 @@ pub(super) struct Knowledge {
     is_awaited: bool,
 }
 
-/// A count, which means something only under the settings whose tag is in its low 16 bits.
-#[derive(Clone, Copy)]
-struct Permits(u64);
-
-impl Permits {
-    const MOST: u64 = u64::MAX >> 16;
-
-    fn new(tag: u16, count: u64) -> Self {
-        Self((count.min(Self::MOST) << 16) + u64::from(tag))
-    }
-
-    fn under(self, tag: u16) -> Option<u64> {
-        (self.0 as u16 == tag).then_some(self.0 >> 16)
-    }
-}
-
 impl Lease {
     pub(super) fn knowledge(&self) -> MutexGuard<'_, Knowledge> {
         lock(&self.knowledge)
     }
 
     pub(super) fn permits(&self, tag: u16) -> u64 {
-        Permits(self.permits.load(Relaxed)).under(tag).unwrap_or(0)
+        self.permits.under(tag)
     }
 
-    /// Takes from `least` to `most` of the leased permits, or none.
     #[inline]
     pub(super) fn spend(&self, tag: u16, least: u64, most: u64) -> Option<u64> {
-        let rest = |held: u64| (held >= least).then(|| held.saturating_sub(most));
-        self.update(tag, rest).map(|held| held.min(most))
+        self.permits.spend(tag, least, most)
     }
 
     pub(super) fn add(&self, tag: u16, permits: u64) {
-        self.update(tag, |held| Some(held.saturating_add(permits)));
-    }
-
-    /// Returns what was held, unless `change` declines.
-    #[inline]
-    fn update(&self, tag: u16, change: impl Fn(u64) -> Option<u64>) -> Option<u64> {
-        let held = |word| Permits(word).under(tag).unwrap_or(0);
-        let step = |word| Some(Permits::new(tag, change(held(word))?).0);
-        self.permits.fetch_update(Relaxed, Relaxed, step).ok().map(held)
+        self.permits.add(tag, permits);
     }
 
     /// The wait that the server would name for `permits`, if it is known to name one.
@@ -229,7 +205,7 @@ impl Lease {
     }
 
     pub(super) fn forget_permits_and_refusal(&self) {
-        self.permits.store(0, Relaxed);
+        self.permits.forget();
         self.forget_refusal();
     }
 

@@ -6,6 +6,8 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+use nextfree_loom::Limiter;
+
 /// What a call returned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Answer {
@@ -83,6 +85,7 @@ pub fn explore<T: Ord + Send + 'static>(
     (builder.preemption_bound, builder.max_branches) = (bound, 10_000);
     let run = Arc::new(run);
     builder.check(move || {
+        Limiter::stall_anywhere(false);
         let run = Arc::clone(&run);
         let outcome = if NEEDS_LARGE_STACKS { spawn(move || run()).join().unwrap() } else { run() };
         let (seen, executions) = &mut *shared.lock().unwrap();
@@ -93,6 +96,15 @@ pub fn explore<T: Ord + Send + 'static>(
 }
 
 impl<S: Send + Sync + 'static> Scenario<S> {
+    /// Has it try a preemption before every access to an atomic.
+    ///
+    /// loom remembers only the last access to each. So by itself it doesn't stall a thread that has
+    /// only loaded a word, for another that loads the word before it swaps it.
+    pub fn stalling_anywhere(self) -> Self {
+        let build = self.build;
+        Self { build: Arc::new(move || (build(), Limiter::stall_anywhere(true)).0), ..self }
+    }
+
     /// Asserts that every race ends like some sequential order, and that every such order was
     /// seen. An estimate may come from another order than the rest. Returns the executions.
     pub fn check(&self) -> usize {
@@ -102,7 +114,8 @@ impl<S: Send + Sync + 'static> Scenario<S> {
     /// [`check`](Self::check), where a race may also end as one of `others`.
     pub fn check_allowing(&self, others: BTreeSet<Outcome>) -> usize {
         let (sequential, (seen, executions)) = (self.sequential(), self.raced());
-        let estimates: BTreeSet<_> = sequential.iter().flat_map(Outcome::estimates).collect();
+        let estimates: BTreeSet<_> =
+            sequential.union(&others).flat_map(Outcome::estimates).collect();
         for outcome in &seen {
             assert!(
                 sequential.union(&others).any(|it| it.firm() == outcome.firm())

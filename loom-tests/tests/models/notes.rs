@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nextfree_loom::{Bucket, Limiter, ManualClock, Rate, Window};
+use nextfree_loom::{Bucket, Keyed, Limit, Limiter, ManualClock, Rate, Window};
 
 use crate::harness::{Op, Outcome, Scenario, report};
 use crate::limiter::*;
@@ -79,32 +79,67 @@ fn a_fixed_windows_skip_keeps_a_racing_refund_or_change() {
     report("notes, a fixed window's skip", cases.map(check));
 }
 
-/// Takers count idle time off what a cut has hidden. A count may be lost, but none may be made up.
-#[test]
-fn a_taker_that_races_a_cut_and_a_raise_mints_nothing() {
-    fn resize(limiter: &Limiter, capacity: u64) {
-        limiter.reconfigure(Bucket::new(Rate::per_second(1), capacity)).unwrap();
+/// A bucket of 1/s whose capacity can be changed.
+trait Resizable: Send + Sync + 'static {
+    fn new(bucket: Bucket, clock: &ManualClock) -> Self;
+    fn reconfigure(&self, bucket: Bucket);
+    fn limit(&self) -> impl Limit;
+
+    fn resize(&self, capacity: u64) {
+        self.reconfigure(Bucket::new(Rate::per_second(1), capacity));
     }
-    const TAKE: Op<Limiter> = Op("take", |it| firm(it.try_acquire_up_to(8)));
-    const TRY: Op<Limiter> = Op("try", |it| firm(it.try_acquire(1).is_ok()));
-    const CUT: Op<Limiter> = Op("cut", |it| done(|| resize(it, 2)));
-    const RAISE: Op<Limiter> = Op("raise", |it| done(|| resize(it, 8)));
+}
+
+impl Resizable for Limiter {
+    fn new(bucket: Bucket, clock: &ManualClock) -> Self {
+        Self::with_clock(bucket, clock).unwrap()
+    }
+
+    fn reconfigure(&self, bucket: Bucket) {
+        self.reconfigure(bucket).unwrap();
+    }
+
+    fn limit(&self) -> impl Limit {
+        self
+    }
+}
+
+impl Resizable for Keyed<u8> {
+    fn new(bucket: Bucket, clock: &ManualClock) -> Self {
+        Self::with_clock(bucket, clock).unwrap()
+    }
+
+    fn reconfigure(&self, bucket: Bucket) {
+        self.reconfigure(bucket).unwrap();
+    }
+
+    fn limit(&self) -> impl Limit {
+        self.key(&0)
+    }
+}
+
+/// Takers count idle time off what a cut has hidden. A count may be lost, but none may be made up.
+fn cuts_and_raises<R: Resizable>(name: &str) {
+    let take: Op<R> = Op("take", |it| firm(it.limit().try_acquire_up_to(8)));
+    let try_one: Op<R> = Op("try", |it| firm(it.limit().try_acquire(1).is_ok()));
+    let cut: Op<R> = Op("cut", |it| done(|| it.resize(2)));
+    let raise: Op<R> = Op("raise", |it| done(|| it.resize(8)));
 
     // It was emptied, left with `capacity`, and then idle.
-    let check = |(capacity, idle, threads): (u64, u64, [&[Op<Limiter>]; 2])| {
+    let check = |(capacity, idle, threads): (u64, u64, [&[Op<R>]; 2])| {
         let build = move || {
             let clock = ManualClock::new();
-            let limiter = Limiter::with_clock(Bucket::new(Rate::per_second(1), 8), &clock).unwrap();
-            limiter.try_acquire(8).unwrap();
-            resize(&limiter, capacity);
+            let it = R::new(Bucket::new(Rate::per_second(1), 8), &clock);
+            it.limit().try_acquire(8).unwrap();
+            it.resize(capacity);
             clock.advance(secs(idle));
-            limiter
+            it
         };
         let scenario = Scenario {
             name: format!("capacity {capacity}, idle for {idle} s"),
             build: Arc::new(build),
             threads: threads.map(<[_]>::to_vec).into(),
-            probe: |it| vec![(resize(it, 8), it.available().into()).1],
+            probe: |it| vec![(it.resize(8), it.limit().available().into()).1],
             bound: Some(1),
         };
         let (seen, executions) = scenario.raced();
@@ -114,12 +149,22 @@ fn a_taker_that_races_a_cut_and_a_raise_mints_nothing() {
         executions
     };
     let cases: [(_, _, [&[_]; 2]); 6] = [
-        (8, 60, [&[TAKE], &[CUT]]),
-        (8, 60, [&[TAKE], &[CUT, RAISE]]),
-        (2, 4, [&[TAKE], &[RAISE]]),
-        (2, 4, [&[TRY], &[RAISE, CUT]]),
-        (2, 4, [&[TRY], &[TRY]]),
-        (2, 60, [&[TRY], &[RAISE, TAKE, CUT]]),
+        (8, 60, [&[take], &[cut]]),
+        (8, 60, [&[take], &[cut, raise]]),
+        (2, 4, [&[take], &[raise]]),
+        (2, 4, [&[try_one], &[raise, cut]]),
+        (2, 4, [&[try_one], &[try_one]]),
+        (2, 60, [&[try_one], &[raise, take, cut]]),
     ];
-    report("notes, a cut and a raise", cases.map(check));
+    report(name, cases.map(check));
+}
+
+#[test]
+fn a_taker_that_races_a_cut_and_a_raise_mints_nothing() {
+    cuts_and_raises::<Limiter>("notes, a cut and a raise");
+}
+
+#[test]
+fn a_key_that_races_a_cut_and_a_raise_mints_nothing() {
+    cuts_and_raises::<Keyed<u8>>("notes, a key's cut and raise");
 }

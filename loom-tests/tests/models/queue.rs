@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use loom::future::block_on;
 use loom::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use nextfree_loom::{All, Bucket, Clock, Limiter, Rate};
+use nextfree_loom::{All, Bucket, Clock, Keyed, Limit, Limiter, Rate};
 
 use crate::harness::{explore, report};
+use crate::own::Own;
 
 /// A clock whose timers fire on the thread that moves it.
 #[derive(Default)]
@@ -50,30 +51,33 @@ impl Time {
     }
 }
 
-struct World {
-    limits: [Limiter; 2],
+struct World<L> {
+    limits: L,
     time: Arc<Time>,
 }
 
-impl std::ops::Deref for World {
-    type Target = [Limiter; 2];
+impl<L> std::ops::Deref for World<L> {
+    type Target = L;
 
-    fn deref(&self) -> &[Limiter; 2] {
+    fn deref(&self) -> &L {
         &self.limits
     }
 }
 
-type Role = fn(&World);
+type Role<L = [Limiter; 2]> = fn(&World<L>);
 
-/// Runs the roles on two empty buckets of 1/s, and checks what is `left` in them each time.
-fn race_on(moves: bool, roles: &'static [Role], bound: usize, left: [i64; 2]) -> usize {
+/// Runs the roles on what `build` makes, and calls `check` on that each time.
+fn race_over<L: Send + Sync + 'static>(
+    build: fn(Clock) -> L,
+    moves: bool,
+    roles: &'static [Role<L>],
+    bound: usize,
+    check: impl Fn(&L) + Copy + Send + Sync + 'static,
+) -> usize {
     let run = move |first: usize| {
         let time = Arc::new(Time::default());
-        let (clock, empty) =
-            (time.clock(moves), Bucket::new(Rate::per_second(1), 5).starting_with(0));
-        let limits = [(); 2].map(|()| Limiter::with_clock(empty, clock.clone()).unwrap());
-        let world = Arc::new(World { limits, time });
-        let spawn = |role: Role| {
+        let world = Arc::new(World { limits: build(time.clock(moves)), time });
+        let spawn = |role: Role<L>| {
             let world = Arc::clone(&world);
             loom::thread::Builder::new().stack_size(1 << 16).spawn(move || role(&world)).unwrap()
         };
@@ -81,14 +85,26 @@ fn race_on(moves: bool, roles: &'static [Role], bound: usize, left: [i64; 2]) ->
         Vec::from_iter(roles.map(|&role| spawn(role)))
             .into_iter()
             .for_each(|it| it.join().unwrap());
-        assert_eq!(
-            world.each_ref().map(|it| (it.available(), it.waiting())),
-            left.map(|it| (it, 0))
-        );
+        check(&world);
         // Ends the alarms that were cancelled.
         world.time.advance(0);
     };
     (0..roles.len()).map(|first| explore(Some(bound), move || run(first)).1).sum()
+}
+
+fn state(limit: &impl Limit) -> (i64, usize) {
+    (limit.available(), limit.waiting())
+}
+
+/// Runs the roles on two empty buckets of 1/s, and checks what is `left` in them each time.
+fn race_on(moves: bool, roles: &'static [Role], bound: usize, left: [i64; 2]) -> usize {
+    let build = |clock: Clock| {
+        let empty = Bucket::new(Rate::per_second(1), 5).starting_with(0);
+        [(); 2].map(|()| Limiter::with_clock(empty, clock.clone()).unwrap())
+    };
+    race_over(build, moves, roles, bound, move |it| {
+        assert_eq!(it.each_ref().map(state), left.map(|it| (it, 0)));
+    })
 }
 
 fn race(roles: &'static [Role], bound: usize, left: [i64; 2]) -> usize {
@@ -149,4 +165,37 @@ fn the_clock_calls_each_waiter() {
         race_on(true, &[TASK, |it| (it.time.advance(1), it[0].refund(1), TASK(it)).2], 2, [0, 1]),
     ];
     report("queue, a moving clock", checks);
+}
+
+/// A key's queue is made for its first waiter, and the refund or the change has to find it.
+#[test]
+fn a_key_or_its_table_reaches_a_waiter_that_is_just_arriving() {
+    type Table = Keyed<u8>;
+    const TASK: Role<Table> = |it| _ = block_on(it.key(&0).acquire_async(1));
+    let build = |clock| {
+        let table = Table::with_clock(Bucket::new(Rate::per_second(1), 1), clock).unwrap();
+        table.key(&0).try_acquire(1).unwrap();
+        table
+    };
+    let others: [&[Role<Table>]; 2] = [
+        &[TASK, |it| it.key(&0).refund(1)],
+        &[TASK, |it| it.reconfigure(Bucket::new(Rate::per_second(1), 2)).unwrap()],
+    ];
+    let check = |it: &Table| assert_eq!(state(&it.key(&0)), (0, 0));
+    report("queue, a key", others.map(|roles| race_over(build, false, roles, 1, check)));
+}
+
+/// Its queue is in a table of the process. Only a refund that goes through the library wakes that.
+#[test]
+fn a_refund_reaches_a_waiter_for_a_users_own_limit() {
+    let build = |clock| {
+        let own = Own::new(0, clock);
+        // Makes that table's count, or loom would take that for a release.
+        assert_eq!(own.waiting(), 0);
+        own
+    };
+    let roles: &[Role<Own>] =
+        &[|it| _ = block_on(it.acquire_async(1)), |it| All::new([&it.limits]).refund(1)];
+    let check = |it: &Own| assert_eq!(state(it), (0, 0));
+    report("queue, a user's limit", [race_over(build, false, roles, 2, check)]);
 }

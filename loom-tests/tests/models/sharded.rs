@@ -8,13 +8,13 @@ use std::cell::OnceCell;
 use std::sync::{Arc, Mutex};
 
 use loom::sync::atomic::{Ordering, fence};
-use nextfree_loom::{All, Bucket, Limiter, ManualClock, Rate, Sharded};
+use nextfree_loom::{All, Bucket, Limiter, ManualClock, Rate, Sharded, Snapshot};
 
 use crate::harness::{Answer, Op, Outcome, Scenario, report};
-use crate::limiter::{done, firm, secs};
+use crate::limiter::{done, estimate, firm, secs};
 
 /// The smallest that is shared out: two leases, for batches of 8.
-const CAPACITY: u64 = 512;
+pub const CAPACITY: u64 = 512;
 
 const OWNER: usize = 0;
 const OTHER: usize = 1;
@@ -23,6 +23,14 @@ const LATECOMER: usize = 2;
 
 type Locals = [OnceCell<(usize, Box<dyn Any + Send>)>; 4];
 type Call = Op<Subject>;
+
+/// Runs `call` as the thread that has these `locals`.
+pub fn as_thread<T>(locals: &mut Locals, call: impl FnOnce() -> T) -> T {
+    Sharded::swap_thread_locals(locals);
+    let answer = call();
+    Sharded::swap_thread_locals(locals);
+    answer
+}
 
 struct Subject {
     limit: Sharded,
@@ -35,11 +43,7 @@ struct Subject {
 
 impl Subject {
     fn on<T>(&self, thread: usize, call: impl FnOnce(&Sharded) -> T) -> T {
-        let mut locals = self.threads[thread].try_lock().unwrap();
-        Sharded::swap_thread_locals(&mut locals);
-        let answer = call(&self.limit);
-        Sharded::swap_thread_locals(&mut locals);
-        answer
+        as_thread(&mut self.threads[thread].try_lock().unwrap(), || call(&self.limit))
     }
 
     /// Its next call is that of a new thread.
@@ -200,6 +204,36 @@ fn the_owner_against_a_cap() {
     let drained = Start { permits: 9, ..HOLDING };
     let cases = [(ABOUT_TO_DRAW, SPEND), (HOLDING, SPEND), (drained, SETTLE)];
     report("sharded, a cap", cases.map(check));
+}
+
+/// A snapshot counts a batch in another thread's shard as used, and nothing else.
+#[test]
+fn the_owner_against_a_snapshot() {
+    const SNAPSHOT: Call = Op("snapshot", |it| {
+        let copy = Limiter::with_clock(it.limit.policy(), &it.clock).unwrap();
+        copy.restore(&it.on(OTHER, Sharded::snapshot)).unwrap();
+        estimate(copy.available())
+    });
+    let check = |(start, owner): (Start, Call)| {
+        check(start, 1, [&[owner], &[SNAPSHOT]], |it| {
+            let (left, saved) = (start.balance() - it.granted(), it.answers[1][0].estimate);
+            it.state == [0, left] && (left - 8..=start.balance()).contains(&saved)
+        })
+    };
+    report("sharded, a snapshot", OWNERS_CALLS.map(check));
+}
+
+/// It ends with what was restored, less the owner's permits if they were granted after that.
+#[test]
+fn the_owner_against_a_restore() {
+    fn saved(it: &Subject) -> Snapshot {
+        let bucket = Bucket::new(Rate::per_second(1), CAPACITY).starting_with(100);
+        Limiter::with_clock(bucket, &it.clock).unwrap().snapshot()
+    }
+    const RESTORE: Call =
+        Op("restore", |it| done(|| it.on(OTHER, |limit| limit.restore(&saved(it)).unwrap())));
+    let claim = |it: &Outcome| [100, 100 - it.granted()].contains(&it.state[1]);
+    report("sharded, a restore", [check(ABOUT_TO_DRAW, 1, [&[SPEND], &[RESTORE]], claim)]);
 }
 
 #[test]

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use nextfree_loom::{Adaptive, Bucket, Feedback, ManualClock, Rate, Shares};
 
-use crate::harness::{explore, spawn};
+use crate::harness::{explore, report, spawn};
 
 #[test]
 fn classes_get_no_more_than_the_bucket_has_while_turns_begin() {
-    let (outcomes, _) = explore(None, || {
+    let (outcomes, executions) = explore(None, || {
         let bucket = Bucket::new(Rate::per_second(1), 2);
         let shares = Shares::with_clock(bucket, [1, 1], ManualClock::new()).unwrap();
         let class = shares.class(1).clone();
@@ -19,11 +19,12 @@ fn classes_get_no_more_than_the_bucket_has_while_turns_begin() {
         (own, other.join().unwrap())
     });
     assert_eq!(outcomes, BTreeSet::from([([false; 2], true), ([true; 2], false)]));
+    report("shares, turns begin", [executions]);
 }
 
 #[test]
 fn a_class_that_is_behind_is_not_overtaken() {
-    let (outcomes, _) = explore(None, || {
+    let (outcomes, executions) = explore(None, || {
         let (bucket, clock) = (Bucket::new(Rate::per_second(1), 1), ManualClock::new());
         let shares = Shares::with_clock(bucket, [1, 1], &clock).unwrap();
         assert_eq!([0, 0].map(|it| shares.class(it).try_acquire(1).is_ok()), [true, false]);
@@ -35,6 +36,7 @@ fn a_class_that_is_behind_is_not_overtaken() {
         (shares.class(0).try_acquire(1).is_ok(), behind.join().unwrap())
     });
     assert_eq!(outcomes, BTreeSet::from([(false, true)]));
+    report("shares, a class behind", [executions]);
 }
 
 #[test]
@@ -62,5 +64,7 @@ fn racing_reports_leave_a_rate_that_some_order_of_them_gives() {
             .for_each(|it| it.join().unwrap());
         api.rate().as_per_second().to_bits()
     };
-    assert_eq!(explore(Some(3), move || run(true)).0, explore(Some(3), move || run(false)).0);
+    let (outcomes, executions) = explore(Some(3), move || run(true));
+    assert_eq!(outcomes, explore(Some(3), move || run(false)).0);
+    report("adaptive", [executions]);
 }

@@ -325,7 +325,9 @@ impl Log {
     /// Forgets every entry.
     pub(crate) fn clear(&self, source: impl WithRules) -> UnlessSealed<()> {
         for _ in 0..=MOST_ENTRIES {
-            self.subtract(source, u64::MAX, |view| view.entries().first().copied())?;
+            if self.subtract(source, u64::MAX, |view| view.entries().first().copied())? == 0 {
+                break;
+            }
         }
         self.rest().floor.store(0, Release);
         self.rest().edits.fetch_add(1, Release);
