@@ -37,11 +37,9 @@ fn scenario(policy: Policy, apart: u64, threads: [&[Call]; 2]) -> Scenario<Subje
     let build = move || {
         let clock = ManualClock::new();
         let limiter = Limiter::with_clock(policy, &clock).unwrap();
-        for _ in 0..2 {
-            let _ = limiter.reserve(1);
-            clock.advance(secs(apart));
-        }
-        let _ = limiter.reserve(3);
+        let _ = limiter.reserve(1);
+        clock.advance(secs(apart));
+        let _ = limiter.reserve(4);
         let saved = limiter.snapshot();
         limiter.refund(3);
         clock.advance(secs(apart));

@@ -126,7 +126,7 @@ fn against_controls(name: &str, window: fn(Rate) -> Window) {
     };
     // In the open entry's cell, a try takes the short way.
     let quick = [CUT, PAUSE]
-        .map(|it| scenario(window, 0, &[], &[&[TRY_TWO], &[it, TRY]]).stalling_anywhere().check());
+        .map(|it| scenario(window, 0, &[], &[&[TRY], &[it, TRY]]).stalling_anywhere().check());
     report(name, controls.into_iter().flat_map(check).chain(quick));
 }
 
