@@ -207,3 +207,37 @@ fn every_atomic_comes_from_sync() {
         assert!(!names_one, "crate::{}", module.join("::"));
     }
 }
+
+/// The name of the field, static or type that `line` declares, if that holds an atomic.
+fn declared_atomic(line: &str) -> Option<&str> {
+    let is_atomic = |it: &str| {
+        it.starts_with("Atomic") || it.starts_with("ArcSwap") || ["StaticU64", "Hint"].contains(&it)
+    };
+    let tokens = tokens(line);
+    let at = tokens.iter().position(|it| is_atomic(it))?;
+    let is_use = tokens[..at].iter().any(|it| ["use", "fn", "let", "&"].contains(it));
+    if is_use || tokens.get(at + 1) == Some(&":") {
+        return None;
+    }
+    tokens[..at].windows(2).find_map(|pair| match *pair {
+        ["struct" | "type", name] | [name, ":"] => Some(name),
+        _ => None,
+    })
+}
+
+#[test]
+fn every_atomic_is_in_the_table_of_what_loom_covers() {
+    let lines = ["pub(super) a: [AtomicU64; 2],", "struct B(Hint);", "c: AtomicU64::new(0),"];
+    assert_eq!(lines.map(declared_atomic), [Some("a"), Some("B"), None]);
+
+    let page = include_str!("../docs/verification.md");
+    for (module, code) in sources().iter().filter(|(module, _)| **module != ["sync"]) {
+        let file = module.join("/");
+        let rows = page.lines().filter_map(|row| row.strip_prefix(&format!("| `{file}` |")));
+        let named = String::from_iter(rows.filter_map(|row| row.split('|').next()));
+        for name in code.lines().filter_map(declared_atomic) {
+            let is_named = named.contains(&format!("`{name}`"));
+            assert!(is_named, "docs/verification.md has no row for `{name}` in src/{file}.rs");
+        }
+    }
+}

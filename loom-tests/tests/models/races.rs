@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nextfree_loom::{Bucket, Bursty, Limiter, ManualClock, Policy, Rate, WarmingUp};
 
-use crate::harness::{explore, spawn};
+use crate::harness::{explore, report, spawn};
 
 /// Each policy at one permit a second, with one permit ready.
 fn policies() -> [Policy; 4] {
@@ -21,7 +21,9 @@ fn policies() -> [Policy; 4] {
 /// Every value that `scenario` returns in some interleaving.
 fn outcomes<T: Ord + Send + 'static>(policy: Policy, scenario: fn(Arc<Limiter>) -> T) -> Vec<T> {
     let run = move || scenario(Arc::new(Limiter::with_clock(policy, ManualClock::new()).unwrap()));
-    explore(Some(1), run).0.into_iter().collect()
+    let (seen, executions) = explore(Some(1), run);
+    report("races", [executions]);
+    seen.into_iter().collect()
 }
 
 #[test]
