@@ -47,11 +47,6 @@ impl Rule {
         let keys = self.key.as_ref().map_or(vec![ClientKey::ANONYMOUS], |key| key.of_name(name));
         Client { rule: self.clone(), keys }
     }
-
-    /// The client with just this `key`, such as one that the [hook](super::Decision) was given.
-    pub fn client_with_key(&self, key: ClientKey) -> Client {
-        Client { rule: self.clone(), keys: vec![key] }
-    }
 }
 
 impl Client {

@@ -73,7 +73,9 @@ impl Bill {
             self.has_shared |= item.shared(rule).is_some();
             self.enforced += usize::from(!rule.is_shadow);
             // A limit that two rules name is charged once, at the larger cost.
-            for other in earlier.iter_mut().filter(|_| !rule.is_shadow) {
+            for other in
+                earlier.iter_mut().filter(|it| config.rules[it.rule].is_shadow == rule.is_shadow)
+            {
                 if other.source(&config.rules[other.rule]).id == item.source(rule).id
                     && other.key == item.key
                 {

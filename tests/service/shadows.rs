@@ -74,3 +74,16 @@ fn on_an_enforced_cap_it_fails_and_charges_nothing() {
     assert_eq!(passes(&layer, GOOD), 6);
     assert_eq!(log.lock().unwrap()[0], "new anonymous failed");
 }
+
+#[test]
+fn two_on_one_table_count_a_request_once() {
+    let keyed = table(bucket(1, 6)).0;
+    let shadow = |name| Rule::new(name, keyed.clone(), KeyBy::nothing()).shadow();
+    let (layer, log) = logging(only(shadow("a")).rule(shadow("b")));
+    for _ in 0..6 {
+        ask(&layer, GOOD);
+    }
+    assert!(log.lock().unwrap().iter().all(|it| it.ends_with("granted")), "{log:?}");
+    ask(&layer, GOOD);
+    assert_eq!(log.lock().unwrap()[12], "a anonymous would_refuse");
+}
