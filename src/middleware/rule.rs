@@ -171,8 +171,11 @@ impl Rule {
     /// Keeps a client that exceeds the limit out for `duration`, or until it is within the limit again
     /// if that is later. Its retries meanwhile don't lengthen that. On a global rule, that goes for everyone.
     ///
-    /// One that starts during an outage of Redis lasts its time too. If a limit of your own lacks `pause_for`,
-    /// the refusal says so in `X-RateLimit-Error`, and the hook gets [`Failed`](super::Outcome::Failed).
+    /// One that starts during an outage of Redis lasts its time too. A replica that then limits by a share
+    /// starts none, as the client may be inside its limit: it refuses as a pause does.
+    ///
+    /// If a limit of your own lacks `pause_for`, the refusal says so in `X-RateLimit-Error`, and the hook
+    /// gets [`Failed`](super::Outcome::Failed).
     #[must_use]
     pub fn lock_out(self, duration: Duration) -> Self {
         Self { lock_out: Some(duration), ..self }

@@ -525,7 +525,7 @@ local function convert(s, c)
   back_off(s, c)
 end
 
--- The stored state. `docs/redis.md` describes it.
+-- The stored state. `docs/formats.md` describes it.
 
 -- An idle ticket's seconds. The epoch won't do, as a step of many years can begin there.
 local LONG_AGO = -2 ^ 34
@@ -712,6 +712,8 @@ local function prepare(call)
   while owed > 0 do
     owed = owed - charge(s, c, owed)
   end
+  -- At once, as the next call may be on the same key.
+  if call.owed > 0 then write(call.key, s) end
   local at_hand = s.gate == 0 and available(s, c, 0) - call.detail or 0
   call.permits = call.most > call.least and max(call.least, min(call.most, at_hand)) or call.least
   if call.verb >= CHARGE and call.verb ~= LOOK or call.permits == 0 then
@@ -734,7 +736,7 @@ local function finish(call, is_granted)
   elseif call.verb == CAP then
     cap(s, c, call.least)
   end
-  if taken + call.owed > 0 or call.verb == CAP or s.has_moved and s.is_stored and call.verb < LOOK then
+  if taken > 0 or call.verb == CAP or s.has_moved and s.is_stored and call.verb < LOOK then
     write(call.key, s)
   end
   local open = s.gate < FOREVER and s.gate or 0

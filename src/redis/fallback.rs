@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::holds::Holds;
 use super::lease::{HELD_FOR, Lease};
 use super::script::{Receipt, Reply, Request, Take, Terms};
-use crate::account::Command;
+use crate::account::{Command, Status};
 use crate::digest::Digest;
 use crate::error::ConfigError;
 use crate::keyed::{Key, Keyed};
@@ -185,6 +185,8 @@ impl StandIn {
         let has_room = all.len() < self.max_keys || all.contains_key(&key);
         let mut alone = all.get(&key).copied().unwrap_or(Alone::new(policy));
         if has_room && matches!(request, Request::Command(_)) {
+            // Now, as a pause hides the balance.
+            alone.owed = self.not_earned_back(key, alone.owed);
             alone.holds = alone.holds.after(request, now);
             self.note(&mut all, key, alone);
         }
@@ -232,8 +234,11 @@ impl StandIn {
         if reply.pause_left.is_zero() || reply.taken.permits > 0 {
             alone.earned_by = full_at;
         }
+        if reply.taken.permits > 0 {
+            alone.policy = policy;
+        }
         if has_room {
-            self.note(&mut all, key, Alone { policy, ..alone });
+            self.note(&mut all, key, alone);
             reply.taken = Receipt::owed(reply.taken.permits, now);
         }
         lease.knowledge().shown = Some((now, reply));
@@ -251,6 +256,15 @@ impl StandIn {
     pub(super) fn reset(&self, key: Option<Digest>) {
         self.keys.key(&key).reset();
         self.further_keys.key(&key).reset();
+    }
+
+    /// Ends a pause that outlasts the server's. If that has yet to hear of it, its hold brings it back.
+    pub(super) fn end_pause_beyond(&self, key: Option<Digest>, pause_left: Duration) {
+        for local in [&self.keys, &self.further_keys].map(|it| it.key(&key)) {
+            if own_status(local).and_then(|it| it.paused_for()) > Some(pause_left) {
+                local.resume();
+            }
+        }
     }
 
     pub(super) fn is_owing(&self) -> bool {
@@ -276,11 +290,9 @@ impl StandIn {
     }
 
     /// What to charge the server: that part of what was granted alone which isn't earned back yet.
-    pub(super) fn collect_owed(&self, key: Option<Digest>, lease: &Lease) -> u64 {
-        let mut all = self.is_owing().then(|| lock(&self.alone));
-        let Some((alone, all)) = all.as_mut().and_then(|all| Some((all.remove(&key)?, all))) else {
-            return 0;
-        };
+    pub(super) fn collect_owed(&self, key: Option<Digest>, lease: &Lease) -> Option<(u64, Policy)> {
+        let mut all = self.is_owing().then(|| lock(&self.alone))?;
+        let alone = all.remove(&key)?;
         if alone.holds != Holds::default() {
             all.insert(key, Alone { owed: 0, ..alone });
         }
@@ -289,20 +301,16 @@ impl StandIn {
         all.shrink_to(room);
         let mut known = lease.knowledge();
         known.refused_until = known.refused_until.max(alone.refused_until);
+        Some((self.not_earned_back(key, alone.owed), alone.policy)).filter(|it| it.0 > 0)
+    }
+
+    /// That part of `owed` which the local balance still lacks, or all of it while a pause hides that.
+    fn not_earned_back(&self, key: Option<Digest>, owed: u64) -> u64 {
         let local = self.keys.key(&key);
-        // Under the whole limit, a booking in the next window would count all of this one as used.
-        let limited_by = local.policy();
-        let on_credit = Terms::new(limited_by).on_credit();
-        // A pause hides the balance, so then it is all charged.
-        let status = local
-            .with_policy(limited_by)
-            .map(Key::status)
-            .ok()
-            .filter(|it| it.paused_for().is_none());
-        status.map_or(alone.owed, |it| {
-            alone.owed.min(
+        own_status(local).filter(|it| it.paused_for().is_none()).map_or(owed, |it| {
+            owed.min(
                 it.capacity()
-                    .saturating_add(on_credit)
+                    .saturating_add(Terms::new(local.policy()).on_credit())
                     .saturating_add_signed(it.available().saturating_neg()),
             )
         })
@@ -319,7 +327,7 @@ impl StandIn {
         let alone = all.get(&key).copied().unwrap_or(Alone::new(policy));
         let (owed, earned_by) =
             (alone.owed.saturating_add(permits), alone.earned_by.max(earned_by));
-        self.note(&mut all, key, Alone { owed, earned_by, ..alone });
+        self.note(&mut all, key, Alone { owed, policy, earned_by, ..alone });
     }
 
     /// Up to `most` of the keys that the server has yet to hear of and that `can_pay`, with their
@@ -354,6 +362,11 @@ impl StandIn {
         rota.shrink_to(room);
         payers
     }
+}
+
+/// Under the whole limit, a booking in the next window would count all of this one as used.
+fn own_status(local: Key<'_, Option<Digest>>) -> Option<Status> {
+    local.with_policy(local.policy()).map(Key::status).ok()
 }
 
 /// `whole` is the capacity of the limit that `local` has `part` of.
@@ -402,6 +415,7 @@ fn apply(local: Key<'_, Option<Digest>>, part: Part, whole: u64, request: Reques
         until_full: status.full_in(),
         pause_left: status.paused_for().unwrap_or_default(),
         balance: status.available(),
+        is_of_a_share: part.share < 1.0,
     }
 }
 
@@ -428,5 +442,33 @@ fn start_from_last_reply(local: Key<'_, Option<Digest>>, part: Part, call: Local
         } else {
             reply.pause_left - since
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ManualClock;
+
+    #[test]
+    fn a_paused_key_owes_only_what_it_had_not_earned_back() {
+        let (clock, lease) = (ManualClock::new(), Lease::default());
+        let policy = Bucket::new(Rate::per_second(1), 60).into();
+        let stand_in = StandIn {
+            keys: Keyed::with_clock(policy, &clock).unwrap(),
+            ..StandIn::new(Fallback::Local(1.0), policy, 10).unwrap()
+        };
+        let answer = |second, request| {
+            let now = Duration::from_secs(second);
+            stand_in
+                .answer(LocalCall { key: None, lease: &lease, policy, share: None, now }, request)
+        };
+        answer(0, Request::Take(Take::now(50)));
+        for second in 1..=1_800 {
+            clock.advance(Duration::from_secs(1));
+            assert_eq!(answer(second, Request::Take(Take::now(1))).taken.permits, 1);
+        }
+        answer(1_800, Request::Command(Command::Pause(Duration::from_secs(10))));
+        assert_eq!(stand_in.collect_owed(None, &lease), Some((50, policy)));
     }
 }

@@ -227,13 +227,21 @@ impl Key {
 
     /// What it took, and the wait for that.
     async fn take(&self, take: Take) -> Result<(Receipt, Duration), Denied> {
+        self.take_or(take, |reply| reply.denied(take.patience)).await
+    }
+
+    async fn take_or(
+        &self,
+        take: Take,
+        refuse: impl FnOnce(Reply) -> Denied,
+    ) -> Result<(Receipt, Duration), Denied> {
         if let Some(receipt) = self.remote.spend(take.least, take.most) {
             return Ok((receipt, Duration::ZERO));
         } else if let Some(denied) = self.remote.known_refusal(take.least, take.patience) {
             return Err(denied);
         }
         match self.remote.send(script::Request::Take(take)).await.0 {
-            reply if reply.taken.permits == 0 => Err(reply.denied(take.patience)),
+            reply if reply.taken.permits == 0 => Err(refuse(reply)),
             reply => Ok((reply.taken, reply.wait)),
         }
     }
@@ -289,7 +297,12 @@ impl Key {
         if permits > 1 && permits > self.remote.burst() {
             return Err(Denied::NEVER);
         }
-        let (receipt, _) = self.take(Take::now(permits)).await?;
+        // A share refuses as a pause does, since the client may be inside its limit, and mustn't be locked out.
+        let refuse = |reply: Reply| {
+            let denied = reply.denied(Duration::ZERO);
+            denied.during_pause(denied.is_paused() || reply.is_of_a_share)
+        };
+        let (receipt, _) = self.take_or(Take::now(permits), refuse).await?;
         Ok(Grant::new(self.remote.clone(), receipt, Duration::ZERO))
     }
 

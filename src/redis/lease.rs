@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::holds::Holds;
 use super::line::Line;
 use super::script::{Reply, Terms};
+use crate::policy::Policy;
 use crate::sync::{AtomicU64, AtomicU128, Mutex, MutexGuard, Ordering::Relaxed, lock};
 use crate::time::nanos;
 
@@ -52,8 +54,8 @@ pub(super) struct Sent {
     /// The size of the batch that it draws, and how many of those are for the lease.
     pub(super) batch: u64,
     pub(super) extra: u64,
-    /// What the replica had granted alone.
-    pub(super) owed: u64,
+    /// What the replica had granted alone, and under which policy.
+    pub(super) owed: Option<(u64, Policy)>,
     pub(super) holds: Holds,
 }
 
@@ -68,6 +70,9 @@ pub(super) struct Knowledge {
     pub(super) is_news: bool,
     /// When it has refilled after the server's last refusal.
     pub(super) refused_until: Duration,
+    /// When this replica was last asked to end a pause, and a back-off.
+    pub(super) pause_ended_at: Option<Instant>,
+    pub(super) back_off_ended_at: Option<Instant>,
     batch: u64,
     drawn_at: Duration,
     drained_at: Option<Duration>,
@@ -267,7 +272,7 @@ mod tests {
     /// A lease is at most 100 permits.
     fn sent(at: Duration, batch: u64) -> Sent {
         let terms = Terms::new(Bucket::new(Rate::per_second(10_000), 10_000).into());
-        Sent { terms, tag: 1, at, batch, extra: 0, owed: 0, holds: Holds::default() }
+        Sent { terms, tag: 1, at, batch, extra: 0, owed: None, holds: Holds::default() }
     }
 
     #[test]

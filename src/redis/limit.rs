@@ -242,10 +242,10 @@ impl RemoteKey {
     }
 
     /// Takes back what a call has collected and couldn't pay.
-    pub(super) fn owe(&self, permits: u64) {
-        let terms = self.terms();
+    pub(super) fn owe(&self, permits: u64, policy: Policy) {
+        let terms = Terms::new(policy);
         let earned_by = self.now() + terms.time_to_earn(permits.saturating_add(terms.capacity));
-        self.limit.stand_in.owe(self.key, self.policy(), permits, earned_by);
+        self.limit.stand_in.owe(self.key, policy, permits, earned_by);
         self.limit.keep_if_owing();
     }
 }

@@ -298,6 +298,9 @@ pub(super) struct Reply {
     pub(super) pause_left: Duration,
     /// What would be available without the pause.
     pub(super) balance: i64,
+    /// It is a fallback's that has only part of the limit.
+    #[cfg_attr(not(feature = "tower"), allow(dead_code))]
+    pub(super) is_of_a_share: bool,
 }
 
 impl Reply {
@@ -339,6 +342,7 @@ impl Reply {
             until_full: span(until_full),
             pause_left: span(pause_left),
             balance: balance as i64,
+            is_of_a_share: false,
         })
     }
 

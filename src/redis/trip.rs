@@ -17,7 +17,7 @@ use super::lease::Sent;
 use super::limit::RemoteKey;
 use super::node::Node;
 use super::router::Unanswered;
-use super::script::{Packed, Receipt, Reply, Request, Take};
+use super::script::{Receipt, Reply, Request, Take, Terms};
 use crate::account::Command;
 use crate::sync::Ordering::Relaxed;
 
@@ -83,6 +83,13 @@ pub(super) fn start(calls: Calls) -> impl Future<Output = Answer> + use<> {
     let (router, keys) =
         (&calls[0].0.limit.router, Few::from_iter(calls.iter().map(|it| it.0.redis_key())));
     calls.iter().for_each(|it| it.0.limit.replicas.note_use());
+    if let (key, Request::Command(command @ (Command::Resume | Command::Reset))) = &calls[0] {
+        let mut known = key.lease.knowledge();
+        known.pause_ended_at = Some(Instant::now());
+        if *command == Command::Reset {
+            known.back_off_ended_at = known.pause_ended_at;
+        }
+    }
     match router.node_of(&keys[0]) {
         Ok(_) if calls.iter().any(|it| it.0.is_foreign()) => {
             _ = sender.send(Answer::alone(&calls, foreign()))
@@ -124,12 +131,19 @@ impl Trip {
             return;
         }
         let sent = Few::from_iter(calls.iter().map(|(key, request)| begin(key, *request)));
-        let mut packed =
-            Few::from_iter(calls.iter().zip(&sent).map(|(it, sent)| pack(&it.0, it.1, sent)));
-        for (call, sent) in calls.iter().zip(&sent) {
-            for hold in sent.holds.left(sent.at) {
-                keys.insert(0, call.0.redis_key());
-                packed.insert(0, Request::Command(hold).pack(&sent.terms, 0));
+        let mut packed = Few::new();
+        for ((key, request), sent) in calls.iter().zip(&sent) {
+            let (request, owed) = net(key, *request, sent);
+            packed.push(request.pack(&sent.terms, 0));
+            let holds =
+                sent.holds.left(sent.at).map(|it| Request::Command(it).pack(&sent.terms, 0));
+            // What is owed ends up first, as it would come on top of a back-off.
+            let debt = sent.owed.filter(|_| owed > 0);
+            for earlier in
+                holds.chain(debt.map(|it| Request::Look(0).pack(&Terms::new(it.1), owed)))
+            {
+                keys.insert(0, key.redis_key());
+                packed.insert(0, earlier);
             }
         }
         router.round_trips.fetch_add(1, Relaxed);
@@ -143,9 +157,7 @@ impl Trip {
         };
         if let Ok(outcome) = in_time {
             return drop(
-                caller.send(
-                    self.finish(&sent, outcome).unwrap_or_else(|it| Answer::alone(calls, it)),
-                ),
+                caller.send(self.finish(&sent, outcome).unwrap_or_else(|it| self.unanswered(it))),
             );
         }
         node.note_late(deadline);
@@ -155,10 +167,23 @@ impl Trip {
             Request::Refund(_) | Request::GiveBack(_) => {
                 Answer::new(calls, [Reply::default()].into(), Some(Failure::silence()))
             }
-            _ => Answer::alone(calls, Failure::silence()),
+            _ => self.unanswered(Failure::silence()),
         });
         // The fallback's grant is charged later, so what a late answer has taken goes back.
         drop(self.finish(&sent, outcome.await));
+    }
+
+    /// The fallback's answer. It isn't told of a pause or a back-off that a later call has ended.
+    fn unanswered(&self, failure: Failure) -> Answer {
+        let ended_at = match &self.calls[0] {
+            (key, Request::Command(Command::Pause(_))) => key.lease.knowledge().pause_ended_at,
+            (key, Request::Command(Command::BackOff(_))) => key.lease.knowledge().back_off_ended_at,
+            _ => None,
+        };
+        match ended_at > Some(self.asked_at) {
+            true => Answer::new(&self.calls, [Reply::default()].into(), Some(failure)),
+            false => Answer::alone(&self.calls, failure),
+        }
     }
 
     /// Learns from the outcome, and returns the caller's part of it.
@@ -167,8 +192,9 @@ impl Trip {
         sent: &[Sent],
         outcome: Result<Vec<u8>, Unanswered>,
     ) -> Result<Answer, Failure> {
-        let holds = sent.iter().flat_map(|it| it.holds.left(it.at)).count();
-        let mut bytes = outcome.as_deref().unwrap_or_default().chunks(Reply::BYTES).skip(holds);
+        let all = outcome.as_deref().unwrap_or_default().chunks(Reply::BYTES);
+        // Those of debts and holds come first.
+        let mut bytes = all.clone().skip(all.len().saturating_sub(sent.len()));
         let is_refused_key = matches!(outcome, Ok(_) | Err(Unanswered::Forbidden));
         let learn = |((key, request), sent): (&(RemoteKey, Request), &Sent)| {
             let reply = bytes
@@ -177,7 +203,7 @@ impl Trip {
                 .map(|it| learn(key, *request, sent, it));
             if reply.is_none() {
                 // What it owed may have been charged, but may not.
-                (sent.owed > 0).then(|| key.owe(sent.owed));
+                sent.owed.into_iter().for_each(|(permits, policy)| key.owe(permits, policy));
                 is_refused_key.then(|| key.lease.note_foreign(key.now()));
             }
             key.lease.stop_awaiting();
@@ -197,12 +223,12 @@ fn foreign() -> Failure {
     Failure::Outage("its key holds something else, or may not be used".into())
 }
 
-/// What is sent for `request`. Permits that go back cancel what is owed before they reach the server.
-fn pack(key: &RemoteKey, request: Request, sent: &Sent) -> Packed {
+/// What is sent for `request`, and what is still owed, as permits that go back cancel that first.
+fn net(key: &RemoteKey, request: Request, sent: &Sent) -> (Request, u64) {
+    let owed = sent.owed.map_or(0, |it| it.0);
     let (permits, still_counting) = match request {
         Request::Take(take) => {
-            return Request::Take(Take { most: take.most + sent.extra, ..take })
-                .pack(&sent.terms, sent.owed);
+            return (Request::Take(Take { most: take.most + sent.extra, ..take }), owed);
         }
         Request::Refund(permits) => (permits, permits),
         // The server was charged only what hadn't been earned back.
@@ -210,10 +236,9 @@ fn pack(key: &RemoteKey, request: Request, sent: &Sent) -> Packed {
             let earned = sent.terms.earned_in(key.now().saturating_sub(receipt.due));
             (receipt.permits, receipt.permits.saturating_sub(earned))
         }
-        other => return other.pack(&sent.terms, sent.owed),
+        other => return (other, owed),
     };
-    Request::Refund(still_counting.saturating_sub(sent.owed))
-        .pack(&sent.terms, sent.owed.saturating_sub(permits))
+    (Request::Refund(still_counting.saturating_sub(owed)), owed.saturating_sub(permits))
 }
 
 /// Notes that `request` is going out, and adds a batch, what is owed, and unconfirmed pauses.
@@ -229,12 +254,8 @@ fn begin(key: &RemoteKey, request: Request) -> Sent {
         }
         _ => (1, 0),
     };
-    let owed = match request {
-        // They act under the key's stored policy, which may not be the one that it is owed under.
-        Request::Command(Command::Pause(_) | Command::BackOff(_) | Command::Resume) => 0,
-        _ => key.limit.stand_in.collect_owed(key.key, &key.lease),
-    };
-    let owed = if request == Request::Command(Command::Reset) { 0 } else { owed };
+    let owed = key.limit.stand_in.collect_owed(key.key, &key.lease);
+    let owed = owed.filter(|_| request != Request::Command(Command::Reset));
     let holds = key.limit.stand_in.holds(key.key, request, at);
     Sent { terms, tag: key.tag(), at, batch, extra, owed, holds }
 }
@@ -262,6 +283,7 @@ fn forget_what_is_outdated(key: &RemoteKey, request: Request) {
 fn learn(key: &RemoteKey, request: Request, sent: &Sent, mut reply: Reply) -> Reply {
     forget_what_is_outdated(key, request);
     key.limit.stand_in.confirm(key.key, sent.holds);
+    key.limit.stand_in.end_pause_beyond(key.key, reply.pause_left);
     if request == Request::Command(Command::Reset) {
         key.limit.stand_in.reset(key.key);
         key.lease.knowledge().refused_until = Duration::ZERO;

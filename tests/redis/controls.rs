@@ -174,3 +174,89 @@ async fn a_back_off_outlasts_a_resume_but_not_a_reset() {
     b.reset().await.unwrap();
     assert_eq!(granted(&b, 99).await, 10);
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn what_was_granted_in_an_outage_is_charged_before_a_back_off() {
+    let server = Server::start();
+    let (link, elsewhere) = (Link::to(&server), connect(&server).await);
+    let connector = Connector::server(&link.url).deadline(PATIENT).fallback(Fallback::Local(1.0));
+    let store = connector.connect().await.unwrap();
+    let policy = nextfree::Bucket::new(nextfree::Rate::per_minute(1), 60);
+    // The back-off is called without the policy that the permits are owed under.
+    let table = store.keyed("api", nextfree::Rate::UNLIMITED).unwrap();
+    link.set(Fault::Down);
+    until(|| store.is_degraded()).await;
+    for name in ["idle", "busy"] {
+        table.key(name).with_policy(policy).unwrap().try_acquire(60).await.unwrap();
+        let key = table.key(name);
+        let key = if name == "idle" { key } else { key.with_policy(policy).unwrap() };
+        key.back_off(secs(3_600)).await.unwrap_err();
+    }
+    link.set(Fault::None);
+    recovery(&store).await;
+    table.key("busy").with_policy(policy).unwrap().try_acquire(1).await.unwrap_err();
+    for name in ["busy", "idle"] {
+        let key = elsewhere.keyed("api", policy).unwrap().key(name);
+        until_available(&key, 0).await;
+        let wait = key.wait_time(1).await;
+        assert!((secs(3_500)..secs(3_610)).contains(&wait), "{name}: {wait:?}");
+        assert!(key.wait_time(2).await > secs(3_610), "{name}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_pause_that_ended_on_the_server_is_not_back_in_the_next_outage() {
+    let server = Server::start();
+    let (link, elsewhere) = (Link::to(&server), connect(&server).await);
+    let connector = Connector::server(&link.url).deadline(PATIENT).fallback(Fallback::Local(1.0));
+    let store = connector.max_keys(1).connect().await.unwrap();
+    let table = store.keyed("api", daily(10)).unwrap();
+    // It has the only lease, so nothing is remembered of the server's replies about other keys.
+    let _other = table.key("other");
+    let outage = async || {
+        link.set(Fault::Down);
+        until(|| store.is_degraded()).await;
+    };
+    for resumer in [table.clone(), elsewhere.keyed("api", daily(10)).unwrap()] {
+        outage().await;
+        table.key("ada").pause_for(Duration::MAX).await.unwrap_err();
+        link.set(Fault::None);
+        recovery(&store).await;
+        assert_eq!(table.key("ada").available().await, 0);
+        resumer.key("ada").resume().await.unwrap();
+        assert_eq!(table.key("ada").available().await, 10);
+        outage().await;
+        assert_eq!(table.key("ada").status().await.paused_for(), None);
+    }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_pause_that_misses_its_deadline_does_not_undo_a_later_resume() {
+    let server = Server::start();
+    let link = Link::to(&server);
+    let store = Connector::server(&link.url).deadline(secs(4)).connect().await.unwrap();
+    let limit = store.limiter("api", daily(10)).unwrap();
+    limit.try_acquire(1).await.unwrap();
+    let at = |time| tokio::time::sleep(millis(time));
+    // The look is answered at 3 s, so the link isn't silent. The pause and the resume are at 4.7 s.
+    link.set_round_trip(secs(6));
+    let (_, paused, resumed) = tokio::join!(
+        limit.available(),
+        async {
+            at(300).await;
+            link.set_round_trip(millis(8_800));
+            limit.pause_for(Duration::MAX).await
+        },
+        async {
+            at(800).await;
+            link.set_round_trip(Duration::ZERO);
+            at(1_700).await;
+            limit.resume().await
+        }
+    );
+    assert!(paused.is_err() && resumed.is_ok(), "{paused:?} {resumed:?}");
+    assert_eq!(limit.status().await.paused_for(), None);
+}

@@ -199,9 +199,13 @@ async fn an_admin_reaches_a_client_by_its_plain_name_from_any_replica() {
 #[tokio::test]
 #[ignore = "starts a redis-server"]
 async fn a_lock_out_outlasts_the_outage_that_it_began_in_and_an_outage_starts_none() {
-    for (fallback, during, is_locked_out) in
-        [(Fallback::default(), [200, 429], true), (Fallback::Refuse, [429, 429], false)]
-    {
+    for (fallback, during, is_locked_out) in [
+        (Fallback::default(), [200, 429], true),
+        (Fallback::Refuse, [429, 429], false),
+        (Fallback::Local(1.0), [200, 429], true),
+        // Over a share, a client may still be inside its limit.
+        (Fallback::Local(0.5), [200, 429], false),
+    ] {
         let server = Server::start();
         let link = Link::to(&server);
         let connector = Connector::server(&link.url).deadline(PATIENT).fallback(fallback);
@@ -215,7 +219,8 @@ async fn a_lock_out_outlasts_the_outage_that_it_began_in_and_an_outage_starts_no
         tokio::time::sleep(millis(1_200)).await;
         link.set(Fault::None);
         recovery(&store).await;
-        assert_eq!(ada.status().await.paused_for() > Some(secs(500)), is_locked_out);
+        let pause = ada.status().await.paused_for();
+        assert_eq!(pause > Some(secs(500)), is_locked_out, "{fallback:?}");
         // What was earned back during the lock-out isn't charged.
         ada.resume().await.unwrap();
         assert_eq!(statuses(&layer, "ada", 1).await, [200], "{fallback:?}");
