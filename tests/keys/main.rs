@@ -3,11 +3,19 @@
 #![cfg(feature = "keyed")]
 
 mod batches;
+mod contents;
 #[cfg(feature = "serde")]
 mod formats;
 mod full;
+mod hashes;
 mod memory;
+mod moves;
 mod plans;
+#[cfg(feature = "async")]
+mod queues;
+mod races;
+mod records;
+mod room;
 mod snapshots;
 
 use std::time::Duration;
