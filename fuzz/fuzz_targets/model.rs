@@ -11,7 +11,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut dice = Dice(bytes);
     let holder = &HOLDERS[dice.below(HOLDERS.len())];
     let kind = dice.pick(holder.kinds);
-    let mut check = Check::new(holder, dice.policy_of(kind));
+    let policy = dice.policy_of(kind);
+    let mut check = Check::new(holder, holder.narrow.map_or(policy, |narrow| narrow(policy)));
     for _ in 0..MOST_CALLS {
         if dice.is_spent() {
             break;

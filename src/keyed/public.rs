@@ -108,7 +108,7 @@ impl<K> Keyed<K> {
     /// | Bytes | For |
     /// |--:|---|
     /// | 45 | every key |
-    /// | 100 | a record: for a sliding window, a warm-up, a pause, or an own policy beyond the table's first dozen or so |
+    /// | 100 | a record: for a sliding window, a warm-up, a pause, or an own policy beyond the table's first 4 to 15 |
     /// | 200 | a sliding window's second take |
     /// | 16 | each further take that it has to log, in two steps, up to 1,050 bytes |
     /// | 200 | a key's own pause, or use that its policy has no room for |

@@ -215,16 +215,9 @@ impl<'a> Scanner<'a> {
 
     fn one_rate(&mut self) -> Result<Rate, Advice> {
         let number = self.number()?.ok_or(RATE_FORM)?;
-        // Other spaces become as many plain ones as they have bytes, so that places stay the same.
-        let spaces = |it: char| {
-            if it.is_whitespace() {
-                " ".repeat(it.len_utf8())
-            } else {
-                it.to_ascii_lowercase().into()
-            }
-        };
-        let lowercase = String::from_iter(self.0.chars().map(spaces));
-        let all_but = |last: usize| &self.0[..self.0.len() - last];
+        let text = self.0.replace(char::is_whitespace, " ");
+        let lowercase = text.to_ascii_lowercase();
+        let all_but = |last: usize| &text[..text.len() - last];
         let acronym_period = ACRONYM_PERIODS.iter().find_map(|&(letters, period)| {
             lowercase.strip_suffix(letters)?.ends_with(['r', 'q', 't']).then_some(period)
         });
@@ -236,7 +229,7 @@ impl<'a> Scanner<'a> {
                 (all_but(3), acronym_period.unwrap_or_default())
             }
             _ if self.0.ends_with("Bps") && separator.is_none() => (all_but(2), "s"),
-            Some((at, length)) => (&self.0[..at], &self.0[at + length..]),
+            Some((at, length)) => (&text[..at], &text[at + length..]),
             None => return Err(if lowercase.ends_with("bps") { IN_BYTES } else { RATE_FORM }),
         };
         let permits = number.times(unit_size(without_nouns(unit))?).ok_or(IN_RANGE)?;

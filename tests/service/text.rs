@@ -145,3 +145,12 @@ fn an_error_points_at_what_is_left_over() {
         assert!(error.contains(&format!("{rest:?}, which is left over")), "{error}");
     }
 }
+
+#[test]
+fn any_space_may_stand_around_a_word() {
+    for space in ["\u{85}", "\u{a0}", "\u{202f}", "\u{3000}"] {
+        for text in ["5 per minute", "5 calls a minute", "5 every 60 s"] {
+            assert_eq!(text.replace(' ', space).parse(), Ok(Rate::per_minute(5)), "{space:?}");
+        }
+    }
+}

@@ -31,7 +31,8 @@ impl Envelope {
         }
         match (call, call.grant(answer)) {
             // A debt needn't be kept in full past the horizon.
-            (_, Some((_, wait))) if self.may_have_saturated && now + wait > HORIZON => {}
+            (_, Some((_, wait)))
+                if self.may_have_saturated && now.saturating_add(wait) > HORIZON => {}
             (_, Some((permits, wait))) if !is_forever(wait) => {
                 self.has_booked |= !wait.is_zero() && !call.blocks();
                 self.grant(policy, permits, span(now) + span(wait));
