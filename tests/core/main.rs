@@ -3,9 +3,11 @@
 #[cfg(feature = "tokio")]
 mod alarms;
 mod changes;
+mod edges;
 mod extremes;
 mod known_faults;
 mod originals;
+mod own_limits;
 mod pauses;
 mod rules;
 mod settings;

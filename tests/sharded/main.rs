@@ -1,5 +1,6 @@
 //! `Sharded`, on one thread and on many.
 
+mod batches;
 mod threads;
 
 use std::sync::atomic::Ordering::Relaxed;
