@@ -112,10 +112,6 @@ impl Account for UserAccount<'_> {
         self.wake();
     }
 
-    fn refund_from(&self, permits: u64, _: Duration) {
-        self.refund(permits);
-    }
-
     fn cap(&self, permits: u64) -> Result<(), Unsupported> {
         self.0.user_cap(permits)
     }

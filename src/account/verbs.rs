@@ -49,10 +49,6 @@ pub(crate) trait Account: Sync {
     /// Takes back the newest `permits`.
     fn refund(&self, permits: u64);
 
-    /// [`refund`](Self::refund), for permits that fell due at the age `due`. A window takes them back
-    /// only while they count.
-    fn refund_from(&self, permits: u64, due: Duration);
-
     fn cap(&self, permits: u64) -> Result<(), Unsupported>;
 
     fn command(&self, command: Command) -> Result<(), Unsupported>;

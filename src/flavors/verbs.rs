@@ -149,7 +149,16 @@ impl<H: Holder> Account for H {
             Some(instant) => self.params().scale.age(instant),
             None => self.stopwatch().age_at(taken),
         };
-        self.refund_from(permits, due);
+        // A window takes them back only while they count.
+        as_charged(self, Access::Forgive, |algorithm| match flavor(algorithm) {
+            Some(flavor) => {
+                self.update(flavor, Access::Forgive, move |rules: &Rules<'_>, it: &mut Ledger| {
+                    flavor.refund_from(rules, it, permits, due)
+                })
+            }
+            None => self.on_log(Access::Forgive, |it| it.refund_from(permits, due)),
+        });
+        self.wake();
     }
 
     #[inline]
@@ -232,18 +241,6 @@ impl<H: Holder> Account for H {
                 }),
                 self.on_log(Access::Forgive, |it| it.refund(&left))
             )
-        });
-        self.wake();
-    }
-
-    fn refund_from(&self, permits: u64, due: Duration) {
-        as_charged(self, Access::Forgive, |algorithm| match flavor(algorithm) {
-            Some(flavor) => {
-                self.update(flavor, Access::Forgive, move |rules: &Rules<'_>, it: &mut Ledger| {
-                    flavor.refund_from(rules, it, permits, due)
-                })
-            }
-            None => self.on_log(Access::Forgive, |it| it.refund_from(permits, due)),
         });
         self.wake();
     }

@@ -76,10 +76,11 @@ impl Bill {
             for other in
                 earlier.iter_mut().filter(|it| config.rules[it.rule].is_shadow == rule.is_shadow)
             {
-                if other.source(&config.rules[other.rule]).id == item.source(rule).id
-                    && other.key == item.key
-                {
-                    *if other.cost < item.cost { &mut other.cost } else { &mut item.cost } = 0;
+                let (theirs, own) = (other.source(&config.rules[other.rule]), item.source(rule));
+                if theirs.id == own.id && other.key == item.key {
+                    let is_larger = other.cost.saturating_mul(theirs.times)
+                        < item.cost.saturating_mul(own.times);
+                    *if is_larger { &mut other.cost } else { &mut item.cost } = 0;
                 }
             }
         }

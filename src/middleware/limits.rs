@@ -38,6 +38,8 @@ pub(super) struct Source {
     pub(super) kind: Kind,
     /// The same for two that are one limit.
     pub(super) id: AccountId,
+    /// What that limit is charged for each permit.
+    pub(super) times: u64,
     reconfigure: Option<Reconfigure>,
 }
 
@@ -63,6 +65,7 @@ impl Source {
         let limit = Arc::new(limit);
         Self {
             id: id.unwrap_or(id_at(Arc::as_ptr(&limit).addr())),
+            times: 1,
             kind: Kind::Shared(limit),
             reconfigure,
         }
@@ -144,6 +147,7 @@ impl From<Arc<Keyed<ClientKey>>> for Tier {
         let (id, kind) = (id_at(Arc::as_ptr(&table).addr()), Kind::Table(Arc::clone(&table)));
         Self(Source {
             id,
+            times: 1,
             kind,
             reconfigure: Some(Arc::new(move |policy| table.reconfigure(policy))),
         })
@@ -166,7 +170,8 @@ impl<L: Limit + Send + 'static> From<L> for GlobalCap {
         if_it_is!(Limiter => Limiter::reconfigure, Arc<Limiter> => Limiter::reconfigure);
         if_it_is!(Sharded => change_sharded, Arc<Sharded> => change_sharded);
         let id = limit.sole_account().unwrap_or(id_at(Arc::as_ptr(&limit).addr()));
-        Self(Source { id, kind: Kind::Cap(limit, policy), reconfigure })
+        let times = with_parts(&*limit, |parts| if let [part] = parts { part.times } else { 1 });
+        Self(Source { id, times, kind: Kind::Cap(limit, policy), reconfigure })
     }
 }
 

@@ -131,7 +131,7 @@ impl ShardedBucket {
         let earned = self.central.earned_in(AWAY);
         let fits = is_shared_out && earned <= capacity / 4 && capacity >> shift >= FEWEST_EARNED;
         self.shift.store(shift.into(), Relaxed);
-        self.largest_try.store(capacity - capacity / PARTS, Relaxed);
+        self.largest_try.store(capacity - capacity.div_ceil(PARTS), Relaxed);
         self.stays_away.store((fits && earned >= FEWEST_EARNED).into(), Relaxed);
     }
 

@@ -100,3 +100,16 @@ fn a_success_clears_any_cap() {
         assert_eq!(passes(&layer, BAD), 10);
     }
 }
+
+#[tokio::test]
+async fn a_limit_that_two_rules_name_pays_the_larger_cost_in_either_order() {
+    use tower::{Layer, ServiceExt};
+
+    for costs in [[1, 3], [3, 1]] {
+        let limiter = Arc::new(on_manual_clock(bucket(1, 10)).0);
+        let rule = |cost| Rule::global("cap", nextfree::Times::new(Arc::clone(&limiter), cost));
+        let app = RateLimitLayer::with_rules(costs.map(rule)).layer(axum::Router::new());
+        app.oneshot(http::Request::new(String::new())).await.unwrap();
+        assert_eq!(limiter.available(), 7);
+    }
+}

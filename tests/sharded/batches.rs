@@ -315,3 +315,17 @@ fn a_restore_replaces_the_balance_and_every_batch() {
     watched.limit.restore(&saved.snapshot()).unwrap();
     assert_eq!(other.call(|it| empty(&it.limit)), 7);
 }
+
+#[test]
+fn a_try_of_any_size_passes_when_it_is_told_though_idle_threads_hold_every_lease() {
+    let _alone = alone();
+    for permits in 965..=SMALL - 2 {
+        let watched = Watched::small();
+        let _idle = [(); 2].map(|()| Other::after(1, &watched));
+        watched.clock.advance(secs(100));
+        if let Err(denied) = watched.limit.try_acquire(permits) {
+            watched.clock.advance(denied.retry_after().unwrap());
+            assert_eq!(watched.limit.try_acquire(permits), Ok(()), "{permits}");
+        }
+    }
+}
