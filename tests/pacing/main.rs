@@ -6,6 +6,8 @@ mod all;
 #[cfg(feature = "tokio")]
 mod all_async;
 #[cfg(feature = "tokio")]
+mod calls;
+#[cfg(feature = "tokio")]
 mod clocks;
 #[cfg(all(feature = "tokio", feature = "keyed"))]
 mod crowds;
@@ -15,6 +17,7 @@ mod every_limit;
 mod executors;
 #[cfg(feature = "tokio")]
 mod fairness;
+mod grants;
 #[cfg(feature = "tokio")]
 mod late;
 #[cfg(feature = "tokio")]
@@ -23,14 +26,22 @@ mod members;
 #[cfg(feature = "tokio")]
 mod overlaps;
 #[cfg(feature = "tokio")]
+mod overtaking;
+#[cfg(feature = "tokio")]
 mod own_limit;
 mod own_window;
 #[cfg(feature = "tokio")]
+mod pieces;
+#[cfg(feature = "tokio")]
 mod requests;
+#[cfg(feature = "tokio")]
+mod several_lines;
 #[cfg(feature = "tokio")]
 mod shares;
 #[cfg(feature = "tokio")]
 mod simulation;
+#[cfg(feature = "tokio")]
+mod sleeps;
 #[cfg(all(feature = "tokio", feature = "keyed"))]
 mod starvation;
 mod streams;
@@ -40,5 +51,7 @@ mod streams_async;
 mod threads;
 #[cfg(feature = "tokio")]
 mod throttles;
+#[cfg(feature = "tokio")]
+mod timeline;
 #[cfg(feature = "tokio")]
 mod waiting;
