@@ -109,6 +109,8 @@ pub(crate) struct Line<Q> {
     called_cost: u128,
     /// When the graces of the calls to tasks end.
     graces: VecDeque<(Duration, Arc<Waiter<Q>>)>,
+    /// When the last of those ends whose task may be parked in another line.
+    last_shared_grace: Duration,
     /// How many have ended since anybody answered.
     silences: u32,
     lateness: Lateness,
@@ -140,6 +142,7 @@ impl<Q> Line<Q> {
             calls: BTreeMap::new(),
             called_cost: 0,
             graces: VecDeque::new(),
+            last_shared_grace: Duration::ZERO,
             silences: 0,
             lateness: Lateness::default(),
             listeners: BTreeMap::new(),
@@ -299,8 +302,17 @@ impl<Q> Line<Q> {
         };
         self.due = due.checked_add(gap);
         if !waiter.is_thread {
+            if waiter.needs.len() > 1 {
+                self.last_shared_grace = now + GRACE;
+            }
             self.graces.push_back((now + GRACE, waiter));
         }
+    }
+
+    /// When to look whether a task that was called is silent, for the sake of its other lines.
+    #[cfg(feature = "async")]
+    pub(super) fn next_silence(&self, now: Duration) -> Option<Duration> {
+        Some(self.last_shared_grace).filter(|&end| end > now && !self.calls.is_empty())
     }
 
     /// Makes the calls that are due by `now`.

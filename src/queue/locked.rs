@@ -152,14 +152,19 @@ impl<'a> Desk<'a> {
 
     #[cfg(feature = "async")]
     fn plan_alarm(&mut self, next: Option<(Rank, Duration)>) -> AlarmPlan {
-        let Some(first) = self.first() else { return self.inner.alarm.clear() };
-        let Some((_, due)) = next.filter(|_| !first.waiter.is_thread) else {
-            return AlarmPlan::default();
+        let (due, waker) = match (self.first(), next) {
+            (Some(first), Some((_, due))) if !first.waiter.is_thread => (due, Some(&first.waker)),
+            (Some(_), _) => return AlarmPlan::default(),
+            (None, _) => match self.next_silence(self.now) {
+                Some(due) => (due, None),
+                None => return self.inner.alarm.clear(),
+            },
         };
-        let (clock, waker) = (&self.queue.stopwatch.clock, &first.waker);
+        let clock = &self.queue.stopwatch.clock;
         // A user's sleep may need a task's runtime, so the first sleeper is woken to set the alarm.
-        let to_wake = (clock.has_own_async_sleep() && !self.is_in_task).then(|| waker.clone());
-        let stands_in = to_wake.is_some() || clock.sleeping(true) == Sleeping::Jumps;
+        let needs_task = clock.has_own_async_sleep() && !self.is_in_task;
+        let to_wake = waker.filter(|_| needs_task).cloned();
+        let stands_in = needs_task || clock.sleeping(true) == Sleeping::Jumps;
         let plan = self.inner.alarm.plan(due, stands_in);
         self.outbox.to_wake.extend(to_wake.filter(|_| plan.setting.is_some()));
         plan

@@ -152,3 +152,17 @@ fn a_users_limit_that_says_yes_and_refuses_is_asked_each_millisecond_and_costs_n
     tasks.run_until(10);
     assert_eq!((tasks.times(), other.available()), (vec![6], 4));
 }
+
+#[test]
+fn a_forgotten_future_strands_nobody_behind_the_place_that_it_kept() {
+    let clock = ManualClock::still();
+    let (first, second) = (empty(&clock, 100, 1), full(&clock, 10, 1));
+    let both = All::new((&first, &second));
+    let mut tasks = Timeline::new(&clock);
+    let [forgotten, behind] = [(); 2].map(|()| tasks.join(both.acquire_async(1)));
+    second.try_acquire(1).unwrap();
+    tasks.run_until(50);
+    tasks.neglect(forgotten);
+    tasks.run_until(5000);
+    assert!(tasks.done_at(behind).is_some());
+}
