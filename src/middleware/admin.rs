@@ -50,8 +50,8 @@ impl Rule {
 }
 
 impl Client {
-    /// How it stands where it is furthest from full. In a local table that is under the policy of its
-    /// last request.
+    /// How it stands where it is furthest from full. That is under the policy of its last request, in a
+    /// local table or on Redis. It is under the table's own once it has refilled on Redis, or during an outage.
     pub async fn status(&self) -> Status {
         let mut statuses = Vec::new();
         for (source, caller) in self.limits() {

@@ -23,9 +23,9 @@ impl KeyName for &ClientKey {
     }
 }
 
-/// `$key` makes a `Key` of the limit and a client.
+/// `$key` makes a `Key` of the limit and a client. `$status` is for a caller that names no policy.
 macro_rules! async_limit {
-    ($type:ty, |$this:ident, $client:pat_param| $key:expr) => {
+    ($type:ty, $status:ident, |$this:ident, $client:pat_param| $key:expr) => {
         impl $type {
             /// The layer has checked the policy.
             fn key_of(&self, caller: Caller) -> Key {
@@ -51,7 +51,8 @@ macro_rules! async_limit {
             }
 
             async fn status(&self, caller: Caller) -> Status {
-                self.key_of(caller).status().await
+                let key = self.key_of(caller);
+                if caller.policy.is_some() { key.status().await } else { key.$status().await }
             }
 
             async fn recent_status(&self, caller: Caller) -> Option<Status> {
@@ -92,8 +93,8 @@ macro_rules! async_limit {
     };
 }
 
-async_limit!(Keyed, |table, client| table.key(client));
-async_limit!(Key, |key, _| key.clone());
+async_limit!(Keyed, status_as_last_used, |table, client| table.key(client));
+async_limit!(Key, status, |key, _| key.clone());
 
 impl From<Keyed> for Tier {
     fn from(table: Keyed) -> Self {

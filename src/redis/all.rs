@@ -43,7 +43,8 @@ impl From<Key> for Member {
 /// Needs the feature `redis`.
 ///
 /// That takes one round trip on a single server, and where slots matter if the store's prefix has a hash
-/// tag. Otherwise they are charged in turn, and given back if one refuses or the call is dropped.
+/// tag. Otherwise they are charged in turn, and given back if one refuses or the call is dropped. An
+/// unlimited member takes a trip of its own about once a second, to hear of pauses.
 ///
 /// ```no_run
 /// use nextfree::redis::{All, Store};
@@ -105,6 +106,11 @@ impl All {
             match (cost, cost.and_then(|cost| key.spend(cost, cost))) {
                 (None, _) => refusals.push(Denied::NEVER.by(Some(*index))),
                 (_, Some(receipt)) => taken.0.push((key, receipt)),
+                (Some(cost), None) if key.is_unlimited() => {
+                    let (reply, _) = key.send(Request::Take(Take::now(cost))).await;
+                    let denied = reply.denied(Duration::ZERO).by(Some(*index));
+                    refusals.extend((reply.taken.permits == 0).then_some(denied));
+                }
                 (Some(cost), None) => {
                     refusals.extend(
                         key.known_refusal(cost, Duration::ZERO).map(|it| it.by(Some(*index))),

@@ -705,6 +705,13 @@ local function prepare(call)
   elseif call.verb > LOOK and (s.is_stored or call.verb == PAUSE or call.verb == BACK_OFF) then
     obey(s, call)
     write(call.key, s)
+  elseif call.verb == LOOK and call.span > 0 then
+    -- A peek is under the policy of the stored use, and tells its burst.
+    call.burst = 0
+    if s.is_stored and full_at(s, s.policy, 0) > 0 then
+      c, call.policy = s.policy, s.policy
+      call.burst = c.capacity > 0 and c.capacity or max(1, floor(c.window / c.interval * (1 + 1e-12)))
+    end
   end
   call.state = s
   convert(s, c)
@@ -746,7 +753,7 @@ local function finish(call, is_granted)
   return pack(REPLY, taken, min(call.wait or 0, FOREVER), min(available(s, c, open), s.gate > 0 and 0 or FOREVER),
     min(max(s.gate, due_of(s, c, open, 1)), FOREVER), min(max(s.gate, full_at(s, c, open)), FOREVER), s.gate,
     s.unpaused and balance(c, s.unpaused, restart(s, c)) or available(s, c, restart(s, c)),
-    now_micros, micros(due), used)
+    now_micros, micros(due), call.burst or used)
 end
 
 local calls, replies, is_granted = {}, {}, true

@@ -12,6 +12,7 @@ use crate::error::ConfigError;
 use crate::keyed::{Key, Keyed};
 use crate::policy::{Bucket, Policy, Rate};
 use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed, lock};
+use crate::time::nanos;
 
 /// The wait that a replica names when it can't grant a request at all by itself.
 pub(super) const TRY_AGAIN: Duration = Duration::from_secs(1);
@@ -33,6 +34,7 @@ const MOST_FURTHER_KEYS: usize = 100_000;
 /// - A take or a refund that may have run is not sent again. So a call whose connection broke can be
 ///   charged twice, and a refund of what the server granted counts only on this replica.
 /// - Controls return [`Unconfirmed`](super::Unconfirmed). A pause lasts its time all the same.
+/// - A take under an unlimited policy is granted, unless the replica knows of a pause.
 ///
 /// # Shares
 ///
@@ -51,7 +53,7 @@ pub enum Fallback {
     /// The default. A key of a table may use its whole limit, as most users stay on one replica. Once it is
     /// refused, there or by the server, it is held to the [`Share`](Self::Share) until 2 s after it has
     /// refilled. A single limit always is. So a key passes at most its limit on each replica that it reaches
-    /// without a refusal, and the rate once all have refused it.
+    /// without a refusal, and the rate once all have refused it. A refusal names the wait under the share.
     #[default]
     ShareOnceRefused,
     /// Limits by itself, at the share that the server gave it. Together the replicas pass at most the rate
@@ -180,6 +182,11 @@ impl StandIn {
     /// Answers as the script would.
     pub(super) fn answer(&self, call: LocalCall<'_>, request: Request) -> Reply {
         let LocalCall { key, lease, policy, now, .. } = call;
+        if request == Request::Peek {
+            return Reply { pause_left: self.pause_left(call), ..Reply::default() };
+        } else if matches!(request, Request::Command(Command::Resume | Command::Reset)) {
+            lease.forget_pause();
+        }
         let mut all = lock(&self.alone);
         // A key whose debt can't be noted has no claim to more than the share.
         let has_room = all.len() < self.max_keys || all.contains_key(&key);
@@ -224,10 +231,15 @@ impl StandIn {
         if request == Request::Command(Command::Reset) {
             (alone.refused_until, lease.knowledge().refused_until) =
                 (Duration::ZERO, Duration::ZERO);
-        } else if matches!(request, Request::Take(Take { least: 1.., .. }))
+        } else if let Request::Take(take @ Take { least: 1.., .. }) = request
             && reply.taken.permits == 0
         {
             alone.refused_until = full_at.saturating_add(HELD_FOR);
+            let next_part = match (self.fallback, call.share) {
+                (Fallback::ShareOnceRefused, Some(share)) => Part { share, rounds_up: false },
+                _ => part,
+            };
+            reply.wait = retry_wait(keys.key(&key), next_part, policy, take).unwrap_or(reply.wait);
         } else if is_held {
             alone.refused_until = alone.refused_until.max(full_at);
         }
@@ -243,6 +255,13 @@ impl StandIn {
         }
         lease.knowledge().shown = Some((now, reply));
         reply
+    }
+
+    /// What is left of the pauses that the server has told of, and of those that it has yet to hear of.
+    fn pause_left(&self, LocalCall { key, lease, now, .. }: LocalCall<'_>) -> Duration {
+        let own = self.holds(key, Request::Peek, now).longest(now);
+        let left = own.max(lease.pause_left(|| nanos(now)));
+        if self.fallback == Fallback::Allow { Duration::ZERO } else { left }
     }
 
     fn note(&self, all: &mut HashMap<Option<Digest>, Alone>, key: Option<Digest>, alone: Alone) {
@@ -404,7 +423,7 @@ fn apply(local: Key<'_, Option<Digest>>, part: Part, whole: u64, request: Reques
         Request::Command(Command::BackOff(duration)) => local.back_off(duration),
         Request::Command(Command::Resume) => local.resume(),
         Request::Command(Command::Reset) => local.reset(),
-        Request::Report { .. } | Request::Probe => {}
+        Request::Peek | Request::Report { .. } | Request::Probe => {}
     }
     let status = local.status();
     Reply {
@@ -416,6 +435,27 @@ fn apply(local: Key<'_, Option<Digest>>, part: Part, whole: u64, request: Reques
         pause_left: status.paused_for().unwrap_or_default(),
         balance: status.available(),
         is_of_a_share: part.share < 1.0,
+    }
+}
+
+/// When a refused `take` passes, if `part` of `policy` judges it. `None` if it is above the whole capacity.
+fn retry_wait(
+    local: Key<'_, Option<Digest>>,
+    part: Part,
+    policy: Policy,
+    take: Take,
+) -> Option<Duration> {
+    let judge = local.with_policy(part.policy(policy)).ok()?;
+    let (permits, room) =
+        (take.least.saturating_add(part.of(take.leaving)), judge.status().capacity());
+    match (Terms::new(policy).capacity, policy, local.policy()) {
+        (0, ..) => Some(judge.wait_time(permits)),
+        (whole, ..) if permits > whole => None,
+        // Until its next grant it refills as the larger bucket, and what it lacks there must fit in this one.
+        (_, Policy::Bucket(_), Policy::Bucket(last)) if last.capacity() > room => Some(
+            local.with_policy(last).ok()?.wait_time(last.capacity() - room.saturating_sub(permits)),
+        ),
+        _ => Some(judge.wait_time(permits.min(room))),
     }
 }
 
@@ -470,5 +510,38 @@ mod tests {
         }
         answer(1_800, Request::Command(Command::Pause(Duration::from_secs(10))));
         assert_eq!(stand_in.collect_owed(None, &lease), Some((50, policy)));
+    }
+
+    #[test]
+    fn a_retry_passes_after_the_wait_that_its_refusal_named() {
+        let (fast, slow) = (Rate::per_second(10), Rate::per_hour(3));
+        let policies: [Policy; 6] = [
+            Bucket::new(fast, 20).into(),
+            Bucket::new(slow, 3).into(),
+            Bucket::new(fast, 20).stepped().into(),
+            crate::Bursty::new(fast).into(),
+            crate::Window::fixed(fast).into(),
+            crate::Window::sliding(fast).into(),
+        ];
+        let mut early = Vec::new();
+        for (policy, refusals) in policies.into_iter().flat_map(|it| [(it, 1), (it, 2)]) {
+            let (clock, lease) = (ManualClock::new(), Lease::default());
+            let stand_in = StandIn {
+                keys: Keyed::with_clock(policy, &clock).unwrap(),
+                ..StandIn::new(Fallback::default(), policy, 10).unwrap()
+            };
+            let (key, share) = (Some(Digest::default()), Some(0.5));
+            let take = |now| {
+                let call = LocalCall { key, lease: &lease, policy, share, now };
+                stand_in.answer(call, Request::Take(Take::now(1)))
+            };
+            let replies = std::iter::repeat_with(|| take(Duration::ZERO));
+            let wait = replies.filter(|it| it.taken.permits == 0).nth(refusals - 1).unwrap().wait;
+            clock.advance(wait);
+            let retry = take(wait);
+            early
+                .extend((retry.taken.permits == 0).then_some((policy, refusals, wait, retry.wait)));
+        }
+        assert_eq!(early, []);
     }
 }

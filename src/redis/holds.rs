@@ -25,14 +25,22 @@ impl Holds {
 
     /// The commands for what is left of them.
     pub(super) fn left(self, now: Duration) -> impl Iterator<Item = Command> {
-        let left = |end: u64| match end {
-            u64::MAX => Some(Duration::MAX),
-            _ => Duration::from_nanos(end).checked_sub(now).filter(|it| !it.is_zero()),
-        };
-        left(self.0).map(Command::Pause).into_iter().chain(left(self.1).map(Command::BackOff))
+        let [pause, back_off] = [self.0, self.1].map(|end| time_until(end, now));
+        pause.map(Command::Pause).into_iter().chain(back_off.map(Command::BackOff))
+    }
+
+    pub(super) fn longest(self, now: Duration) -> Duration {
+        time_until(self.0.max(self.1), now).unwrap_or_default()
     }
 
     pub(super) fn any(self, now: Duration) -> bool {
         self.left(now).next().is_some()
+    }
+}
+
+fn time_until(end: u64, now: Duration) -> Option<Duration> {
+    match end {
+        u64::MAX => Some(Duration::MAX),
+        _ => Duration::from_nanos(end).checked_sub(now).filter(|it| !it.is_zero()),
     }
 }

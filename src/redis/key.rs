@@ -22,8 +22,8 @@ use crate::policy::Policy;
 /// That is one key of a [`Keyed`](super::Keyed) table, or all of a [`Limiter`](super::Limiter).
 ///
 /// A decision is at most one round trip. If it is dropped midway, what it took is given back, unless an
-/// outage keeps its answer from arriving. A take under an unlimited policy doesn't ask the server, so
-/// pauses don't reach it. Clones share one lease.
+/// outage keeps its answer from arriving. Takes under an unlimited policy write nothing, and ask the server
+/// only about once a second, so they notice another replica's pause within that time. Clones share one lease.
 #[derive(Clone)]
 pub struct Key {
     pub(super) remote: RemoteKey,
@@ -134,7 +134,7 @@ impl Key {
     /// What is available is on the server and in this replica's lease.
     pub async fn status(&self) -> Status {
         let key = self.resolved().await;
-        status_of(&key, key.send(script::Request::Look(1)).await.0, Duration::ZERO)
+        status_of(&key, key.burst(), key.send(script::Request::Look(1)).await.0, Duration::ZERO)
     }
 
     /// How many single permits are on the server and in this replica's lease. Zero or less in debt.
@@ -252,13 +252,13 @@ impl Key {
 }
 
 /// From a `reply` that came so long `ago`.
-fn status_of(key: &RemoteKey, reply: Reply, ago: Duration) -> Status {
+fn status_of(key: &RemoteKey, burst: u64, reply: Reply, ago: Duration) -> Status {
     let available = match key.leased() {
         0 => reply.available,
         leased => reply.available.max(0).saturating_add_unsigned(leased),
     };
     let left = |span: Duration| if span == Duration::MAX { span } else { span.saturating_sub(ago) };
-    Status::new(key.burst(), available, left(reply.until_full)).with_pause(left(reply.pause_left))
+    Status::new(burst, available, left(reply.until_full)).with_pause(left(reply.pause_left))
 }
 
 impl Grant {
@@ -306,10 +306,24 @@ impl Key {
         Ok(Grant::new(self.remote.clone(), receipt, Duration::ZERO))
     }
 
+    /// The status under the policy of its last take, or under its own if the server has no use of it.
+    pub(crate) async fn status_as_last_used(&self) -> Status {
+        let (reply, _) = self.remote.send(script::Request::Peek).await;
+        match reply.stored_burst() {
+            Some(burst) => status_of(&self.remote, burst, reply, Duration::ZERO),
+            None => self.status().await,
+        }
+    }
+
     /// The status as of the server's last reply, if there was one.
     pub(crate) fn known_status(&self) -> Option<Status> {
         let (at, reply) = self.remote.lease.knowledge().shown?;
-        Some(status_of(&self.remote, reply, self.remote.now().saturating_sub(at)))
+        Some(status_of(
+            &self.remote,
+            self.remote.burst(),
+            reply,
+            self.remote.now().saturating_sub(at),
+        ))
     }
 }
 

@@ -26,8 +26,8 @@ const LEASES_PER_BURST: u64 = 4;
 /// Otherwise a burst would be refused for permits that sit unused in other replicas.
 const PARTS_OF_BALANCE: u64 = 16;
 const DRAINED_FOR: Duration = Duration::from_millis(100);
-/// How long a refusal is believed. A refund or a reset elsewhere may have ended it.
-const REFUSAL_BELIEVED_FOR: Duration = Duration::from_secs(1);
+/// How long a reply is believed. A refund, a reset or a pause elsewhere may have outdated it.
+const BELIEVED_FOR: Duration = Duration::from_secs(1);
 /// How long a key that the store can't use is left alone.
 const FOREIGN_FOR: Duration = Duration::from_secs(1);
 /// How long an unused lease is kept.
@@ -130,6 +130,12 @@ impl Lease {
         }
     }
 
+    /// The same, while that reply is believed.
+    #[inline]
+    pub(super) fn known_pause(&self, now: u64) -> Option<Duration> {
+        (now < self.believed_until.load(Relaxed)).then(|| self.pause_left(|| now))
+    }
+
     /// The permits to draw now: twice the last batch if that was soon used up, and fewer the longer it took.
     pub(super) fn next_batch(&self, terms: &Terms, replicas: u64, now: Duration) -> u64 {
         let mut known = self.knowledge();
@@ -177,8 +183,7 @@ impl Lease {
             known.refused_until = (sent.at + HELD_FOR).saturating_add(reply.until_full);
         }
         known.shown = known.last;
-        let pause_end = nanos(sent.at.saturating_add(reply.pause_left));
-        self.paused_until.store(if reply.pause_left.is_zero() { 0 } else { pause_end }, Relaxed);
+        self.note_pause(sent, reply);
         let (permits, wait) = match (asked, reply.available) {
             (Some(_), ..=0) => {
                 known.drained_at = Some(sent.at);
@@ -208,7 +213,27 @@ impl Lease {
         };
         let until = u128::from(nanos(sent.at.saturating_add(wait)));
         self.refusal.store((until << 64) + u128::from(Permits::new(sent.tag, permits).0), Relaxed);
-        self.believed_until.store(nanos(sent.at + REFUSAL_BELIEVED_FOR), Relaxed);
+        self.believed_until.store(nanos(sent.at + BELIEVED_FOR), Relaxed);
+    }
+
+    /// Remembers only the pause, as the rest of `reply` may be under another policy than the next take.
+    pub(super) fn learn_pause(&self, sent: &Sent, reply: Reply) {
+        self.note_pause(sent, reply);
+        self.forget_refusal();
+        self.believed_until.store(nanos(sent.at + BELIEVED_FOR), Relaxed);
+    }
+
+    fn note_pause(&self, sent: &Sent, reply: Reply) {
+        let pause_end = nanos(sent.at.saturating_add(reply.pause_left));
+        self.paused_until.store(if reply.pause_left.is_zero() { 0 } else { pause_end }, Relaxed);
+    }
+
+    pub(super) fn forget_pause(&self) {
+        self.paused_until.store(0, Relaxed);
+    }
+
+    pub(super) fn stop_believing(&self) {
+        self.believed_until.store(0, Relaxed);
     }
 
     pub(super) fn forget_permits_and_refusal(&self) {
@@ -233,7 +258,12 @@ impl Lease {
     pub(super) fn is_stale(&self, now: Duration, is_room_short: bool) -> bool {
         let needed_for =
             |reply: Reply| if is_room_short { KEPT_FOR } else { KEPT_FOR.max(reply.until_full) };
-        self.knowledge().last.is_none_or(|(at, reply)| now > at.saturating_add(needed_for(reply)))
+        let pause_end = if is_room_short { 0 } else { self.paused_until.load(Relaxed) };
+        nanos(now) >= pause_end.max(self.believed_until.load(Relaxed))
+            && self
+                .knowledge()
+                .last
+                .is_none_or(|(at, reply)| now > at.saturating_add(needed_for(reply)))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed, lock};
 /// The most keys of one table for which a replica keeps a lease. Others go to the server each time.
 const MOST_LEASES: usize = 100_000;
 
-/// The tags of the policies that need no server.
+/// The tags of the policies that keep no count on the server.
 const UNLIMITED: u16 = 0;
 const CLOSED: u16 = 1;
 
@@ -150,8 +150,12 @@ impl RemoteKey {
         self.own.map_or_else(|| self.limit.tag.load(Relaxed) as u16, |(_, tag)| tag)
     }
 
+    pub(super) fn is_unlimited(&self) -> bool {
+        self.tag() == UNLIMITED
+    }
+
     pub(super) fn burst(&self) -> u64 {
-        if self.tag() == UNLIMITED { u64::MAX } else { self.terms().burst() }
+        if self.is_unlimited() { u64::MAX } else { self.terms().burst() }
     }
 
     pub(super) fn now(&self) -> Duration {
@@ -175,11 +179,18 @@ impl RemoteKey {
         self.lease.is_foreign(|| self.now_in_nanos())
     }
 
-    /// Takes from `least` to `most` permits without a trip, if there is no limit or they are leased.
+    /// What is left of its pause, if the server has told lately.
+    #[inline]
+    pub(super) fn known_pause(&self) -> Option<Duration> {
+        self.lease.known_pause(self.now_in_nanos())
+    }
+
+    /// Takes from `least` to `most` permits without a trip, if they are leased, or there is no limit and no pause.
     #[inline]
     pub(super) fn spend(&self, least: u64, most: u64) -> Option<Receipt> {
         match self.tag() {
-            tag if tag == UNLIMITED || least == 0 => Some(Receipt::free(most)),
+            _ if least == 0 => Some(Receipt::free(most)),
+            UNLIMITED => self.known_pause()?.is_zero().then(|| Receipt::free(most)),
             tag => self.lease.spend(tag, least, most).map(Receipt::leased),
         }
     }
@@ -214,7 +225,7 @@ impl RemoteKey {
     /// The reply to a call that this policy leaves the server out of.
     pub(super) fn reply_without_server(&self, request: Request) -> Option<Reply> {
         match (self.tag(), request) {
-            (_, Request::Command(_)) => None,
+            (_, Request::Command(_) | Request::Peek) => None,
             (_, Request::Refund(0)) => Some(Reply::default()),
             (UNLIMITED, _) => Some(Reply::unlimited(request)),
             (CLOSED, Request::Refund(_) | Request::GiveBack(_)) => None,

@@ -31,7 +31,8 @@
 //! changes its settings, or doesn't use a key for 10 s, may lose what is left of its batch.
 //!
 //! A replica remembers for up to a second that a key is spent, so a flood doesn't reach the server. A
-//! refund or a reset elsewhere is noticed within that time, by waiters too. A table keeps leases and
+//! refund or a reset elsewhere is noticed within that time, by waiters too, and so is a pause of a key
+//! under an unlimited policy. A table keeps leases and
 //! refusals for up to 100,000 keys.
 
 mod all;

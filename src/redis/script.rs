@@ -178,6 +178,8 @@ pub(super) enum Request {
     Charge(u64),
     Cap(u64),
     Look(u64),
+    /// A look under the policy that its use is stored with, if it has any.
+    Peek,
     /// The newest permits.
     Refund(u64),
     GiveBack(Receipt),
@@ -211,6 +213,7 @@ impl Request {
             Self::Charge(permits) => (2, permits as f64, 0.0, 0.0, 0.0),
             Self::Cap(permits) => (3, permits as f64, 0.0, 0.0, 0.0),
             Self::Look(permits) => (4, permits as f64, 0.0, 0.0, 0.0),
+            Self::Peek => (4, 0.0, 0.0, 1.0, 0.0),
             Self::Refund(permits) => (5, permits as f64, 0.0, 0.0, 0.0),
             Self::GiveBack(it) => {
                 (6, it.permits as f64, micros(it.due), it.used, micros(it.booked_at))
@@ -314,6 +317,20 @@ impl Reply {
         Self { taken: Receipt::free(permits), available: i64::MAX, ..Self::default() }
     }
 
+    /// The same while `pause_left` is left of a pause.
+    pub(super) fn unlimited_after(pause_left: Duration, request: Request) -> Self {
+        let paused = Self { pause_left, ..Self::refusal(pause_left) };
+        match request {
+            _ if pause_left.is_zero() => Self::unlimited(request),
+            Request::Take(Take { least, patience, books_in_pause: true, .. })
+                if pause_left <= patience && pause_left < Duration::MAX =>
+            {
+                Self { taken: Receipt::free(least), ..paused }
+            }
+            _ => paused,
+        }
+    }
+
     pub(super) fn refusal(wait: Duration) -> Self {
         Self { wait, next: wait, until_full: wait, ..Self::default() }
     }
@@ -349,6 +366,12 @@ impl Reply {
     /// The reply to [`Request::Report`]: the number of replicas, this one's share, and whether any counts clients.
     pub(super) fn census(self) -> (u64, f64, bool) {
         (self.available.unsigned_abs(), self.next.as_secs_f64(), self.balance < 0)
+    }
+
+    /// The reply to [`Request::Peek`]: the burst of the policy that it is under, if the key has any use.
+    #[cfg(feature = "tower")]
+    pub(super) fn stored_burst(self) -> Option<u64> {
+        Some(self.taken.used as u64).filter(|&it| it > 0)
     }
 
     /// As a refusal, for a caller that would have waited for `patience`.

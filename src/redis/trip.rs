@@ -261,8 +261,11 @@ fn begin(key: &RemoteKey, request: Request) -> Sent {
 }
 
 fn forget_what_is_outdated(key: &RemoteKey, request: Request) {
+    if let Request::Command(_) = request {
+        key.lease.stop_believing();
+    }
     match request {
-        Request::Take(_) | Request::Look(_) | Request::Charge(_) => return,
+        Request::Take(_) | Request::Look(_) | Request::Peek | Request::Charge(_) => return,
         Request::Cap(_) | Request::Command(Command::Reset) => {
             key.lease.forget_permits_and_refusal()
         }
@@ -289,7 +292,10 @@ fn learn(key: &RemoteKey, request: Request, sent: &Sent, mut reply: Reply) -> Re
         key.lease.knowledge().refused_until = Duration::ZERO;
     }
     let Request::Take(take @ Take { least: 1.., leaving: 0, .. }) = request else {
-        key.lease.learn(sent, None, reply);
+        match request {
+            Request::Peek => key.lease.learn_pause(sent, reply),
+            _ => key.lease.learn(sent, None, reply),
+        }
         return reply;
     };
     key.lease.learn(sent, Some(take.least), reply);
@@ -306,9 +312,26 @@ fn learn(key: &RemoteKey, request: Request, sent: &Sent, mut reply: Reply) -> Re
 impl RemoteKey {
     /// Sends `request` to the server, or to the fallback during an outage, and then says why.
     pub(super) async fn send(&self, request: Request) -> (Reply, Option<Failure>) {
-        if let Some(reply) = self.reply_without_server(request) {
-            return (reply, None);
-        }
+        let known_pause = match request {
+            Request::Take(Take { least: 1.., .. }) if self.is_unlimited() => self.known_pause(),
+            Request::Look(_) if self.is_unlimited() => None,
+            _ => match self.reply_without_server(request) {
+                Some(reply) => return (reply, None),
+                None => return self.ask(request).await,
+            },
+        };
+        // Only a pause can hold up a key that has no limit.
+        let (pause_left, failure) = match known_pause {
+            Some(left) => (left, None),
+            None => {
+                let (reply, failure) = self.ask(Request::Peek).await;
+                (reply.pause_left, failure)
+            }
+        };
+        (Reply::unlimited_after(pause_left, request), failure)
+    }
+
+    async fn ask(&self, request: Request) -> (Reply, Option<Failure>) {
         let (mut replies, failure) = start([(self.clone(), request)].into()).await.read();
         (replies.pop().unwrap_or(Reply::refusal(TRY_AGAIN)), failure)
     }

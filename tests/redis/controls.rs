@@ -260,3 +260,34 @@ async fn a_pause_that_misses_its_deadline_does_not_undo_a_later_resume() {
     assert!(paused.is_err() && resumed.is_ok(), "{paused:?} {resumed:?}");
     assert_eq!(limit.status().await.paused_for(), None);
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_pause_holds_every_take_under_an_unlimited_policy_and_through_an_outage() {
+    let mut server = Server::start();
+    let [a, b] = [connect(&server).await, connect(&server).await]
+        .map(|it| it.keyed("api", nextfree::Rate::UNLIMITED).unwrap());
+    a.key("ada").pause_for(secs(600)).await.unwrap();
+    let (ada, bob) = (b.key("ada"), b.key("bob"));
+    let all = nextfree::redis::All::new([&bob, &ada]);
+    assert_eq!(all.try_acquire(1).await.unwrap_err().member(), Some(1));
+    assert!(ada.try_acquire(1).await.unwrap_err().is_paused());
+    assert_eq!((ada.try_acquire_up_to(9).await, ada.available().await), (0, 0));
+    ada.acquire_within(1, secs(60)).await.unwrap_err();
+    assert!((secs(500)..=secs(600)).contains(&ada.reserve(1).await));
+    assert_eq!(server.states().len(), 1);
+
+    let start = std::time::Instant::now();
+    bob.pause_for(nextfree_support::millis(200)).await.unwrap();
+    futures::future::join_all((0..50).map(|_| bob.acquire(1_000))).await;
+    assert!((0.19..10.0).contains(&start.elapsed().as_secs_f64()));
+
+    server.kill();
+    bob.pause_for(secs(600)).await.unwrap_err();
+    assert_eq!([granted(&ada, 9).await, granted(&bob, 9).await], [0, 0]);
+    assert_eq!(granted(&b.key("cy"), 9).await, 9);
+    for key in [ada, bob] {
+        key.resume().await.unwrap_err();
+        assert_eq!(granted(&key, 9).await, 9);
+    }
+}

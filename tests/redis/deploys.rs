@@ -76,11 +76,14 @@ async fn a_call_may_have_a_policy_of_any_kind() {
 
 #[tokio::test]
 #[ignore = "starts a redis-server"]
-async fn unlimited_and_closed_calls_need_no_trip_and_change_nothing() {
+async fn unlimited_and_closed_calls_need_a_trip_a_second_at_most_and_change_nothing() {
     let server = Server::start();
     let store = connect(&server).await;
-    let key = store.keyed("api", daily(10)).unwrap().key("ada");
+    let (key, start) =
+        (store.keyed("api", daily(10)).unwrap().key("ada"), std::time::Instant::now());
     key.try_acquire(4).await.unwrap();
+    let state = || server.run::<Vec<u8>>(&format!("GET {}", server.states()[0]));
+    let stored = state();
     let unlimited = key.with_policy(Bucket::new(Rate::UNLIMITED, 1)).unwrap();
     let (closed, trips) = (key.with_policy(Policy::CLOSED).unwrap(), store.round_trips());
     assert_eq!([granted(&unlimited, 99).await, granted(&closed, 99).await], [99, 0]);
@@ -91,7 +94,12 @@ async fn unlimited_and_closed_calls_need_no_trip_and_change_nothing() {
     );
     closed.acquire_within(1, secs(600)).await.unwrap_err();
     assert!(unlimited.request(5).await.unwrap().settle(&unlimited, 1).await);
-    assert_eq!(store.round_trips(), trips);
+    assert!(store.round_trips() - trips <= start.elapsed().as_secs());
+    tokio::time::sleep(secs(1)).await;
+    let (trips, start) = (store.round_trips(), std::time::Instant::now());
+    assert_eq!(granted(&unlimited, 99).await, 99);
+    assert!((1..=1 + start.elapsed().as_secs()).contains(&(store.round_trips() - trips)));
+    assert_eq!(state(), stored);
     assert_eq!(granted(&key, 99).await, 6);
 
     assert_eq!(store.keyed("closed", Policy::CLOSED).unwrap_err().setting(), "policy");

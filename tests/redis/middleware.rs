@@ -249,3 +249,54 @@ async fn a_success_clears_the_count_in_one_trip_and_lifts_no_ban() {
         assert_eq!(crate::granted(&key, 9).await, 5, "{policy:?}");
     }
 }
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_ban_reaches_a_client_of_an_unlimited_plan() {
+    let server = Server::start();
+    let stores = [connect(&server).await, connect(&server).await];
+    for name in ["tier", "policy"] {
+        let rules = stores.each_ref().map(|store| {
+            let table = store.keyed(name, daily(1)).unwrap();
+            let rule = Rule::new("api", table, KeyBy::header("x-key").unwrap());
+            match name {
+                "tier" => rule.tier(store.keyed("unlimited", Rate::UNLIMITED).unwrap(), |_| true),
+                _ => rule.policy(|_| Some(Rate::UNLIMITED.into())),
+            }
+        });
+        let [here, there] = rules.clone().map(|it| RateLimitLayer::with_rules([it]));
+        assert_eq!([statuses(&here, "u", 2).await, statuses(&there, "u", 2).await], [[200; 2]; 2]);
+        rules[0].client("u").pause_for(secs(600)).await.unwrap();
+        assert_eq!(
+            [statuses(&here, "u", 2).await, statuses(&here, "v", 2).await],
+            [[429; 2], [200; 2]]
+        );
+        tokio::time::sleep(millis(1_050)).await;
+        assert_eq!(statuses(&there, "u", 2).await, [429; 2]);
+        assert!(rules[1].client("u").status().await.paused_for() > Some(secs(500)));
+        rules[1].client("u").resume().await.unwrap();
+        assert_eq!(statuses(&there, "u", 2).await, [200; 2]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn an_admin_sees_a_client_under_its_plan() {
+    let server = Server::start();
+    let store = connect(&server).await;
+    let plans = crate::policies(100).into_iter().chain([Rate::per_day(100).into()]);
+    for (index, plan) in plans.enumerate() {
+        for (own, burst) in
+            [(nextfree::Policy::from(daily(10)), 10), (Rate::UNLIMITED.into(), u64::MAX)]
+        {
+            let table = store.keyed(&format!("{index}-{burst}"), own).unwrap();
+            let rule = Rule::new("api", table, KeyBy::header("x-key").unwrap())
+                .policy(move |_| Some(plan));
+            statuses(&RateLimitLayer::with_rules([rule.clone()]), "ada", 30).await;
+            let status = rule.client("ada").status().await;
+            assert_eq!((status.capacity(), status.available()), (100, 70), "{plan:?}");
+            rule.client("bob").pause_for(secs(600)).await.unwrap();
+            assert_eq!(rule.client("bob").status().await.capacity(), burst);
+        }
+    }
+}

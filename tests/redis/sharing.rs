@@ -170,7 +170,7 @@ async fn settings_are_read_back_changed_and_shown() {
 
 #[tokio::test]
 #[ignore = "starts a redis-server"]
-async fn no_permits_and_no_limit_need_no_trip() {
+async fn no_permits_need_no_trip() {
     let server = Server::start();
     let store = connect(&server).await;
     let limiter = store.limiter("api", daily(1)).unwrap();
@@ -178,9 +178,9 @@ async fn no_permits_and_no_limit_need_no_trip() {
     let trips = store.round_trips();
     limiter.refund(0).await;
     assert_eq!((limiter.try_acquire(0).await, limiter.wait_time(0).await), (Ok(()), secs(0)));
+    assert_eq!(store.round_trips(), trips);
     limiter.set_rate(Rate::UNLIMITED).unwrap();
     assert_eq!((limiter.try_acquire_up_to(9).await, limiter.available().await), (9, i64::MAX));
-    assert_eq!(store.round_trips(), trips);
 }
 
 #[tokio::test]
