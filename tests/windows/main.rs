@@ -1,12 +1,26 @@
 //! Sliding and fixed windows, and snapshots.
 
+#[cfg(feature = "tokio")]
+mod booked_waiters;
 mod bookings;
+mod changes;
+#[cfg(feature = "serde")]
+mod damaged_snapshots;
+mod fixed_counts;
 #[cfg(feature = "keyed")]
 mod full_tables;
+mod interruptions;
 #[cfg(feature = "keyed")]
 mod keys;
+#[cfg(feature = "keyed")]
+mod moves;
+#[cfg(feature = "keyed")]
+mod pushing_out;
 mod races;
+mod settling;
+mod sliding_log;
 mod snapshots;
+mod steps;
 mod verbs;
 #[cfg(feature = "tokio")]
 mod waiting;
