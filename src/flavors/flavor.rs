@@ -152,10 +152,17 @@ pub(crate) trait Flavor: Arithmetic + Sync {
     /// Any more would come out of what others have taken since.
     fn give_back(&self, rules: &Rules<'_>, ledger: &mut Ledger, receipt: &Receipt, unused: u64) {
         let params = rules.params;
-        let mut worth = params.worth(unused);
-        if (params.mask != receipt.mask || ledger.present().ticket > receipt.end)
-            && receipt.interval.0 > 0
-        {
+        if receipt.interval.0 == 0 {
+            // There was no limit then, so nothing was charged.
+            return;
+        }
+        let mut worth = match self.keeps_permits() {
+            true => params.worth(unused),
+            false => {
+                receipt.scale.rescale_span(receipt.interval.repeated(unused), params.scale).ceil()
+            }
+        };
+        if params.mask != receipt.mask || ledger.present().ticket > receipt.end {
             let then = rules.at_age(receipt.scale.age(receipt.booked_at));
             let passed = self.refilled(rules).saturating_sub(self.refilled(&then));
             let repriced = |span: Fixed| match self.keeps_permits() {

@@ -141,7 +141,6 @@ impl Params {
     #[inline]
     pub(crate) fn balance(&self, start: Ticks, until: Ticks) -> i128 {
         match until.checked_sub(start) {
-            Some(_) if self.is_unlimited() => u64::MAX.into(),
             Some(saved) => self.earned_in(saved).min(self.capacity).into(),
             None if self.is_unlimited() => -1,
             None => -1 - i128::from(self.earned_in(start - until - 1)),

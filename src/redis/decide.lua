@@ -676,7 +676,8 @@ local function obey(s, call)
       and (s.unpaused or s.ticket).at <= booked_at - c.window + call.span + rounding
     local earned = is_last and -FOREVER or last_step(c, 0) - booked_at
     local repriced = c.kind < BUCKET and 1 or c.interval / call.old_interval
-    undo(s, c, max(0, min(call.least * c.interval, call.span * repriced - earned * max(1, repriced))))
+    local worth = call.least * (c.kind < BUCKET and call.old_interval or c.interval)
+    undo(s, c, max(0, min(worth, call.span * repriced - earned * max(1, repriced))))
   elseif verb == REFUND then
     undo(s, c, min(call.least * c.interval, FOREVER))
     s.booked = s.unpaused and s.booked - call.least

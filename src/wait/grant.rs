@@ -124,9 +124,10 @@ fn settle(charges: &mut Charges, part: &Part<'_>, used: u64) -> bool {
     while charged < used
         && let receipt @ Receipt { permits: 1.., .. } = part.charge(used - charged)
     {
-        // Those that were taken back whole are the newest, so the order holds.
-        let emptied =
-            charges.iter_mut().find(|it| it.account == account && it.receipt.permits == 0);
+        // Those that were taken back whole are the newest, so the order holds. The first dates the grant.
+        let mut later = charges.iter_mut().filter(|it| it.account == account).skip(1);
+        let emptied = later.find(|it| it.receipt.permits == 0);
+        drop(later);
         if emptied.map(|it| it.receipt = receipt).is_none() {
             charges.push(Charge { account, receipt, tally: 0 });
         }

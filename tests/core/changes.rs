@@ -128,3 +128,35 @@ fn takers_that_race_with_changes_gain_and_lose_nothing() {
     change(0);
     assert_eq!(granted as i64 + sharded.available(), CAPACITY as i64);
 }
+
+#[test]
+fn settling_after_a_change_gives_back_what_was_charged_and_no_more() {
+    let (limiter, _) = on_manual_clock(Bucket::new(Rate::UNLIMITED, 10));
+    let free = limiter.request(5).wait().unwrap();
+    limiter.set_rate(Rate::per_second(1)).unwrap();
+    limiter.try_acquire(10).unwrap();
+    free.settle(&limiter, 0);
+    assert_eq!(limiter.available(), 0);
+
+    // Five seconds come back, whatever they are worth by then.
+    for (rate, available) in [(5, 26), (20, 101)] {
+        let policy =
+            nextfree::Bursty::new(Rate::per_second(10)).max_burst(secs(10)).starting_full();
+        let (limiter, _) = on_manual_clock(policy);
+        limiter.try_acquire(50).unwrap();
+        let grant = limiter.request(50).wait().unwrap();
+        limiter.set_rate(Rate::per_second(rate)).unwrap();
+        grant.settle(&limiter, 0);
+        assert_eq!(limiter.available(), available);
+    }
+}
+
+#[test]
+fn a_grant_keeps_its_age_however_it_is_settled() {
+    let (limiter, clock) = on_manual_clock(bucket(1, 10));
+    let grant = limiter.request(5).wait().unwrap();
+    grant.settle(&limiter, 0);
+    clock.advance(secs(10));
+    grant.settle(&limiter, 3);
+    assert_eq!((grant.age(&limiter), limiter.available()), (Some(secs(10)), 7));
+}

@@ -5,7 +5,7 @@
 //! there and empties the word, so a caller that stalls halfway holds up nobody.
 
 use super::ring::Ring;
-use super::slot::{GENERATIONS, MOST_PERMITS, Open, SEALED, Slot};
+use super::slot::{GENERATIONS, Open, SEALED, Slot};
 use super::view::{Entry, LogBooking, LogView, MOST_ENTRIES};
 use crate::packed::{Rules, Start, Turns};
 use crate::sync::Ordering::{AcqRel, Acquire, Release};
@@ -56,7 +56,7 @@ pub(super) struct Fingerprint([u64; 4]);
 impl Fingerprint {
     #[inline(always)]
     pub(super) fn under(self, rules: &Rules<'_>) -> u64 {
-        rules.fingerprint(self.0) & MOST_PERMITS
+        rules.fingerprint(self.0)
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) struct Open {
 /// In place of a slot: the log is no longer in use.
 pub(super) const SEALED: u8 = 126;
 pub(super) const GENERATIONS: u16 = 1 << 10;
-pub(super) const MOST_PERMITS: u64 = (1 << 50) - 1;
+const MOST_PERMITS: u64 = (1 << 50) - 1;
 
 impl Open {
     /// From the lowest: 50 bits of permits, 10 of generation, `is_spread`, 7 of slot and 60 of time.

@@ -224,7 +224,7 @@ impl Rules<'_> {
         instant.next_multiple_of(cell).min(NEVER)
     }
 
-    /// A hash of `parts` and of the settings that a refusal depends on.
+    /// A 50-bit hash of `parts` and of the settings that a refusal depends on.
     #[inline(always)]
     pub(crate) fn fingerprint(&self, [a, b, c, d]: [u64; 4]) -> u64 {
         let mix = |hash: u64, part: u64| {

@@ -243,12 +243,22 @@ impl Model {
         let mut unused = charged.saturating_sub(used);
         for charge in charges.iter_mut().rev() {
             let part = unused.min(charge.permits);
-            let given = self.still_counting(charge).min(whole(part));
+            let given = self.still_counting(charge).min(whole(part)) * self.worth_now(charge);
             self.give_back(&given, Some(charge.place));
             (unused, charge.permits) = (unused - part, charge.permits - part);
             charge.used -= whole(part);
         }
         self.grants[index] = charges;
+    }
+
+    /// What a permit of `charge` is in today's permits. Guava's policies keep it as time.
+    fn worth_now(&self, charge: &Charge) -> Exact {
+        match self.kind() {
+            Kind::Bursty | Kind::WarmingUp => {
+                interval(charge.policy.rate()) / interval(self.policy.rate())
+            }
+            _ => whole(1),
+        }
     }
 
     /// The most that can be given back of `charge` without freeing what others have taken since.
@@ -278,7 +288,8 @@ impl Model {
                 _ => (&charge.used / &slowdown, old_burst / slowdown, earned),
             };
             let used = (new_burst + (&used - old_burst).max(whole(0))).min(used);
-            self.changes <= charge.changes + 1 && used - earned >= whole(charge.permits)
+            self.changes <= charge.changes + 1
+                && used - earned >= whole(charge.permits) * self.worth_now(charge)
         };
         // After a pause it also assumes that others have taken, which shows only beyond full.
         let shows_beyond_full =
