@@ -2,6 +2,7 @@
 
 #[cfg(feature = "tokio")]
 mod adaptive;
+mod adaptive_rules;
 mod all;
 #[cfg(feature = "tokio")]
 mod all_async;
@@ -29,6 +30,8 @@ mod own_window;
 mod requests;
 #[cfg(feature = "tokio")]
 mod shares;
+#[cfg(feature = "tokio")]
+mod shares_turns;
 #[cfg(feature = "tokio")]
 mod simulation;
 #[cfg(all(feature = "tokio", feature = "keyed"))]

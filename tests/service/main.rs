@@ -33,6 +33,8 @@ mod keyed_floods;
 #[cfg(feature = "keyed")]
 mod keyed_model;
 #[cfg(feature = "tower")]
+mod layer_edges;
+#[cfg(feature = "tower")]
 mod lock_outs;
 #[cfg(feature = "tower")]
 mod middleware;
