@@ -2,6 +2,7 @@
 
 #[cfg(feature = "tokio")]
 mod adaptive;
+mod adaptive_rules;
 mod all;
 #[cfg(feature = "tokio")]
 mod all_async;
@@ -38,6 +39,8 @@ mod requests;
 mod several_lines;
 #[cfg(feature = "tokio")]
 mod shares;
+#[cfg(feature = "tokio")]
+mod shares_turns;
 #[cfg(feature = "tokio")]
 mod simulation;
 #[cfg(feature = "tokio")]
