@@ -6,9 +6,10 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use nextfree::{Bucket, Bursty, Grant, Limit, Limiter, ManualClock, Policy, Rate, Window};
+use nextfree_benches as bench;
 use nextfree_benches::report::{docs, publish, row};
 use nextfree_support::upstream::{HIGHEST, Pacer, Scenario, Score, adaptive};
-use nextfree_support::{bench, bucket, millis, secs};
+use nextfree_support::{bucket, millis, secs};
 
 type Build = fn(&ManualClock) -> Box<dyn Pacer>;
 

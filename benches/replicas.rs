@@ -8,7 +8,8 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use nextfree::redis::{All, Store};
 use nextfree::{Bucket, Policy, Rate, Window};
-use nextfree_support::{bench, server};
+use nextfree_benches as bench;
+use nextfree_support::server;
 use tokio::task::JoinSet;
 
 const REPLICAS: u64 = 3;
