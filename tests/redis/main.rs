@@ -4,10 +4,13 @@
 //! test, or bounds that hold however slowly it runs.
 
 mod all;
+mod alone;
+mod answers;
 mod cluster;
 mod controls;
 mod deploys;
 mod distance;
+mod held;
 mod hosted;
 mod leases;
 mod load;
@@ -19,6 +22,7 @@ mod sentinel;
 mod setup;
 mod shares;
 mod sharing;
+mod terms;
 #[cfg(feature = "redis-tls")]
 mod tls;
 mod upgrade;
