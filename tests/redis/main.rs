@@ -4,25 +4,26 @@
 //! test, or bounds that hold however slowly it runs.
 
 mod all;
-mod alone;
-mod answers;
 mod cluster;
 mod controls;
+mod decisions;
 mod deploys;
 mod distance;
-mod held;
+mod fallback;
 mod hosted;
+mod leased;
 mod leases;
 mod load;
 mod middleware;
 mod outages;
 mod parity;
+mod reports;
 mod requests;
 mod sentinel;
+mod servers;
 mod setup;
 mod shares;
 mod sharing;
-mod terms;
 #[cfg(feature = "redis-tls")]
 mod tls;
 mod upgrade;

@@ -230,9 +230,26 @@ async fn a_dropped_table_pays_under_each_calls_policy_and_for_bookings_in_a_paus
     assert!(slow(&keyed, "paused").unwrap().reserve(3).await > HOUR / 2);
     assert_eq!(keyed.key("own").available().await, 10);
     slow(&keyed, "own").unwrap().try_acquire(50).await.unwrap();
+    for key in 0..200_u8 {
+        keyed.key([key]).with_policy(daily(100)).unwrap().try_acquire(1).await.unwrap();
+    }
     drop(keyed);
     slow(&other, "paused").unwrap().resume().await.unwrap();
     link.set(Fault::None);
     until_available(&slow(&other, "own").unwrap(), 50).await;
     until_available(&slow(&other, "paused").unwrap(), 97).await;
+    until_available(&other.key([199]).with_policy(daily(100)).unwrap(), 99).await;
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_refused_key_stays_held_to_the_share_when_it_owes_nothing() {
+    let mut server = Server::start();
+    server.kill();
+    let key = connect(&server).await.keyed("api", daily(10)).unwrap().key("ada");
+    assert_eq!(granted(&key, 11).await, 10);
+    key.refund(10).await;
+    // Long enough for the keys that have nothing to tell the server to be forgotten.
+    sleep(millis(600)).await;
+    assert_eq!(key.available().await, 5);
 }

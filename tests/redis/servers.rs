@@ -1,8 +1,10 @@
 //! What a store makes of a server's errors, and of the ways to reach one.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use futures::future::select;
 use nextfree::redis::{All, Connector, Fallback};
 use nextfree_support::proxy::refusing_scripts;
 use nextfree_support::secs;
@@ -103,11 +105,10 @@ async fn a_node_without_a_name_is_reached_at_the_urls_host() {
             TcpStream::connect(("127.0.0.1", port))
         });
         // A new cluster serves nothing for two seconds, so this doesn't wait for the store.
-        let connecting = tokio::spawn(connector.connect());
-        until(|| asked.lock().unwrap().iter().any(|it| it.1 == port)).await;
-        connecting.abort();
+        let is_dialed = until(|| asked.lock().unwrap().iter().any(|it| it.1 == port));
+        select(pin!(connector.connect()), pin!(is_dialed)).await;
         let asked = asked.lock().unwrap();
-        assert!(asked.iter().all(|it| it.1 != port || it.0 == expected), "{asked:?}");
+        assert_eq!(asked.iter().find(|it| it.1 == port).unwrap().0, expected);
     }
 }
 
@@ -135,4 +136,22 @@ async fn a_masters_url_is_checked_and_names_stay_taken_among_many() {
     let open = |name: u8, capacity| store.limiter(&name.to_string(), daily(capacity));
     let _in_use = Vec::from_iter((0..9).map(|name| open(name, 1).unwrap()));
     assert!((0..9).all(|name| open(name, 2).is_err()));
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_replica_is_not_used_even_if_it_takes_writes() {
+    let master = Server::start();
+    let options = format!("--replicaof 127.0.0.1 {} --replica-read-only no", master.port);
+    let replica = Server::with_options(&options);
+    assert_mistake(Connector::server(replica.url()), "that of a master").await;
+    let sentinels = [&replica, &master].map(|server| {
+        let sentinel = Server::with_options("--sentinel");
+        sentinel.run::<()>(&format!("SENTINEL MONITOR main 127.0.0.1 {} 9", server.port));
+        sentinel
+    });
+    let connector = Connector::sentinel(sentinels.iter().map(Server::url), "main");
+    let store = connector.deadline(PATIENT).connect().await.unwrap();
+    store.limiter("api", daily(10)).unwrap().try_acquire(1).await.unwrap();
+    assert_eq!(master.states(), ["nextfree:api"]);
 }

@@ -44,14 +44,18 @@ async fn a_burst_is_what_the_rate_earns_in_its_time() {
 async fn a_request_is_refused_for_good_only_if_a_full_limit_would_refuse_it() {
     let server = Server::start();
     let keyed = connect(&server).await.keyed("api", daily(10)).unwrap();
-    let stepped = Bucket::new(Rate::new(100, 100 * YEAR), 100).stepped();
+    let stepped = Bucket::new(Rate::new(10, YEAR), 10).stepped();
     for (policy, permits, is_final) in
-        [(daily(10), 11, false), (daily(10), 12, true), (stepped, 200, false), (stepped, 201, true)]
+        [(daily(10), 11, false), (daily(10), 12, true), (stepped, 20, false), (stepped, 21, true)]
     {
         let key = keyed.key(format!("{policy:?}{permits}")).with_policy(policy).unwrap();
         key.try_acquire(1).await.unwrap();
-        let denied = key.reserve_within(permits, DAY).await.unwrap_err();
-        assert_eq!(denied.retry_after().is_none(), is_final, "{policy:?}: {permits}");
+        let outcome = key.reserve_within(permits, DAY).await;
+        assert_eq!(
+            outcome.is_err_and(|it| it.retry_after().is_none()),
+            is_final,
+            "{policy:?}: {permits}"
+        );
     }
     for (policy, permits, leaving, is_granted) in [
         (Policy::from(daily(10)), 1, 9, true),
@@ -163,6 +167,8 @@ async fn only_requests_that_book_ahead_join_the_line() {
     for request in [key.request(0), larger.request(1).within(DAY), larger.request(1).leaving(1)] {
         timeout(secs(3), request.into_future()).await.unwrap().unwrap();
     }
+    key.reset().await.unwrap();
+    timeout(secs(3), queued).await.unwrap();
 }
 
 #[tokio::test]
