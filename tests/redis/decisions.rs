@@ -22,10 +22,14 @@ fn bursty(burst: u32) -> Bursty {
     Bursty::new(Rate::per_day(1)).max_burst(burst * DAY)
 }
 
-async fn passes(layer: &RateLimitLayer, weight: u64) -> bool {
+async fn respond(layer: &RateLimitLayer, weight: u64) -> Response<()> {
     let accept = async |_: Request<()>| Ok::<_, Infallible>(Response::new(()));
     let service = layer.clone().weight(move |_| weight).layer(tower::service_fn(accept));
-    service.oneshot(Request::new(())).await.unwrap().status() == 200
+    service.oneshot(Request::new(())).await.unwrap().map(drop)
+}
+
+async fn passes(layer: &RateLimitLayer, weight: u64) -> bool {
+    respond(layer, weight).await.status() == 200
 }
 
 #[tokio::test]
@@ -37,6 +41,8 @@ async fn a_burst_is_what_the_rate_earns_in_its_time() {
         let key = key.with_policy(Bursty::new(Rate::per_second(rate)).max_burst(secs(3))).unwrap();
         assert_eq!(key.status().await.capacity(), 3 * rate);
     }
+    let huge = key.with_policy(Window::fixed(Rate::per_day(1 << 46))).unwrap();
+    assert_eq!(huge.status().await.capacity(), 1 << 46);
 }
 
 #[tokio::test]
@@ -220,5 +226,18 @@ async fn a_known_refusal_spares_the_other_rules_a_trip() {
         assert!(!passes(&layer, weight).await);
         assert!(spared.round_trips() == before || start.elapsed() >= secs(1), "{weight}");
         until_available(&wide.key(ClientKey::ANONYMOUS), 99 - 2 * weight as i64).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "starts a redis-server"]
+async fn a_request_above_the_burst_is_not_told_to_retry_when_the_limit_is_drained() {
+    let server = Server::start();
+    let table = connect(&server).await.keyed("api", bursty(3)).unwrap();
+    let layer = RateLimitLayer::new(table, KeyBy::nothing());
+    assert!(passes(&layer, 3).await && passes(&layer, 3).await);
+    for (weight, is_told) in [(3, true), (4, false)] {
+        let response = respond(&layer, weight).await;
+        assert_eq!(response.headers().contains_key("retry-after"), is_told, "{weight}");
     }
 }
