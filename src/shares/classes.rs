@@ -28,7 +28,7 @@ const MOST_CLASSES: usize = 1_024;
 /// share within one burst, and earns nothing for having been idle.
 ///
 /// Permits that fall due while a waiter is late are granted together, to any class, so the rate holds even
-/// for a capacity of one. That makes up for 3 ms, or for up to 250 ms if waiters are often that late.
+/// for a capacity of one. That makes up for 3 to 6 ms, or for up to 250 ms if waiters are often that late.
 ///
 /// ```
 /// use nextfree::{Bucket, ManualClock, Rate, Shares};

@@ -111,3 +111,14 @@ fn a_sliding_window_settles_the_larger_of_two_entries_that_come_back_together() 
     limiter.request(600).wait().unwrap().settle(&limiter, 0);
     assert_eq!(limiter.available(), 900);
 }
+
+/// Two entries came back at once, and the older one was taken for the newest.
+#[test]
+fn a_refund_takes_what_was_booked_behind_a_spread_request_first() {
+    let policy = Window::sliding(Rate::per_second(3)).into();
+    let (mut subject, mut referee) = (Subject::new(policy), Referee::new(policy));
+    let bookings = [1, 7, 1, 2].map(Call::Reserve);
+    for call in bookings.into_iter().chain([Call::Refund(7), Call::Status]) {
+        referee.judge(call, subject.play(call));
+    }
+}

@@ -306,7 +306,7 @@ impl Log {
     pub(crate) fn subtract(
         &self,
         source: impl WithRules,
-        permits: u64,
+        (permits, is_newest_first): (u64, bool),
         choose: impl Fn(&LogView<'_>) -> Option<Entry> + Copy,
     ) -> UnlessSealed<u64> {
         self.until_won(Start::Fresh, || {
@@ -318,9 +318,17 @@ impl Log {
             let Some((chosen, if_spread)) = self.view(open, source, plan) else {
                 return self.is_still(open).then_some(Some(0));
             };
-            let slots = [&self.open].into_iter().chain(self.ring()).map(|slot| (slot, slot.load()));
-            let (slot, old) = { slots }.find(|(_, old)| old.entry == chosen)?;
-            let refund = if old.is_spread { if_spread } else { chosen.refund(permits) };
+            let slots = || [&self.open].into_iter().chain(self.ring()).map(|it| (it, it.load()));
+            let mut found = slots().find(|(_, old)| old.entry == chosen)?;
+            if found.1.is_spread && is_newest_first {
+                // What shares the last window of a spread entry was booked after it.
+                let is_beside = |Open { entry, is_spread, .. }| {
+                    !is_spread && entry.permits > 0 && entry.returns_at == chosen.returns_at
+                };
+                found = slots().find(|it| is_beside(it.1)).unwrap_or(found);
+            }
+            let (slot, old) = found;
+            let refund = if old.is_spread { if_spread } else { old.entry.refund(permits) };
             let new = Open { entry: refund.left, is_spread: refund.is_spread, ..old };
             (old.frozen.is_none() && slot.replace(old, new)).then_some(())?;
             self.rest.get().map(|rest| rest.edits.fetch_add(1, Release));
@@ -331,7 +339,9 @@ impl Log {
     /// Forgets every entry.
     pub(crate) fn clear(&self, source: impl WithRules) -> UnlessSealed<()> {
         for _ in 0..=MOST_ENTRIES {
-            if self.subtract(source, u64::MAX, |view| view.entries().first().copied())? == 0 {
+            if self.subtract(source, (u64::MAX, false), |view| view.entries().first().copied())?
+                == 0
+            {
                 break;
             }
         }

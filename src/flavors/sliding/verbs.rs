@@ -164,7 +164,7 @@ impl<S: WithRules> Sliding<'_, S> {
     pub(crate) fn refund(self, left: &Cell<u64>) -> UnlessSealed<()> {
         while left.get() > 0 {
             let newest = |view: &LogView<'_>| view.entries().last().copied();
-            match self.log.subtract(self.source, left.get(), newest)? {
+            match self.log.subtract(self.source, (left.get(), true), newest)? {
                 0 => break,
                 refunded => left.set(left.get() - refunded),
             }
@@ -174,7 +174,7 @@ impl<S: WithRules> Sliding<'_, S> {
 
     /// Gives back permits that fell due at the age `due`, if they still count.
     pub(crate) fn refund_from(self, permits: u64, due: Duration) -> UnlessSealed<()> {
-        self.log.subtract(self.source, permits, move |view| view.entry_of(due)).map(drop)
+        self.log.subtract(self.source, (permits, false), move |view| view.entry_of(due)).map(drop)
     }
 
     pub(crate) fn status(self) -> UnlessSealed<Status> {
