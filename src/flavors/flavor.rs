@@ -116,7 +116,7 @@ pub(crate) trait Flavor: Arithmetic + Sync {
             let new = Unpaused { state: ledger.state, booked: 0, gate_end: None };
             let unpaused = ledger.notes_mut().unpaused.get_or_insert(new);
             unpaused.state = self.book(&without_pause, unpaused.state, permits).state;
-            unpaused.booked = unpaused.booked.saturating_add(permits);
+            unpaused.booked += u128::from(permits);
             unpaused.gate_end = rules.params.gate().end;
         }
         ledger.state = self.book(then, ledger.state, permits).state;
@@ -135,7 +135,7 @@ pub(crate) trait Flavor: Arithmetic + Sync {
     fn refund(&self, rules: &Rules<'_>, ledger: &mut Ledger, permits: u64) {
         undo(self, rules, ledger, rules.params.worth(permits));
         if let Some(unpaused) = ledger.unpaused() {
-            unpaused.booked = unpaused.booked.saturating_sub(permits);
+            unpaused.booked = unpaused.booked.saturating_sub(permits.into());
             if unpaused.booked == 0 {
                 ledger.drop_pause();
             }

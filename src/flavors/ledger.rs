@@ -29,7 +29,7 @@ pub(super) struct Notes {
 pub(super) struct Unpaused {
     pub(super) state: State,
     /// The permits that were booked during the pause, and not given back.
-    pub(super) booked: u64,
+    pub(super) booked: u128,
     /// The age at which the gate was going to open, when the last of them were. A snapshot doesn't
     /// say, so after a restore it is the latest.
     pub(super) gate_end: Option<Duration>,

@@ -222,7 +222,7 @@ impl Snapshot {
         saved.since_step_nanos = span(rules.now - flavor.refilled(rules));
         let notes = saved.notes.get_or_insert_default();
         if let Some(unpaused) = ledger.unpaused() {
-            notes.booked_in_pause = unpaused.booked.min(i64::MAX as u64);
+            notes.booked_in_pause = unpaused.booked.min(i64::MAX as u128) as u64;
             (notes.unpaused_refill_nanos, notes.unpaused_coolness) = save(unpaused.state);
         }
         let full_for = fullest.saturating_sub(ledger.present().ticket);
@@ -312,7 +312,7 @@ impl Snapshot {
         let unpaused = state(notes.unpaused_refill_nanos, notes.unpaused_coolness);
         ledger.notes_mut().unpaused = (notes.booked_in_pause > 0).then_some(Unpaused {
             state: unpaused,
-            booked: notes.booked_in_pause,
+            booked: notes.booked_in_pause.into(),
             gate_end: Some(Duration::MAX),
         });
         let interval = to_fixed(notes.excess_nanos_per_permit).times(params.scale.ticks_per_nano());

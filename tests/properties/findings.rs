@@ -122,3 +122,13 @@ fn a_refund_takes_what_was_booked_behind_a_spread_request_first() {
         referee.judge(call, subject.play(call));
     }
 }
+
+/// The count of what was booked in a pause stopped at 2^64, so one refund seemed to undo it all.
+#[test]
+fn a_refund_in_a_pause_undoes_only_one_of_several_huge_bookings() {
+    let (limiter, _) = on_manual_clock(Bucket::new(Rate::new(u64::MAX, secs(1)), 1));
+    limiter.pause_for(secs(10));
+    let waits = [(); 3].map(|()| limiter.reserve(u64::MAX));
+    limiter.refund(u64::MAX);
+    assert!(limiter.reserve(u64::MAX).abs_diff(waits[2]) < millis(1));
+}

@@ -88,8 +88,8 @@ async fn a_closed_key_is_stopped_without_a_trip_but_takes_refunds() {
     let status = closed.status().await;
     assert_eq!((status.paused_for(), status.full_in()), (Some(Duration::MAX), Duration::MAX));
     assert!(All::new([&closed]).try_acquire(1).await.unwrap_err().is_paused());
-    All::new([&unlimited]).try_acquire(5).await.unwrap();
     assert_eq!((key.try_acquire(0).await, store.round_trips()), (Ok(()), 0));
+    All::new([&unlimited]).try_acquire(5).await.unwrap();
     key.try_acquire(5).await.unwrap();
     closed.refund(2).await;
     assert_eq!(key.available().await, 7);
