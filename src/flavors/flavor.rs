@@ -113,7 +113,7 @@ pub(crate) trait Flavor: Arithmetic + Sync {
         // A refund reaches both states, even once a back-off has outlasted the pause.
         let has_both = ledger.unpaused().is_some();
         if has_both || without_pause.is_paused() && !rules.params.is_unlimited() {
-            let new = Unpaused { state: ledger.state, booked: 0, gate_end: None };
+            let new = Unpaused { state: ledger.state, booked: 0, beside: 0, gate_end: None };
             let unpaused = ledger.notes_mut().unpaused.get_or_insert(new);
             unpaused.state = self.book(&without_pause, unpaused.state, permits).state;
             unpaused.booked += u128::from(permits);
@@ -208,6 +208,7 @@ pub(crate) trait Flavor: Arithmetic + Sync {
         if excess.is_some() || ledger.notes.is_some() {
             ledger.notes_mut().excess = excess;
         }
+        ledger.note_ticket();
         if new_gate.back_off_end > old_gate.back_off_end || new.is_backing_off() {
             self.apply(new, ledger, &mut |ledger| self.back_off(new, ledger));
         }
@@ -224,7 +225,7 @@ pub(crate) trait Flavor: Arithmetic + Sync {
     /// Drops the notes that have had their time.
     fn prune(&self, rules: &Rules<'_>, ledger: &mut Ledger) {
         let Some(notes) = &mut ledger.notes else { return };
-        notes.unpaused.take_if(|_| !rules.is_paused());
+        notes.unpaused.take_if(|it| !rules.is_paused() || it.beside != ledger.state.ticket);
         let full_for = self.fullest(rules).saturating_sub(ledger.state.ticket);
         notes.excess.take_if(|excess| excess.is_gone(self.refilled(rules), full_for));
     }
@@ -239,6 +240,7 @@ pub(crate) trait Flavor: Arithmetic + Sync {
         self.prune(rules, ledger);
         let old = *ledger.present();
         work(ledger);
+        ledger.note_ticket();
         let new = *ledger.present();
         ledger.note_idle(|| self.forgotten(rules, old, new));
     }

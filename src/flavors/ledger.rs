@@ -30,6 +30,9 @@ pub(super) struct Unpaused {
     pub(super) state: State,
     /// The permits that were booked during the pause, and not given back.
     pub(super) booked: u128,
+    /// The ticket that it goes with. Another means that permits were taken after the pause, even if
+    /// the clock has stepped back into that since.
+    pub(super) beside: Ticks,
     /// The age at which the gate was going to open, when the last of them were. A snapshot doesn't
     /// say, so after a restore it is the latest.
     pub(super) gate_end: Option<Duration>,
@@ -81,6 +84,14 @@ impl Ledger {
         self.state = change(self.state);
         if let Some(unpaused) = self.unpaused() {
             unpaused.state = change(unpaused.state);
+        }
+    }
+
+    /// After a change to the state that the notes have followed.
+    pub(super) fn note_ticket(&mut self) {
+        let ticket = self.state.ticket;
+        if let Some(unpaused) = self.unpaused() {
+            unpaused.beside = ticket;
         }
     }
 

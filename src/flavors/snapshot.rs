@@ -313,6 +313,7 @@ impl Snapshot {
         ledger.notes_mut().unpaused = (notes.booked_in_pause > 0).then_some(Unpaused {
             state: unpaused,
             booked: notes.booked_in_pause.into(),
+            beside: ledger.state.ticket,
             gate_end: Some(Duration::MAX),
         });
         let interval = to_fixed(notes.excess_nanos_per_permit).times(params.scale.ticks_per_nano());

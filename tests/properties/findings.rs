@@ -132,3 +132,18 @@ fn a_refund_in_a_pause_undoes_only_one_of_several_huge_bookings() {
     limiter.refund(u64::MAX);
     assert!(limiter.reserve(u64::MAX).abs_diff(waits[2]) < millis(1));
 }
+
+#[test]
+fn a_clock_that_steps_back_into_a_pause_forgives_nothing_that_was_taken_after_it() {
+    for forgets in [|it: &nextfree::Limiter| it.refund(1), |it: &nextfree::Limiter| it.resume()] {
+        let (limiter, clock) = on_manual_clock(bucket(1, 10));
+        limiter.pause_for(secs(2));
+        assert_eq!(limiter.reserve(1), secs(2));
+        clock.set(secs(100));
+        limiter.try_acquire(10).unwrap();
+        clock.set(secs(1));
+        forgets(&limiter);
+        clock.set(secs(100));
+        assert!(limiter.available() <= 1);
+    }
+}
